@@ -1,0 +1,80 @@
+package sluice
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// Rate is N events in each period of length Per. It is exact: 10 per 13 seconds
+// is never rounded to a float or to an interval.
+//
+// The zero Rate means "not set". A rate of 0, such as PerSecond(0), pauses a
+// limit when given to a setter. Constructors reject it, since there it is
+// usually a forgotten setting.
+type Rate struct {
+	N   int
+	Per time.Duration
+}
+
+// PerSecond returns a rate of n a second.
+func PerSecond(n int) Rate { return Rate{n, time.Second} }
+
+// PerMinute returns a rate of n a minute.
+func PerMinute(n int) Rate { return Rate{n, time.Minute} }
+
+// PerHour returns a rate of n an hour.
+func PerHour(n int) Rate { return Rate{n, time.Hour} }
+
+// Every returns a rate of one in each interval d.
+func Every(d time.Duration) Rate { return Rate{1, d} }
+
+// String returns the rate as [ParseRate] reads it, such as "100/s" or "5/10min".
+// The zero Rate is "unset".
+func (r Rate) String() string {
+	if r == (Rate{}) {
+		return "unset"
+	}
+	if r.Per > 0 {
+		for _, name := range []string{"day", "h", "min", "s", "ms", "us", "ns"} {
+			switch u := unit(name); {
+			case r.Per == u:
+				return fmt.Sprintf("%d/%s", r.N, name)
+			case r.Per%u == 0:
+				return fmt.Sprintf("%d/%d%s", r.N, r.Per/u, name)
+			}
+		}
+	}
+	return strconv.Itoa(r.N) + "/" + r.Per.String()
+}
+
+// MarshalText returns the rate's String, or no text for the zero Rate.
+func (r Rate) MarshalText() ([]byte, error) {
+	if r == (Rate{}) {
+		return nil, nil
+	}
+	if !r.valid() {
+		return nil, r.invalid()
+	}
+	return []byte(r.String()), nil
+}
+
+// UnmarshalText reads a rate as [ParseRate] does, and no text as the zero Rate.
+// It makes a Rate fit for flag.TextVar, JSON and YAML.
+func (r *Rate) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		*r = Rate{}
+		return nil
+	}
+	parsed, err := ParseRate(string(text))
+	if err == nil {
+		*r = parsed
+	}
+	return err
+}
+
+func (r Rate) valid() bool { return r.N >= 0 && r.Per > 0 }
+
+func (r Rate) invalid() error {
+	return invalid("Rate", r.String()+", want a count of 0 or more in a period above 0")
+}

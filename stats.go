@@ -1,0 +1,19 @@
+package sluice
+
+import "time"
+
+// Stats is a snapshot of a limiter, queue or pool. Every part reports this one
+// shape and says what it counts; a field that does not apply is zero. All but
+// Waiting and Running only grow.
+type Stats struct {
+	Admitted  uint64 // tokens or requests granted, or items accepted
+	Refused   uint64 // calls turned away for want of tokens or room
+	Dropped   uint64 // accepted, then shed
+	Completed uint64 // items delivered
+	Failed    uint64 // items or calls that ended in an error
+
+	Waiting int // callers blocked, or items queued, now
+	Running int // handlers running now
+
+	Waited time.Duration // total time blocked on a limit
+}
