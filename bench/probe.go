@@ -1,0 +1,97 @@
+package main
+
+import (
+	"math"
+	"runtime"
+	"sync"
+	"time"
+)
+
+// A gauge is a probe that computes its own figure.
+type gauge func(d time.Duration) float64
+
+func (g gauge) measure(d time.Duration) float64 { return g(d) }
+
+// A workload is a probe for the nanoseconds that one operation takes. It sets
+// up, untimed, and returns run, which does n operations and is called several
+// times, and stop, which cleans up and may be nil.
+type workload func() (run func(n int), stop func())
+
+func (w workload) measure(d time.Duration) float64 {
+	n, elapsed, _ := w.repeat(d)
+	return float64(elapsed) / float64(n)
+}
+
+// allocs is a probe for the allocations of one operation of w, by all
+// goroutines, to the nearest hundredth.
+func allocs(w workload) gauge {
+	return func(d time.Duration) float64 {
+		n, _, mallocs := w.repeat(d)
+		return math.Round(100*float64(mallocs)/float64(n)) / 100
+	}
+}
+
+// repeat runs ever larger batches, which warm w up, until one fills most of d.
+func (w workload) repeat(d time.Duration) (n int, elapsed time.Duration, mallocs uint64) {
+	run, stop := w()
+	if stop != nil {
+		defer stop()
+	}
+	var before, after runtime.MemStats
+	for n = 1; ; {
+		runtime.ReadMemStats(&before)
+		start := time.Now()
+		run(n)
+		elapsed = time.Since(start)
+		runtime.ReadMemStats(&after)
+		if elapsed >= d/2 || n == maxBatch {
+			return n, elapsed, after.Mallocs - before.Mallocs
+		}
+		growth := min(float64(d)/float64(max(elapsed, 1)), 20)
+		n = int(min(float64(n)*growth, maxBatch))
+	}
+}
+
+const maxBatch = 1e9
+
+// split turns a run that yields several figures into a gauge for each, to go
+// in different rows. The run is repeated only when a figure is asked for again.
+func split(figures int, run func(d time.Duration) []float64) []gauge {
+	var latest []float64
+	unread := make([]bool, figures)
+	gauges := make([]gauge, figures)
+	for i := range gauges {
+		gauges[i] = func(d time.Duration) float64 {
+			if !unread[i] {
+				latest = run(d)
+				for j := range unread {
+					unread[j] = true
+				}
+			}
+			unread[i] = false
+			return latest[i]
+		}
+	}
+	return gauges
+}
+
+// parallel shares n operations among goroutines, numbered from 0, and waits.
+func parallel(goroutines, n int, run func(g, n int)) {
+	var wg sync.WaitGroup
+	for g := range goroutines {
+		wg.Go(func() { run(g, (n+g)/goroutines) })
+	}
+	wg.Wait()
+}
+
+// check stops the run: a figure taken past an error would mislead.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"math"
+	"runtime"
+	"slices"
+	"time"
+)
+
+// A result is a table with its figures.
+type result struct {
+	table
+	outcomes []outcome
+	err      error // why there are none
+}
+
+// An outcome is a row with the median of each entry.
+type outcome struct {
+	row
+	figures []float64
+}
+
+// measure samples every entry once a round. Each round starts a row at its
+// next entry, so that drift and order favor nobody.
+func (t table) measure(rounds int, d time.Duration) result {
+	if t.setup != nil {
+		stop, err := t.setup()
+		if err != nil {
+			return result{table: t, err: err}
+		}
+		defer stop()
+	}
+	rounds = min(rounds, cmp.Or(t.rounds, rounds))
+	samples := make(map[[2]int][]float64)
+	for round := range rounds {
+		for i, r := range t.rows {
+			for turn := range r.entries {
+				j := (round + turn) % len(r.entries)
+				runtime.GC()
+				samples[[2]int{i, j}] = append(samples[[2]int{i, j}], r.entries[j].probe.measure(d))
+			}
+		}
+	}
+	res := result{table: t}
+	res.rounds = rounds
+	for i, r := range t.rows {
+		r.unit = cmp.Or(r.unit, t.unit)
+		o := outcome{row: r}
+		for j := range r.entries {
+			o.figures = append(o.figures, median(samples[[2]int{i, j}]))
+		}
+		res.outcomes = append(res.outcomes, o)
+	}
+	return res
+}
+
+// of returns the figures of the entries in a role.
+func (o outcome) of(r role) []float64 {
+	var figures []float64
+	for i, e := range o.entries {
+		if e.role == r {
+			figures = append(figures, o.figures[i])
+		}
+	}
+	return figures
+}
+
+// lead returns how many times better our worst figure is than the best in
+// another role, or NaN if either is missing.
+func (o outcome) lead(over role) float64 {
+	us, them := o.of(roleOurs), o.of(over)
+	if len(us) == 0 || len(them) == 0 {
+		return math.NaN()
+	}
+	byMerit := func(a, b float64) int { return cmp.Compare(o.unit.merit(a), o.unit.merit(b)) }
+	worst, best := slices.MinFunc(us, byMerit), slices.MaxFunc(them, byMerit)
+	if worst == best { // also two zeros
+		return 1
+	}
+	return o.unit.merit(worst) / o.unit.merit(best)
+}
+
+// lost reports whether a peer is ahead by enough to show in the printed ratio.
+func (o outcome) lost() bool { return o.lead(rolePeer) < 0.995 }
+
+// merit maps a figure to a scale on which more is better.
+func (u unit) merit(v float64) float64 {
+	switch u.better {
+	case higher:
+		return v
+	case nearest100:
+		return min(v/100, 100/v)
+	default:
+		return 1 / v
+	}
+}
+
+// meanLead returns the geometric mean of the leads over the best peer.
+func meanLead(outcomes []outcome) float64 {
+	var sum float64
+	for _, o := range outcomes {
+		sum += math.Log(o.lead(rolePeer))
+	}
+	return math.Exp(sum / float64(len(outcomes)))
+}
+
+func median(samples []float64) float64 {
+	s := slices.Sorted(slices.Values(samples))
+	return (s[(len(s)-1)/2] + s[len(s)/2]) / 2
+}

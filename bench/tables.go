@@ -1,0 +1,12 @@
+package main
+
+// tables returns every table, in the order of the page.
+func tables() []table {
+	var all []table
+	for _, group := range []func() []table{
+		// One line for each file of tables.
+	} {
+		all = append(all, group()...)
+	}
+	return all
+}
