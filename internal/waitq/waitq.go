@@ -1,0 +1,114 @@
+// Package waitq keeps blocked callers in arrival order, under their owner's mutex.
+package waitq
+
+import (
+	"context"
+	"sync"
+)
+
+// Waiter is one blocked caller.
+type Waiter[T any] struct {
+	Value      T
+	verdict    chan error
+	queue      *Queue[T] // nil once woken
+	prev, next *Waiter[T]
+}
+
+// Queue is a line of waiters. The zero Queue is empty.
+type Queue[T any] struct {
+	front, back *Waiter[T]
+	n           int
+}
+
+// Len returns the number of waiters.
+func (q *Queue[T]) Len() int { return q.n }
+
+// Front returns the waiter who came first, or nil.
+func (q *Queue[T]) Front() *Waiter[T] { return q.front }
+
+// Push puts w at the back, taking it out of any queue that it is in.
+func (q *Queue[T]) Push(w *Waiter[T]) {
+	w.leave()
+	w.queue, w.prev = q, q.back
+	if q.back == nil {
+		q.front = w
+	} else {
+		q.back.next = w
+	}
+	q.back = w
+	q.n++
+}
+
+// WakeAll wakes every waiter with err.
+func (q *Queue[T]) WakeAll(err error) {
+	for q.front != nil {
+		q.front.Wake(err)
+	}
+}
+
+// Wake takes w out of its queue and makes its Wait return err. The waiter may
+// be reused at once, so read its Value first.
+func (w *Waiter[T]) Wake(err error) {
+	w.leave()
+	w.verdict <- err
+}
+
+func (w *Waiter[T]) leave() {
+	q := w.queue
+	if q == nil {
+		return
+	}
+	if w.prev == nil {
+		q.front = w.next
+	} else {
+		w.prev.next = w.next
+	}
+	if w.next == nil {
+		q.back = w.prev
+	} else {
+		w.next.prev = w.prev
+	}
+	w.queue, w.prev, w.next = nil, nil, nil
+	q.n--
+}
+
+// Lobby recycles waiters, so that blocking does not allocate. Each owner has its
+// own, since a channel cannot pass from one synctest bubble to another.
+type Lobby[T any] struct{ free sync.Pool }
+
+// Join puts a new waiter at the back of q. The caller then calls Wait.
+func (l *Lobby[T]) Join(q *Queue[T], v T) *Waiter[T] {
+	w, ok := l.free.Get().(*Waiter[T])
+	if !ok {
+		w = &Waiter[T]{verdict: make(chan error, 1)}
+	}
+	w.Value = v
+	q.Push(w)
+	return w
+}
+
+// Wait unlocks mu and blocks until w is woken or ctx ends. If ctx comes first,
+// w leaves its queue and left is called, with mu held.
+func (l *Lobby[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left func(T)) (err error) {
+	mu.Unlock()
+	if done := ctx.Done(); done == nil {
+		err = <-w.verdict
+	} else {
+		select {
+		case err = <-w.verdict:
+		case <-done:
+			gaveUp := ctx.Err()
+			mu.Lock()
+			if w.queue != nil {
+				w.Wake(gaveUp)
+				left(w.Value)
+			}
+			mu.Unlock()
+			err = <-w.verdict
+		}
+	}
+	var zero T
+	w.Value = zero
+	l.free.Put(w)
+	return err
+}

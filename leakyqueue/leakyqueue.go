@@ -1,0 +1,232 @@
+// Package leakyqueue is a leaky bucket made of a FIFO channel that is drained at
+// a fixed rate. Items go in as they come and leave evenly spaced.
+//
+// Use it where what follows cannot take a burst, and a delay is better than a
+// refusal. To run the items on several workers, use package pool instead.
+package leakyqueue
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/pace"
+)
+
+// Config describes a [Queue].
+type Config struct {
+	// Rate is how fast items leave. Required; at most 10,000,000/s.
+	Rate sluice.Rate
+	// Capacity is exactly how many items the queue holds, from 1 to 1<<24. While a
+	// consumer is ready, no item waits longer than Capacity/Rate.
+	Capacity int
+}
+
+// Queue delivers items on [Queue.Out] in the order accepted: the first at once,
+// then one in each interval. Time spent empty, or waiting for a slow consumer,
+// earns no burst. Above 1,000/s items leave a millisecond's worth at a time.
+//
+// Each accepted item is either received from Out or returned by [Queue.Close].
+// A Queue is safe for concurrent use.
+type Queue[T any] struct {
+	feeder *pace.Sender[T]
+	items  chan T // all but the head
+
+	// Owned by the feeder.
+	head      T
+	hasHead   bool
+	drained   bool
+	abandoned int // returned by Close
+
+	pushing sync.RWMutex // read-held by senders on items, which must not be closed under them
+	seal    sync.Once
+	sealed  chan struct{}
+
+	refused atomic.Uint64
+	waited  atomic.Int64
+	origin  time.Time
+}
+
+// New returns a running Queue, which the caller must Drain or Close.
+func New[T any](cfg Config) (*Queue[T], error) {
+	if err := cmp.Or(check.Rate("Rate", cfg.Rate), check.Range("Capacity", cfg.Capacity, 1, check.MaxCapacity)); err != nil {
+		return nil, err
+	}
+	q := &Queue[T]{
+		feeder: pace.NewSender[T](pace.Config{Rate: cfg.Rate, Burst: 1, Tokens: 1}),
+		items:  make(chan T, cfg.Capacity-1),
+		sealed: make(chan struct{}),
+		origin: time.Now(),
+	}
+	q.feeder.Start(q.leak)
+	return q, nil
+}
+
+func (q *Queue[T]) leak() {
+	defer close(q.feeder.C())
+	for !q.feeder.Stopped() && !q.drained {
+		if q.hasHead {
+			if q.feeder.Send(q.head) {
+				q.takeHead()
+			}
+		} else if v, got, open := q.feeder.Await(q.items); got {
+			q.head, q.hasHead = v, true
+		} else {
+			q.drained = !open
+		}
+	}
+}
+
+func (q *Queue[T]) takeHead() (v T) {
+	v, q.head, q.hasHead = q.head, v, false
+	return v
+}
+
+// Out returns the channel on which items leave. It is closed when the queue ends.
+func (q *Queue[T]) Out() <-chan T { return q.feeder.C() }
+
+// Push adds v, blocking while the queue is full. It fails with ctx's error, or
+// with [sluice.ErrClosed] once Drain or Close has been called.
+func (q *Queue[T]) Push(ctx context.Context, v T) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	q.pushing.RLock()
+	defer q.pushing.RUnlock()
+	if q.isSealed() {
+		return sluice.ErrClosed
+	}
+	if q.offer(v) {
+		return nil
+	}
+	since := time.Since(q.origin)
+	defer func() { q.waited.Add(int64(time.Since(q.origin) - since)) }()
+	select {
+	case q.items <- v:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-q.sealed:
+		return sluice.ErrClosed
+	}
+}
+
+// TryPush adds v, or fails with [sluice.ErrFull]: the bucket overflows.
+func (q *Queue[T]) TryPush(v T) error {
+	q.pushing.RLock()
+	defer q.pushing.RUnlock()
+	if q.isSealed() {
+		return sluice.ErrClosed
+	}
+	asleep := q.feeder.Asleep()
+	ok := q.offer(v)
+	if !ok && !asleep {
+		// The head's place may be empty, or about to be: ask the feeder.
+		q.feeder.Do(func() {
+			if !q.hasHead {
+				select {
+				case q.head = <-q.items:
+				default:
+					q.head, ok = v, true
+				}
+				q.hasHead = true
+			}
+			ok = ok || q.offer(v)
+		})
+	}
+	if !ok {
+		q.refused.Add(1)
+		return sluice.ErrFull
+	}
+	return nil
+}
+
+func (q *Queue[T]) offer(v T) bool {
+	select {
+	case q.items <- v:
+		return true
+	default:
+		return false
+	}
+}
+
+func (q *Queue[T]) isSealed() bool {
+	select {
+	case <-q.sealed:
+		return true
+	default:
+		return false
+	}
+}
+
+// Len returns the number of items in the queue.
+func (q *Queue[T]) Len() int { return q.Stats().Waiting }
+
+// SetRate changes the rate, also for the items already queued. A rate of 0, such
+// as sluice.PerSecond(0), pauses the queue until the rate is raised.
+func (q *Queue[T]) SetRate(r sluice.Rate) error { return q.feeder.SetRate(r) }
+
+// Stats reports items accepted as Admitted, overflows as Refused, items received
+// from Out as Completed, [Queue.Len] as Waiting, and the time that Push spent
+// blocked as Waited.
+func (q *Queue[T]) Stats() sluice.Stats {
+	s := sluice.Stats{Refused: q.refused.Load(), Waited: time.Duration(q.waited.Load())}
+	q.feeder.Do(func() {
+		s.Waiting = len(q.items)
+		if q.hasHead {
+			s.Waiting++
+		}
+		s.Completed = uint64(q.feeder.Given())
+		s.Admitted = s.Completed + uint64(s.Waiting+q.abandoned)
+	})
+	return s
+}
+
+// Drain accepts nothing new and waits until a consumer has received every item.
+// If ctx ends first it returns ctx's error, and the queue goes on until it is
+// empty or closed. If Close comes first it returns [sluice.ErrClosed].
+func (q *Queue[T]) Drain(ctx context.Context) error {
+	q.stopPushes()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-q.feeder.Done():
+	}
+	if !q.drained {
+		return sluice.ErrClosed
+	}
+	return nil
+}
+
+// Close stops the queue now and returns the items still in it, in order. Later
+// calls return nil.
+func (q *Queue[T]) Close() (left []T) {
+	q.stopPushes()
+	q.feeder.Stop()
+	q.feeder.Do(func() {
+		if q.hasHead {
+			left = append(left, q.takeHead())
+		}
+		for v := range q.items {
+			left = append(left, v)
+		}
+		q.abandoned += len(left)
+	})
+	return left
+}
+
+func (q *Queue[T]) stopPushes() {
+	q.seal.Do(func() {
+		close(q.sealed) // blocked pushers leave, so the lock comes promptly
+		q.pushing.Lock()
+		defer q.pushing.Unlock()
+		close(q.items)
+	})
+}
