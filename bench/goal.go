@@ -20,7 +20,14 @@ func leadBy(x float64) goal {
 	}
 }
 
-// meanLeadBy asks the same of the geometric mean of a table's rows.
+// leadOver asks that each row be x times better than one named peer.
+func leadOver(name string, x float64) goal {
+	return goal{text: fmt.Sprintf("%g× %s", x, name), holds: func(o outcome) bool {
+		return o.unit.lead(o.of(roleOurs), o.named(name)) >= x
+	}}
+}
+
+// meanLeadBy asks that the geometric mean of the rows' leads be at least x.
 func meanLeadBy(x float64) goal {
 	return goal{text: fmt.Sprintf("%g× the best peer, as a geometric mean", x), mean: x}
 }

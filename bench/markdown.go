@@ -65,11 +65,10 @@ func (t table) contenders() []string {
 }
 
 func (o outcome) figure(name string) string {
-	i := slices.IndexFunc(o.entries, func(e entry) bool { return e.name == name })
-	if i < 0 {
-		return absent
+	if figures := o.named(name); len(figures) > 0 {
+		return o.unit.format(figures[0])
 	}
-	return o.unit.format(o.figures[i])
+	return absent
 }
 
 // A column is a heading and the cells below it.

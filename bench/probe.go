@@ -26,26 +26,33 @@ func (w workload) measure(d time.Duration) float64 {
 // goroutines, to the nearest hundredth.
 func allocs(w workload) gauge {
 	return func(d time.Duration) float64 {
-		n, _, mallocs := w.repeat(d)
-		return math.Round(100*float64(mallocs)/float64(n)) / 100
+		n, _, allocated := w.repeat(d)
+		return hundredths(allocated / float64(n))
 	}
 }
 
+// mallocs returns the number of allocations so far.
+func mallocs() float64 {
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return float64(m.Mallocs)
+}
+
+func hundredths(v float64) float64 { return math.Round(100*v) / 100 }
+
 // repeat runs ever larger batches, which warm w up, until one fills most of d.
-func (w workload) repeat(d time.Duration) (n int, elapsed time.Duration, mallocs uint64) {
+func (w workload) repeat(d time.Duration) (n int, elapsed time.Duration, allocated float64) {
 	run, stop := w()
 	if stop != nil {
 		defer stop()
 	}
-	var before, after runtime.MemStats
 	for n = 1; ; {
-		runtime.ReadMemStats(&before)
+		before := mallocs()
 		start := time.Now()
 		run(n)
 		elapsed = time.Since(start)
-		runtime.ReadMemStats(&after)
 		if elapsed >= d/2 || n == maxBatch {
-			return n, elapsed, after.Mallocs - before.Mallocs
+			return n, elapsed, mallocs() - before
 		}
 		growth := min(float64(d)/float64(max(elapsed, 1)), 20)
 		n = int(min(float64(n)*growth, maxBatch))
@@ -75,13 +82,25 @@ func split(figures int, run func(d time.Duration) []float64) []gauge {
 	return gauges
 }
 
-// parallel shares n operations among goroutines, numbered from 0, and waits.
-func parallel(goroutines, n int, run func(g, n int)) {
+// addRun enters a contender in several rows, with a figure of one run in each.
+func addRun(rows []row, as func(string, probe) entry, name string, run func(d time.Duration) []float64) {
+	for i, g := range split(len(rows), run) {
+		rows[i].entries = append(rows[i].entries, as(name, g))
+	}
+}
+
+// together runs goroutines, numbered from 0, and waits for them.
+func together(goroutines int, run func(g int)) {
 	var wg sync.WaitGroup
 	for g := range goroutines {
-		wg.Go(func() { run(g, (n+g)/goroutines) })
+		wg.Go(func() { run(g) })
 	}
 	wg.Wait()
+}
+
+// parallel shares n operations among goroutines that run together.
+func parallel(goroutines, n int, run func(g, n int)) {
+	together(goroutines, func(g int) { run(g, (n+g)/goroutines) })
 }
 
 // check stops the run: a figure taken past an error would mislead.

@@ -56,29 +56,38 @@ func (t table) measure(rounds int, d time.Duration) result {
 }
 
 // of returns the figures of the entries in a role.
-func (o outcome) of(r role) []float64 {
+func (o outcome) of(r role) []float64 { return o.where(func(e entry) bool { return e.role == r }) }
+
+// named returns the figure of the entry of that name, if the row has one.
+func (o outcome) named(name string) []float64 {
+	return o.where(func(e entry) bool { return e.name == name })
+}
+
+func (o outcome) where(match func(entry) bool) []float64 {
 	var figures []float64
 	for i, e := range o.entries {
-		if e.role == r {
+		if match(e) {
 			figures = append(figures, o.figures[i])
 		}
 	}
 	return figures
 }
 
-// lead returns how many times better our worst figure is than the best in
-// another role, or NaN if either is missing.
-func (o outcome) lead(over role) float64 {
-	us, them := o.of(roleOurs), o.of(over)
+// lead returns how many times better we are than those in another role.
+func (o outcome) lead(over role) float64 { return o.unit.lead(o.of(roleOurs), o.of(over)) }
+
+// lead returns how many times better the worst of us is than the best of them,
+// or NaN if either is missing.
+func (u unit) lead(us, them []float64) float64 {
 	if len(us) == 0 || len(them) == 0 {
 		return math.NaN()
 	}
-	byMerit := func(a, b float64) int { return cmp.Compare(o.unit.merit(a), o.unit.merit(b)) }
+	byMerit := func(a, b float64) int { return cmp.Compare(u.merit(a), u.merit(b)) }
 	worst, best := slices.MinFunc(us, byMerit), slices.MaxFunc(them, byMerit)
 	if worst == best { // also two zeros
 		return 1
 	}
-	return o.unit.merit(worst) / o.unit.merit(best)
+	return u.merit(worst) / u.merit(best)
 }
 
 // lost reports whether a peer is ahead by enough to show in the printed ratio.
