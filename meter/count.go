@@ -1,0 +1,51 @@
+package meter
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/sluice/sluice"
+)
+
+// A count is the tokens in use under one algorithm: a bucket or a window. It is
+// the only arithmetic behind both Meter and Store.
+//
+// A count does not know the size of its limit. A cost n fits once the count has
+// fallen to quota-n, so it survives any change of N or Burst, and claims with
+// different limits can share it. Times are those of a clock, and never go back.
+type count interface {
+	// advance releases the tokens that are back by now, and returns those in use.
+	advance(now time.Duration) (used int64)
+	// due returns the first time at which at most level tokens are in use. That
+	// time may be past.
+	due(level int64) time.Duration
+	// charge puts n more tokens in use from the given time.
+	charge(l *sluice.Limit, at time.Duration, n int64)
+}
+
+// quota returns the most tokens that l lets be in use at once.
+func quota(l *sluice.Limit) int64 {
+	if l.Algorithm == sluice.TokenBucket {
+		return int64(l.Burst)
+	}
+	return int64(l.Rate.N)
+}
+
+func tooLarge(n uint64, l *sluice.Limit) error {
+	return fmt.Errorf("%w: %d, and at most %d fit", sluice.ErrTooLarge, n, quota(l))
+}
+
+// A clock tells the time since the Unix epoch, to which windows are aligned. It
+// reads the wall clock once and the monotonic clock from then on, so a step of
+// the wall clock neither grants nor withholds anything.
+type clock struct {
+	start time.Time
+	epoch time.Duration // from the Unix epoch to start
+}
+
+func newClock() clock {
+	start := time.Now()
+	return clock{start, max(start.Sub(time.Unix(0, 0)), 0)}
+}
+
+func (c *clock) now() time.Duration { return c.epoch + time.Since(c.start) }

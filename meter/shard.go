@@ -1,0 +1,61 @@
+package meter
+
+import (
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice"
+)
+
+// A shard is one lock's share of a Store: few enough keys that sweeping or
+// growing it holds nobody up for long.
+type shard struct {
+	mu                sync.Mutex
+	now               time.Duration // the latest time any holder of mu has brought
+	firstEnd          time.Duration // no count ends before this
+	admitted, refused uint64
+	buckets           table[bucket]
+	windows           table[window]
+	_                 [40]byte // keeps neighbours off each other's cache lines
+}
+
+// lock locks the shard, and returns the time to decide at. The clock is read
+// outside the lock, so now may be older than what the last holder saw.
+func (sh *shard) lock(now time.Duration) time.Duration {
+	sh.mu.Lock()
+	sh.now = max(sh.now, now)
+	return sh.now
+}
+
+// find returns the count of k, or nil.
+func (sh *shard) find(k id, a sluice.Algorithm) count {
+	if a == sluice.TokenBucket {
+		if b := sh.buckets.find(k); b != nil {
+			return b
+		}
+	} else if w := sh.windows.find(k); w != nil {
+		return w
+	}
+	return nil
+}
+
+func (sh *shard) add(k id, a sluice.Algorithm) count {
+	if a == sluice.TokenBucket {
+		return sh.buckets.add(k)
+	}
+	return sh.windows.add(k)
+}
+
+// sweep forgets the counts with no tokens in use. It returns how many they were,
+// and when to sweep next.
+func (sh *shard) sweep(now time.Duration) (removed int, next time.Duration) {
+	now = sh.lock(now)
+	defer sh.mu.Unlock()
+	if sh.firstEnd > now {
+		return 0, sh.firstEnd
+	}
+	buckets, bucketEnd := sh.buckets.sweep(now, func(b *bucket) time.Duration { return b.due(0) })
+	windows, windowEnd := sh.windows.sweep(now, func(w *window) time.Duration { return w.due(0) })
+	sh.firstEnd = min(bucketEnd, windowEnd)
+	return buckets + windows, sh.firstEnd
+}

@@ -1,0 +1,96 @@
+package meter
+
+import (
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+)
+
+// segments is how many parts a SlidingWindow divides its period into. A token is
+// held for at most one part too long, so a greedy caller gets 10/11 of the rate.
+const segments = 10
+
+// A window is the count of the three window algorithms: a queue of marks, each a
+// batch of tokens that come back together. The zero window is empty. The
+// algorithms differ only in when the tokens of a charge at time t come back:
+//
+//   - FixedWindow: at the next multiple of Per after t. There is one mark.
+//   - SlidingLog: at t+Per. There is a mark for each distinct t.
+//   - SlidingWindow: at t+Per too, but time is cut into segments of Per/10
+//     (rounded down) from the Unix epoch, and if the newest mark falls in the
+//     same segment as t+Per, it is moved to t+Per and takes the new tokens. So
+//     there are about 11 marks at most, and no token comes back early.
+//
+// The usual sliding window, which weighs the previous window's total, is smaller
+// but lets nearly 2N through when traffic is bunched.
+//
+// Marks are never changed in place once they are in older, so a copy of a window
+// is a snapshot that can be put back.
+type window struct {
+	older    []mark
+	newest   mark   // apart from older, so that one mark needs no allocation
+	released uint64 // the total of the last mark that has come back
+}
+
+type mark struct {
+	back  time.Duration // when its tokens are free again
+	total uint64        // the tokens of this mark and all before it; may wrap
+}
+
+func (w *window) advance(now time.Duration) int64 {
+	if w.newest.back <= now {
+		*w = window{}
+	} else if len(w.older) > 0 && w.older[0].back <= now {
+		gone := w.search(func(m mark) bool { return m.back > now })
+		w.released, w.older = w.older[gone-1].total, w.older[gone:]
+	}
+	return int64(w.newest.total - w.released)
+}
+
+func (w *window) due(level int64) time.Duration {
+	enough := func(m mark) bool { return w.newest.total-m.total <= uint64(level) }
+	if enough(mark{total: w.released}) {
+		return 0
+	}
+	if level > 0 {
+		if i := w.search(enough); i < len(w.older) {
+			return w.older[i].back
+		}
+	}
+	return w.newest.back
+}
+
+// search returns the index of the first of the older marks that passes, or their
+// number. It gallops, because the answer is nearly always at the front.
+func (w *window) search(passes func(mark) bool) int {
+	lo, hi := 0, 0
+	for hi < len(w.older) && !passes(w.older[hi]) {
+		lo, hi = hi+1, 2*hi+1
+	}
+	if hi = min(hi, len(w.older)); lo == hi {
+		return lo
+	}
+	return lo + sort.Search(hi-lo, func(i int) bool { return passes(w.older[lo+i]) })
+}
+
+func (w *window) charge(l *sluice.Limit, at time.Duration, n int64) {
+	per := l.Rate.Per
+	if l.Algorithm == sluice.FixedWindow {
+		at -= at % per
+	}
+	if back := arith.Add(at, per); back > w.newest.back {
+		width := max(per/segments, 1)
+		joins := l.Algorithm == sluice.SlidingWindow && back-back%width <= w.newest.back
+		if !joins && w.newest.total != w.released {
+			if len(w.older) == cap(w.older) {
+				w.older = slices.Grow(w.older, max(len(w.older), 4))
+			}
+			w.older = append(w.older, w.newest)
+		}
+		w.newest.back = back
+	}
+	w.newest.total += uint64(n)
+}
