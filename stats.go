@@ -15,5 +15,7 @@ type Stats struct {
 	Waiting int // callers blocked, or items queued, now
 	Running int // handlers running now
 
-	Waited time.Duration // total time blocked on a limit
+	// Waited is the total time blocked on a limit. Summed over many waiters it can
+	// pass a Duration's 292 years, and then starts again from 0.
+	Waited time.Duration
 }

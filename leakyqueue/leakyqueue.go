@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/pace"
 )
@@ -174,7 +175,7 @@ func (q *Queue[T]) SetRate(r sluice.Rate) error { return q.feeder.SetRate(r) }
 // from Out as Completed, [Queue.Len] as Waiting, and the time that Push spent
 // blocked as Waited.
 func (q *Queue[T]) Stats() sluice.Stats {
-	s := sluice.Stats{Refused: q.refused.Load(), Waited: time.Duration(q.waited.Load())}
+	s := sluice.Stats{Refused: q.refused.Load(), Waited: arith.Total(q.waited.Load())}
 	q.feeder.Do(func() {
 		s.Waiting = len(q.items)
 		if q.hasHead {
@@ -208,8 +209,8 @@ func (q *Queue[T]) Drain(ctx context.Context) error {
 // Close stops the queue now and returns the items still in it, in order. Later
 // calls return nil.
 func (q *Queue[T]) Close() (left []T) {
-	q.stopPushes()
 	q.feeder.Stop()
+	q.stopPushes()
 	q.feeder.Do(func() {
 		if q.hasHead {
 			left = append(left, q.takeHead())

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/pace"
 )
@@ -106,7 +107,7 @@ func (b *Bucket) Stats() sluice.Stats {
 	s := sluice.Stats{
 		Refused: b.refused.Load(),
 		Waiting: int(b.waiting.Load()),
-		Waited:  time.Duration(b.waited.Load()),
+		Waited:  arith.Total(b.waited.Load()),
 	}
 	b.feeder.Do(func() {
 		// A WaitN reports what it holds only when it blocks, so the count can dip.

@@ -23,6 +23,10 @@ func Add(t, d time.Duration) time.Duration {
 	return t + d
 }
 
+// Total returns a running sum of durations for Stats.Waited: one that overflowed
+// starts again from 0, as a counter that was reset, instead of turning negative.
+func Total[D ~int64](sum D) time.Duration { return time.Duration(sum) & Never }
+
 // Faster reports whether a is a higher rate than b.
 func Faster(a, b sluice.Rate) bool {
 	ahi, alo := bits.Mul64(uint64(a.N), uint64(b.Per))

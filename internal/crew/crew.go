@@ -1,0 +1,279 @@
+// Package crew is the worker crew behind pool.Pool, pool.Keyed and
+// priority.Dispatcher, which differ only in how the next item is chosen.
+//
+// Items wait in lanes. A worker that is free asks a Chooser for a lane, waits for
+// the Limiter if there is one, and only then takes the lane's first item. So the
+// token comes last, and an item that cannot start never holds a worker.
+//
+// One mutex guards everything, and no user code runs under it.
+package crew
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/ring"
+	"github.com/sluice/sluice/internal/waitq"
+)
+
+// DefaultQueue is how many items may wait where the user has set no Queue.
+const DefaultQueue = 1024
+
+// Config describes a Crew whose items are T and whose lanes each carry an S.
+type Config[T, S any] struct {
+	Handle func(context.Context, T) error
+
+	// As in pool.Config.
+	Workers, Attempts int
+	MaxPause          time.Duration
+	Limiter           sluice.Limiter
+
+	Queue   int           // most items waiting in all lanes together
+	Chooser Chooser[T, S] // nil: one lane, and no clock to read
+
+	// PauseLane confines a RetryAfter to its lane. With nil, it pauses the crew.
+	PauseLane func(l *Lane[T, S], until time.Duration)
+	// InOrder makes a failure stop only the items accepted after the failed one.
+	InOrder bool
+	OnDrop  func(lane string, item T, why error)
+	Cleanup func() // runs after the last worker has returned
+}
+
+// Crew runs accepted items on workers that it starts on demand.
+type Crew[T, S any] struct {
+	cfg  Config[T, S]
+	ctx  context.Context
+	halt context.CancelFunc
+	wg   sync.WaitGroup // the workers, and the reporter of drops
+	done chan struct{}  // closed when all have been joined
+
+	mu      sync.Mutex
+	only    Lane[T, S] // used if there is no Chooser
+	seq     uint64     // of the last item accepted
+	queued  int
+	running int
+
+	lobby waitq.Lobby[submission[T, S]]
+	line  waitq.Queue[submission[T, S]] // blocked on Queue alone
+
+	workers  map[*worker]struct{}
+	parked   sync.Cond
+	idle     int
+	summoned bool // a worker is on its way, and will summon the next
+
+	pacing    bool // a worker is waiting for the Limiter
+	paceCtx   context.Context
+	interrupt context.CancelFunc
+
+	clock  pace.Clock
+	alarm  pace.Alarm
+	resume time.Duration // the end of a pause, or 0
+
+	drops     ring.Ring[leftover[T]] // the first is being reported
+	left      []leftover[T]          // failed or interrupted
+	failedSeq uint64                 // for InOrder
+	draining  bool
+	stopped   bool
+	err       error
+}
+
+// New returns a running Crew, which the caller must Drain or Close.
+func New[T, S any](ctx context.Context, cfg Config[T, S]) (*Crew[T, S], error) {
+	if cfg.Handle == nil {
+		return nil, check.Invalid("handler", "nil")
+	}
+	if err := cmp.Or(
+		checkWorkers(cfg.Workers),
+		check.NotNegative("Attempts", cfg.Attempts),
+		check.NotNegative("MaxPause", cfg.MaxPause),
+	); err != nil {
+		return nil, err
+	}
+	cfg.Attempts = cmp.Or(cfg.Attempts, 5)
+	cfg.MaxPause = cmp.Or(cfg.MaxPause, time.Hour)
+	c := &Crew[T, S]{
+		cfg:       cfg,
+		done:      make(chan struct{}),
+		only:      Lane[T, S]{Limit: math.MaxInt, Stats: new(sluice.Stats)},
+		workers:   make(map[*worker]struct{}),
+		clock:     pace.NewClock(),
+		alarm:     pace.NewAlarm(),
+		failedSeq: math.MaxUint64,
+	}
+	c.ctx, c.halt = context.WithCancel(ctx)
+	c.parked.L = &c.mu
+	go c.supervise()
+	return c, nil
+}
+
+func checkWorkers(n int) error { return check.Range("Workers", n, 1, check.MaxCapacity) }
+
+// supervise answers the alarm until the crew stops, then joins its goroutines.
+func (c *Crew[T, S]) supervise() {
+	for running := true; running; {
+		select {
+		case <-c.alarm.C():
+		case <-c.ctx.Done():
+		}
+		running = c.Update(func(pace.Moment) {}) == nil
+	}
+	c.wg.Wait()
+	if c.cfg.Cleanup != nil {
+		c.cfg.Cleanup()
+	}
+	close(c.done)
+}
+
+// Update runs f under the crew's lock, unless the crew has stopped, and then
+// starts whatever f has made possible.
+func (c *Crew[T, S]) Update(f func(pace.Moment)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.halted() {
+		return c.closedError()
+	}
+	f(c.clock.Read())
+	c.dispatch()
+	return nil
+}
+
+// SetWorkers changes the most handlers that run at once. It interrupts none.
+func (c *Crew[T, S]) SetWorkers(n int) error {
+	if err := checkWorkers(n); err != nil {
+		return err
+	}
+	return c.Update(func(pace.Moment) {
+		if c.cfg.Workers = n; len(c.workers) > n {
+			c.wakeAll()
+		}
+	})
+}
+
+// Stats returns a copy of the counts that some lanes share, or of the only lane's if s is nil.
+func (c *Crew[T, S]) Stats(s *sluice.Stats) sluice.Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	snapshot := *cmp.Or(s, c.only.Stats)
+	snapshot.Waited = arith.Total(snapshot.Waited)
+	return snapshot
+}
+
+// Done is closed when the crew has stopped and its goroutines have been joined.
+func (c *Crew[T, S]) Done() <-chan struct{} { return c.done }
+
+// Drain accepts nothing new, waits for the crew to stop, and returns why it did.
+func (c *Crew[T, S]) Drain(ctx context.Context) error {
+	_ = c.Update(func(pace.Moment) { c.seal() }) // a crew that has stopped is sealed already
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-c.done:
+		return c.err
+	}
+}
+
+// Close stops the crew and returns what is still to do, by lane, in the order accepted.
+func (c *Crew[T, S]) Close() (todo map[string][]T) {
+	c.mu.Lock()
+	c.abort(0, sluice.ErrClosed)
+	c.mu.Unlock()
+	<-c.done
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for l := range c.lanes {
+		for l.Len() > 0 {
+			c.left = append(c.left, leftover[T]{l.Name, c.pop(l)})
+		}
+	}
+	if len(c.left) == 0 {
+		return nil
+	}
+	slices.SortFunc(c.left, func(a, b leftover[T]) int { return cmp.Compare(a.seq, b.seq) })
+	todo = make(map[string][]T)
+	for _, o := range c.left {
+		todo[o.lane] = append(todo[o.lane], o.item)
+	}
+	c.left = nil
+	return todo
+}
+
+// seal turns away new and blocked submitters, except the crew's own handlers.
+func (c *Crew[T, S]) seal() {
+	if c.draining {
+		return
+	}
+	c.draining = true
+	err := c.closedError()
+	for l := range c.lanes {
+		l.blocked.WakeAll(err)
+		l.inLine = 0
+	}
+	c.line.WakeAll(err)
+}
+
+// abort ends the work because of err, which belongs to the item numbered seq or,
+// with 0, to the crew as a whole.
+func (c *Crew[T, S]) abort(seq uint64, err error) {
+	switch {
+	case c.halted() || seq > c.failedSeq:
+	case c.cfg.InOrder && seq > 0:
+		c.failedSeq, c.err = seq, err
+		c.seal()
+		for range c.only.Len() {
+			if j := c.pop(&c.only); j.seq < seq {
+				c.requeue(&c.only, j)
+			}
+		}
+		for w := range c.workers {
+			if w.seq > seq {
+				w.cancel()
+			}
+		}
+	default:
+		c.err = err
+		c.stop()
+	}
+}
+
+// halted reports whether the crew has stopped. It notices the end of New's
+// context at once, rather than when the supervisor gets to run.
+func (c *Crew[T, S]) halted() bool {
+	if !c.stopped && c.ctx.Err() != nil {
+		c.err = c.ctx.Err()
+		if cause := context.Cause(c.ctx); !errors.Is(cause, c.err) {
+			c.err = errors.Join(c.err, cause)
+		}
+		c.stop()
+	}
+	return c.stopped
+}
+
+func (c *Crew[T, S]) stop() {
+	c.stopped = true
+	c.seal()
+	c.halt()
+	c.cancelPacing()
+	c.alarm.Set(0, arith.Never)
+	c.wakeAll()
+}
+
+// closedError is what callers get once the crew takes nothing new.
+func (c *Crew[T, S]) closedError() error {
+	if c.err == nil || c.err == sluice.ErrClosed { //nolint:errorlint // a wrapped ErrClosed is a cause worth naming
+		return sluice.ErrClosed
+	}
+	return &stoppedError{c.err}
+}
