@@ -80,10 +80,7 @@ func (ks *keys[T]) override(l *crew.Lane[T, key], o PerKey, m pace.Moment) {
 			Queue:   cmp.Or(o.Queue, limits.Queue),
 		}
 	}
-	if limits.Rate != k.limits.Rate {
-		k.used.Advance(k.limits.Rate, m.Now, 0, 0)
-		k.used.Rescale(k.limits.Rate, limits.Rate)
-	}
+	k.used.Change(k.limits.Rate, limits.Rate, m.Now, 0)
 	setLimits(l, limits)
 }
 

@@ -23,11 +23,11 @@ func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(
 	}
 	defer p.Close()
 	for item := range in {
-		if p.Submit(ctx, item) != nil {
-			break // the pool has stopped, and Drain says why
+		if err = p.Submit(ctx, item); err != nil {
+			break
 		}
 	}
-	return p.Drain(context.Background())
+	return cmp.Or(p.Drain(context.Background()), err)
 }
 
 // Map calls f for each item of in, under cfg, and yields the results in the order
@@ -114,13 +114,13 @@ func mapInOrder[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f
 			} else if read == window {
 				s.next = first
 			}
-			if c.Submit(ctx, "", s, true) != nil || !yielded.await(hasRoom, c.Done()) {
+			if err = c.Submit(ctx, "", s, true); err != nil || !yielded.await(hasRoom, c.Done()) {
 				return
 			}
 			s = s.next
 		}
 	}, func(panicked error) {
-		outcome <- cmp.Or(c.Drain(context.Background()), panicked)
+		outcome <- cmp.Or(c.Drain(context.Background()), panicked, err)
 		close(outcome)
 	})
 	defer func() {

@@ -93,3 +93,12 @@ func (b *Balance) Rescale(from, to sluice.Rate) {
 		b.Part, _ = MulDiv(b.Part, int64(to.Per), 0, int64(from.Per))
 	}
 }
+
+// Change moves the balance from one rate to another at time now. Lateness at the
+// old rate is forfeited, unless the rate is the same.
+func (b *Balance) Change(from, to sluice.Rate, now time.Duration, ceiling int64) {
+	if from != to {
+		b.Advance(from, now, ceiling, 0)
+		b.Rescale(from, to)
+	}
+}

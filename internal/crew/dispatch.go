@@ -20,8 +20,10 @@ func (c *Crew[T, S]) observe() {
 //
 // Only one worker is summoned at a time, and it summons the next if more can
 // start. Waking one for each item would cost more than a short handler does.
-func (c *Crew[T, S]) dispatch() {
-	switch ready := c.choose() != nil; {
+func (c *Crew[T, S]) dispatch() { c.dispatchIf(c.choose() != nil) }
+
+func (c *Crew[T, S]) dispatchIf(ready bool) {
+	switch {
 	case c.pacing && !ready:
 		c.cancelPacing()
 	case ready && !c.pacing && !c.summoned:

@@ -66,7 +66,7 @@ func (c *Crew[T, S]) await(w *worker) *Lane[T, S] {
 		switch {
 		case c.stopped:
 		case l == nil || c.pacing:
-			c.dispatch()
+			c.dispatchIf(l != nil)
 			c.idle++
 			c.parked.Wait()
 			c.summoned = false
