@@ -5,6 +5,14 @@ func tables() []table {
 	var all []table
 	for _, group := range []func() []table{
 		// One line for each file of tables.
+		shareTables,
+		cpuTables,
+		callTables,
+		crewTables,
+		streamTables,
+		keyedTables,
+		crawlTables,
+		tierTables,
 	} {
 		all = append(all, group()...)
 	}

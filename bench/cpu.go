@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"math"
+	"runtime/debug"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/leakyqueue"
+	"github.com/sluice/sluice/pool"
+)
+
+// cpuTables ask what the whole process spends on pacing, and on standing by.
+func cpuTables() []table { return []table{tokenCPUTable(), itemCPUTable(), idleTable()} }
+
+func tokenCPUTable() table {
+	t := table{
+		name:  "cpu-token",
+		title: "Process CPU for each paced token",
+		about: "User and system time of the whole process, timers and scheduler included, over the tokens actually delivered. " +
+			"At Burst 1 the peers fall short of the rate; the larger Burst, 20 ms of the rate, lets them reach it. " +
+			"Every figure includes one atomic addition that counts the token.",
+		unit:   nanoseconds(),
+		goal:   meanLeadBy(2),
+		rounds: 3,
+	}
+	for _, perSecond := range []int{80_000, 250_000, 1_000_000} {
+		for _, burst := range []int{1, perSecond / 50} {
+			for _, waiters := range []int{1, 16} {
+				l := demand{rate: perSecond, burst: burst, waiters: waiters}
+				cpu := func(open bucketMaker) probe { return flow(open.callers).cpu(l) }
+				us := []entry{ours("tokenchan Wait", cpu(tokenchanBucket)), ours("tokenchan C", cpu(tokenchanChannel))}
+				t.rows = append(t.rows, row{label: l.String(), entries: append(us, bucketPeers(l, cpu)...)})
+			}
+		}
+	}
+	return t
+}
+
+func itemCPUTable() table {
+	t := table{
+		name:  "cpu-item",
+		title: "Process CPU for each paced item",
+		about: "The same measure, from Push or Submit to the consumer or handler, with a Burst of 20 ms of the rate. " +
+			"Each peer is a channel whose workers wait on that limiter; beside the Gate it is the limiter alone. " +
+			"The peers keep no keys or tiers.",
+		unit:   nanoseconds(),
+		rounds: 3,
+	}
+	for _, l := range []demand{{rate: 10_000, burst: 200, waiters: 1}, {rate: 250_000, burst: 5000, waiters: 16}} {
+		add := func(part string, f flow, theirs func(bucketMaker) flow) {
+			peers := bucketPeers(l, func(open bucketMaker) probe { return theirs(open).cpu(l) })
+			t.rows = append(t.rows, row{label: part + ", " + l.String(), entries: append(peers, ours("Sluice", f.cpu(l)))})
+		}
+		workers := func(open bucketMaker) flow { return open.workers }
+		add("leakyqueue", queueFlow, workers)
+		add("Pool", poolFlow, workers)
+		add("Keyed", keyedFlow, workers)
+		add("Dispatcher", dispatcherFlow, workers)
+		add("Gate", gateFlow, func(open bucketMaker) flow { return open.callers })
+	}
+	return t
+}
+
+func idleTable() table {
+	l := demand{rate: 1000, burst: 1, waiters: 1}
+	ctx := context.Background()
+	usedBucket := func(open bucketMaker) probe {
+		return idleCPU(func() func() {
+			b := open(l)
+			check(b.wait(ctx))
+			return b.stop
+		})
+	}
+	usedQueue := idleCPU(func() func() {
+		q := must(leakyqueue.New[int](leakyqueue.Config{Rate: sluice.PerSecond(l.rate), Capacity: 1}))
+		check(q.Push(ctx, 0))
+		<-q.Out()
+		return func() { q.Close() }
+	})
+	usedPool := idleCPU(func() func() {
+		p := must(pool.New(ctx, pool.Config{Workers: 1, Rate: sluice.PerSecond(l.rate), Queue: 1}, handler(func() {})))
+		check(p.Submit(ctx, 0))
+		return func() { p.Close() }
+	})
+	return table{
+		name:  "idle",
+		title: "CPU while idle",
+		about: "Each has a rate of 1,000/s, was used once and is then left alone. The ticker channel is given a rate of 100/s: " +
+			"at 1,000/s it would swamp the machine.",
+		unit:   unit{"% of a core", lower},
+		goal:   bound("under 1% of a core", func(v float64) bool { return v < 1 }),
+		rounds: 3,
+		rows: []row{
+			{label: "10,000 buckets", entries: []entry{
+				ours("Sluice", usedBucket(tokenchanBucket)),
+				peer("x/time", usedBucket(xtimeBucket)),
+				peer("ticker channel", usedBucket(func(demand) bucket { return tickerBucket(demand{rate: 100, burst: 1}) })),
+			}},
+			{label: "10,000 leaky queues", entries: []entry{ours("Sluice", usedQueue)}},
+			{label: "10,000 paced pools", entries: []entry{ours("Sluice", usedPool)}},
+		},
+	}
+}
+
+// idleCPU is a probe for the percentage of a core, to a tenth, that 10,000 of
+// what open makes use while nobody calls them.
+func idleCPU(open func() (stop func())) gauge {
+	return func(d time.Duration) float64 {
+		for range 10_000 {
+			defer open()()
+		}
+		debug.FreeOSMemory() // or the runtime does so during the sample
+		time.Sleep(settling)
+		start, cpu := time.Now(), processCPU()
+		time.Sleep(2 * d)
+		return math.Round(1000*float64(processCPU()-cpu)/float64(time.Since(start))) / 10
+	}
+}
