@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"math"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -19,20 +20,57 @@ type bucket struct {
 	rate    sluice.Rate
 }
 
-func (b *bucket) advance(now time.Duration) int64 {
-	b.balance.Advance(b.rate, now, 0, 0)
+func (b *bucket) advance(now time.Duration) int64 { return b.fill(now, 0, 0) }
+
+// fill is advance, but lets the bucket overfill by extra tokens and slack's worth.
+func (b *bucket) fill(now time.Duration, extra int64, slack time.Duration) int64 {
+	if extra > 0 || slack > 0 {
+		// From the tokens in use to the ceiling must not be more than an int64 holds.
+		room := math.MaxInt64 + min(b.balance.Tokens, 0)
+		extra = min(extra, room)
+		if late, _ := arith.MulDiv(int64(slack), int64(b.rate.N), 0, int64(b.rate.Per)); late > room-extra {
+			extra, slack = room, 0
+		}
+	}
+	b.balance.Advance(b.rate, now, extra, slack)
 	return -b.balance.Tokens
 }
 
 func (b *bucket) due(level int64) time.Duration { return b.balance.Due(b.rate, -level) }
 
-func (b *bucket) charge(l *sluice.Limit, at time.Duration, n int64) {
-	if at > b.balance.At {
-		b.advance(at)
-	}
-	if b.balance.Part != 0 {
-		b.balance.Rescale(b.rate, l.Rate)
-	}
-	b.rate = l.Rate
+func (b *bucket) charge(l *sluice.Limit, _ time.Duration, n int64) {
+	b.setRate(l.Rate)
 	b.balance.Tokens -= n
+}
+
+func (b *bucket) setRate(r sluice.Rate) {
+	if b.balance.Part != 0 {
+		b.balance.Rescale(b.rate, r)
+	}
+	b.rate = r
+}
+
+// book charges n at a time when it fits, and returns the tokens in use. A charge
+// in the future becomes a debt in the present, which a new rate pays off sooner
+// or later.
+func (b *bucket) book(l *sluice.Limit, at time.Duration, n int64) int64 {
+	bal := &b.balance
+	now := bal.At
+	if at <= now {
+		bal.Tokens -= n
+		return -bal.Tokens
+	}
+	b.fill(at, max(n-int64(l.Burst), 0), 0)
+	bal.Tokens -= n
+	unearned, part := arith.MulDiv(int64(at-now), int64(b.rate.N), int64(b.rate.Per)-1-bal.Part, int64(b.rate.Per))
+	bal.Tokens -= min(unearned, math.MaxInt64+min(bal.Tokens, 0))
+	bal.Part, bal.At = int64(b.rate.Per)-1-part, now
+	return -bal.Tokens
+}
+
+// refund gives back a booking of n, less what was charged after it. Those later
+// bookings keep their times, and whoever took the place of all n could come too
+// close to them.
+func (b *bucket) refund(n, later int64) {
+	b.balance.Tokens += max(n-later, 0)
 }

@@ -19,8 +19,8 @@ type count interface {
 	// due returns the first time at which at most level tokens are in use. That
 	// time may be past.
 	due(level int64) time.Duration
-	// charge puts n more tokens in use from the given time.
-	charge(l *sluice.Limit, at time.Duration, n int64)
+	// charge puts n more tokens in use, in a count that has been advanced to now.
+	charge(l *sluice.Limit, now time.Duration, n int64)
 }
 
 // quota returns the most tokens that l lets be in use at once.

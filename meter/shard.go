@@ -39,9 +39,12 @@ func (sh *shard) find(k id, a sluice.Algorithm) count {
 	return nil
 }
 
-func (sh *shard) add(k id, a sluice.Algorithm) count {
+// add returns a new count for k, advanced to now.
+func (sh *shard) add(k id, a sluice.Algorithm, now time.Duration) count {
 	if a == sluice.TokenBucket {
-		return sh.buckets.add(k)
+		b := sh.buckets.add(k)
+		b.balance.At = now
+		return b
 	}
 	return sh.windows.add(k)
 }

@@ -113,7 +113,7 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 			sh.refused++
 			return sluice.Decision{}, s.errFull
 		}
-		cnt = sh.add(k, l.Algorithm)
+		cnt = sh.add(k, l.Algorithm, now)
 	}
 	sh.admitted++
 	d.Remaining -= int(n)

@@ -128,7 +128,7 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 			sh, l := &s.shards[p.id.shard], &cs[p.claim].Limit
 			if missing > 0 { // adding one count may have moved the others
 				if p.count = sh.find(p.id, l.Algorithm); p.count == nil {
-					p.count = sh.add(p.id, l.Algorithm)
+					p.count = sh.add(p.id, l.Algorithm, now)
 				}
 			}
 			reset = s.charge(sh, p.count, l, int64(p.cost), now)

@@ -27,8 +27,8 @@ const segments = 10
 // The usual sliding window, which weighs the previous window's total, is smaller
 // but lets nearly 2N through when traffic is bunched.
 //
-// Marks are never changed in place once they are in older, so a copy of a window
-// is a snapshot that can be put back.
+// The marks are a slice rather than a ring, so that any number of them can leave
+// at once, and a copy of a window can be charged without harm to the original.
 type window struct {
 	older    []mark
 	newest   mark   // apart from older, so that one mark needs no allocation
@@ -93,4 +93,12 @@ func (w *window) charge(l *sluice.Limit, at time.Duration, n int64) {
 		w.newest.back = back
 	}
 	w.newest.total += uint64(n)
+}
+
+// undo takes back the latest charge, given the newest mark from before it.
+func (w *window) undo(before mark) {
+	if last := len(w.older) - 1; last >= 0 && w.older[last] == before {
+		w.older = w.older[:last]
+	}
+	w.newest = before
 }

@@ -1,0 +1,93 @@
+package meter
+
+import (
+	"math"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+)
+
+// A ledger is a Meter's limit and its count. A copy can be charged to see what
+// would happen, and is good until the original is charged or refunded.
+type ledger struct {
+	limit  sluice.Limit // with a Rate.N of 0 while paused
+	used   int64        // below 0 if a bucket holds tokens for waiters
+	bucket bucket
+	window window
+}
+
+func newLedger(l sluice.Limit) ledger { return ledger{limit: l, bucket: bucket{rate: l.Rate}} }
+
+func (g *ledger) isBucket() bool { return g.limit.Algorithm == sluice.TokenBucket }
+func (g *ledger) paused() bool   { return g.limit.Rate.N == 0 }
+
+// advance brings the count up to now. A bucket may overfill for a waiter who
+// wants more than Burst, and by the slack of a timer that was late. A window
+// cannot, since its bound is exact.
+func (g *ledger) advance(now time.Duration, wanted int64, slack time.Duration) {
+	if g.isBucket() {
+		g.used = g.bucket.fill(now, max(wanted-int64(g.limit.Burst), 0), slack)
+	} else {
+		g.used = g.window.advance(now)
+	}
+}
+
+func (g *ledger) fits(n int64) bool { return g.used <= quota(&g.limit)-n && !g.paused() }
+
+// neverFits reports a cost that no amount of waiting makes room for.
+func (g *ledger) neverFits(n int64) bool { return !g.isBucket() && !g.paused() && n > quota(&g.limit) }
+
+// due returns when n will fit. That time may be past.
+func (g *ledger) due(n int64) time.Duration {
+	switch level := quota(&g.limit) - n; {
+	case g.paused():
+		return arith.Never
+	case g.isBucket():
+		return g.bucket.due(level)
+	default:
+		return g.window.due(level)
+	}
+}
+
+func (g *ledger) charge(at time.Duration, n int64) {
+	if g.isBucket() {
+		g.used = g.bucket.book(&g.limit, at, n)
+	} else {
+		g.window.charge(&g.limit, at, n)
+		g.used += n
+	}
+}
+
+// book charges n at the first time that it fits, from the given one on, and
+// returns that time. It returns Never, with nothing charged, if that time or the
+// count would overflow.
+func (g *ledger) book(from time.Duration, n int64) time.Duration {
+	at := max(from, g.due(n))
+	if at == arith.Never || g.used > math.MaxInt64-n {
+		return arith.Never
+	}
+	g.charge(at, n)
+	return at
+}
+
+// setLimit changes the limit of a ledger that has been advanced to now. It
+// reports whether the count had to be started afresh.
+func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (fresh bool) {
+	switch {
+	case l.Rate.N == 0: // the rest is kept, so that the count outlasts the pause
+		g.limit.Rate.N, g.bucket.rate.N = 0, 0
+	case l.Algorithm == g.limit.Algorithm && (g.isBucket() || l.Rate.Per == g.limit.Rate.Per):
+		g.limit = l
+		g.bucket.setRate(l.Rate)
+	default:
+		used := min(g.used, quota(&l))
+		*g = newLedger(l)
+		g.advance(now, 0, 0)
+		if used > 0 {
+			g.charge(now, used)
+		}
+		return true
+	}
+	return false
+}

@@ -1,0 +1,162 @@
+package meter
+
+import (
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/waitq"
+)
+
+// Meter is one limit, which starts with its whole quota. It has no goroutine and
+// nothing to close, and is safe for concurrent use.
+//
+// Use [Meter.Allow] to go without when over the limit, [Meter.Wait] to block,
+// [Meter.Reserve] to learn the delay and do the waiting yourself, and
+// [Meter.TakeAvailable] to size a batch. Waiters are served in arrival order, and
+// no other call overtakes them.
+//
+// A TokenBucket gives callers who keep waiting its full rate, even with a Burst
+// of 1: tokens that came due while a timer was late, up to 20 ms' worth, arrive
+// together. A window keeps no late tokens, which would break its bound.
+type Meter struct {
+	clock clock
+
+	mu      sync.Mutex
+	now     time.Duration // the latest time that any holder of mu has brought
+	paced   bool          // there are waiters, or late tokens left by them
+	charged uint64        // tokens put on the ledger; may wrap
+	stats   sluice.Stats
+	ledger  ledger
+	era     int // how often the ledger has started afresh
+
+	line    waitq.Queue[request]
+	lobby   waitq.Lobby[request]
+	plan    *ledger // the ledger once the whole line is served, if known
+	pacer   pace.Clock
+	slack   time.Duration
+	alarm   *time.Timer // serves the line
+	alarmAt time.Duration
+}
+
+// New returns a Meter for l, whose rate must be above 0.
+func New(l sluice.Limit) (*Meter, error) {
+	if err := check.Limit(l); err != nil {
+		return nil, err
+	}
+	return &Meter{pacer: pace.NewClock(), clock: newClock(), ledger: newLedger(l), alarmAt: arith.Never}, nil
+}
+
+// lock locks m and brings it up to date. Reading the clock takes longer than all
+// the rest of a call, so it is done first, and an older reading yields to a newer.
+func (m *Meter) lock() {
+	now := m.clock.now()
+	m.mu.Lock()
+	m.now = max(m.now, now)
+	if m.paced {
+		m.catchUp()
+	} else {
+		m.ledger.advance(m.now, 0, 0)
+	}
+}
+
+// take charges n now, if it fits and nobody is waiting.
+func (m *Meter) take(n int64) bool {
+	if m.line.Len() > 0 || !m.ledger.fits(n) {
+		return false
+	}
+	m.grant(n)
+	return true
+}
+
+func (m *Meter) grant(n int64) {
+	m.ledger.charge(m.now, n)
+	m.charged += uint64(n)
+	m.stats.Admitted += uint64(n)
+}
+
+// Allow is AllowN(1).
+func (m *Meter) Allow() bool { return m.AllowN(1) }
+
+// AllowN takes n tokens if they are all there now. It is true for 0, and false
+// for a negative n.
+func (m *Meter) AllowN(n int) bool {
+	if n <= 0 {
+		return n == 0
+	}
+	m.lock()
+	ok := m.take(int64(n))
+	if !ok {
+		m.stats.Refused++
+	}
+	m.mu.Unlock()
+	return ok
+}
+
+// TakeAvailable takes as many tokens as are there now, up to n, and returns how
+// many it took.
+func (m *Meter) TakeAvailable(n int) int {
+	if n <= 0 {
+		return 0
+	}
+	m.lock()
+	defer m.mu.Unlock()
+	got := int64(n)
+	if !m.ledger.fits(got) {
+		got = min(got, quota(&m.ledger.limit)-m.ledger.used)
+	}
+	if got <= 0 || !m.take(got) {
+		m.stats.Refused++
+		return 0
+	}
+	return int(got)
+}
+
+// SetLimit changes the limit, also for callers who are already waiting. Those
+// whose cost no longer fits a window fail with [sluice.ErrTooLarge]. Reservations
+// keep their times.
+//
+// The tokens in use stay in use. If the algorithm or a window's period changes,
+// they count as taken now, up to the new quota. A rate of 0, such as
+// sluice.PerSecond(0), pauses the Meter: it grants nothing, stored tokens
+// included, until the rate is raised.
+func (m *Meter) SetLimit(l sluice.Limit) error {
+	if err := l.Validate(); err != nil {
+		return err
+	}
+	m.lock()
+	defer m.mu.Unlock()
+	if l == m.ledger.limit {
+		return nil
+	}
+	if m.ledger.setLimit(l, m.now) {
+		m.era++
+	}
+	m.pacer.Restart()
+	m.slack, m.plan = 0, nil
+	m.eachInLine(func(w *waitq.Waiter[request]) {
+		switch req := &w.Value; {
+		case req.reservation != nil:
+			req.at = 0 // its old time must not hold back those behind it
+			if m.ledger.neverFits(req.n) {
+				req.n = quota(&l)
+			}
+		case m.ledger.neverFits(req.n):
+			m.release(w, tooLarge(uint64(req.n), &l))
+		}
+	})
+	m.serve()
+	return nil
+}
+
+// Stats reports tokens granted or reserved as Admitted, calls of Allow, AllowN
+// and TakeAvailable that got nothing as Refused, and the callers blocked in Wait
+// and WaitN as Waiting and Waited.
+func (m *Meter) Stats() sluice.Stats {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.stats
+}

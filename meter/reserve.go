@@ -1,0 +1,120 @@
+package meter
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/waitq"
+)
+
+var errNoTime = fmt.Errorf("%w: the limit is paused, or booked for centuries", sluice.ErrFull)
+
+// Reservation is tokens that are their holder's from a fixed time. It is safe for
+// concurrent use.
+type Reservation struct {
+	meter *Meter
+	at    time.Duration
+
+	// The rest is guarded by the Meter's mutex.
+	place   *waitq.Waiter[request] // while it is in line, behind a waiter
+	n       int64                  // on the ledger, and not cancelled
+	era     int                    // the Meter's, when it was put there
+	charged uint64                 // the Meter's, just after
+	before  mark                   // a window's newest, just before
+}
+
+// Reserve takes n tokens at the first time they are free, after the callers who
+// are waiting. The holder waits out [Reservation.Delay] and then acts, or else
+// calls [Reservation.Cancel].
+//
+// An n above Burst, or a window's N, is [sluice.ErrTooLarge]. A paused Meter has
+// no time to give, and fails with [sluice.ErrFull].
+func (m *Meter) Reserve(n int) (*Reservation, error) {
+	r := &Reservation{meter: m}
+	if n <= 0 {
+		if err := check.NotNegative("n", n); err != nil {
+			return nil, err
+		}
+		return r, nil
+	}
+	m.lock()
+	defer m.mu.Unlock()
+	switch n := int64(n); {
+	case m.ledger.paused():
+		return nil, errNoTime
+	case n > quota(&m.ledger.limit):
+		return nil, tooLarge(uint64(n), &m.ledger.limit)
+	case m.line.Len() == 0:
+		r.at = m.enter(r, m.now, n)
+	default:
+		if r.at = m.bookBehindLine(n); r.at != arith.Never {
+			r.place = m.lobby.Join(&m.line, request{n: n, at: r.at, reservation: r})
+		}
+	}
+	if r.at == arith.Never {
+		return nil, errNoTime
+	}
+	m.stats.Admitted += uint64(n)
+	return r, nil
+}
+
+// enter puts r on the ledger, no sooner than from, and returns the time it got.
+func (m *Meter) enter(r *Reservation, from time.Duration, n int64) time.Duration {
+	r.place, r.before = nil, m.ledger.window.newest
+	at := m.ledger.book(max(from, m.now), n)
+	if at != arith.Never {
+		m.charged += uint64(n)
+		r.n, r.era, r.charged = n, m.era, m.charged
+	}
+	return at
+}
+
+// bookBehindLine returns when n fits if everybody in line is served first.
+func (m *Meter) bookBehindLine(n int64) time.Duration {
+	if m.plan == nil {
+		plan, endless := m.ledger, false
+		m.eachInLine(func(w *waitq.Waiter[request]) {
+			endless = endless || plan.book(max(w.Value.at, m.now), w.Value.n) == arith.Never
+		})
+		if endless {
+			return arith.Never
+		}
+		m.plan = &plan
+	}
+	return m.plan.book(m.now, n)
+}
+
+// Delay returns how long from now the holder must wait; 0 means not at all.
+func (r *Reservation) Delay() time.Duration { return max(r.at-r.meter.clock.now(), 0) }
+
+// Cancel says that the tokens will not be used, and gives back what it safely
+// can: all of them if none were taken since, and none once their time has passed.
+// Later reservations keep their times, so a bucket gives back only what they did
+// not count on, and a window nothing. A second Cancel does nothing.
+func (r *Reservation) Cancel() {
+	m := r.meter
+	m.lock()
+	defer m.mu.Unlock()
+	later := int64(min(m.charged-r.charged, math.MaxInt64))
+	switch {
+	case m.now > r.at:
+		return
+	case r.place != nil:
+		r.place.Wake(nil)
+	case r.n == 0 || r.era != m.era:
+		return
+	case m.ledger.isBucket():
+		m.ledger.bucket.refund(r.n, later)
+	case later == 0:
+		m.ledger.window.undo(r.before)
+	}
+	if later == 0 {
+		m.charged -= uint64(r.n) // the reservation before it is the latest again
+	}
+	r.place, r.n, m.plan = nil, 0, nil
+	m.serve()
+}
