@@ -1,0 +1,56 @@
+package sluice_test
+
+import (
+	"context"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+)
+
+func TestAlgorithmText(t *testing.T) {
+	for text, want := range map[string]sluice.Algorithm{
+		"token-bucket": sluice.TokenBucket, "FixedWindow": sluice.FixedWindow,
+		" Sliding Window\r\n": sluice.SlidingWindow, "SLIDING_LOG": sluice.SlidingLog,
+	} {
+		var got, again sluice.Algorithm
+		require.NoError(t, got.UnmarshalText([]byte(text)))
+		assert.Equal(t, want, got)
+		written, err := got.MarshalText()
+		require.NoError(t, err)
+		require.NoError(t, again.UnmarshalText(written))
+		assert.Equal(t, want, again)
+	}
+	var zero sluice.Algorithm
+	require.ErrorIs(t, zero.UnmarshalText([]byte("sliding")), sluice.ErrInvalid)
+	_, err := zero.MarshalText()
+	require.ErrorIs(t, err, sluice.ErrInvalid)
+	assert.Equal(t, "Algorithm(0)", zero.String())
+}
+
+func TestValidateNamesTheField(t *testing.T) {
+	rate := sluice.PerSecond(5)
+	for limit, field := range map[sluice.Limit]string{
+		{Rate: rate}:                   "Algorithm",
+		{Algorithm: 5, Rate: rate}:     "Algorithm",
+		{Algorithm: sluice.SlidingLog}: "Rate",
+		{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(-1)}: "Rate",
+		{Algorithm: sluice.TokenBucket, Rate: rate}:                "Burst",
+		{Algorithm: sluice.FixedWindow, Rate: rate, Burst: 1}:      "Burst",
+	} {
+		require.ErrorIs(t, limit.Validate(), sluice.ErrInvalid)
+		require.ErrorContains(t, limit.Validate(), field)
+	}
+	assert.NoError(t, sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(0), Burst: 1}.Validate())
+}
+
+func TestRetryAfterWrapsItsCause(t *testing.T) {
+	require.ErrorIs(t, sluice.RetryAfter(time.Second, io.EOF), io.EOF)
+	require.EqualError(t, sluice.RetryAfter(time.Second, io.EOF), "retry after 1s: EOF")
+	require.EqualError(t, sluice.RetryAfter(-time.Second, nil), "retry after 0s")
+	assert.Zero(t, sluice.Attempt(context.Background()))
+}
