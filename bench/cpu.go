@@ -12,27 +12,28 @@ import (
 )
 
 // cpuTables ask what the whole process spends on pacing, and on standing by.
-func cpuTables() []table { return []table{tokenCPUTable(), itemCPUTable(), idleTable()} }
+func cpuTables() []table {
+	even := tokenCPUTable(func(int) int { return 1 })
+	even.name, even.title = "cpu-even", "Process CPU for each paced token, at Burst 1"
+	even.about = "User and system time of the whole process, timers and scheduler included, over the tokens actually delivered. " +
+		"The peers fall short of these rates, so their timers serve fewer tokens. Every figure includes one atomic addition " +
+		"that counts the token."
+	burst := tokenCPUTable(func(perSecond int) int { return perSecond / 50 })
+	burst.name, burst.title = "cpu-burst", "Process CPU for each paced token, with a large Burst"
+	burst.about = "The same, with a Burst of 20 ms of the rate, which lets the peers reach it."
+	burst.chart = true
+	return []table{even, burst, itemCPUTable(), idleTable()}
+}
 
-func tokenCPUTable() table {
-	t := table{
-		name:  "cpu-token",
-		title: "Process CPU for each paced token",
-		about: "User and system time of the whole process, timers and scheduler included, over the tokens actually delivered. " +
-			"At Burst 1 the peers fall short of the rate; the larger Burst, 20 ms of the rate, lets them reach it. " +
-			"Every figure includes one atomic addition that counts the token.",
-		unit:   nanoseconds(),
-		goal:   meanLeadBy(2),
-		rounds: 3,
-	}
+func tokenCPUTable(burstAt func(perSecond int) int) table {
+	t := table{unit: nanoseconds(), goal: meanLeadBy(2), rounds: 3}
 	for _, perSecond := range []int{80_000, 250_000, 1_000_000} {
-		for _, burst := range []int{1, perSecond / 50} {
-			for _, waiters := range []int{1, 16} {
-				l := demand{rate: perSecond, burst: burst, waiters: waiters}
-				cpu := func(open bucketMaker) probe { return flow(open.callers).cpu(l) }
-				us := []entry{ours("tokenchan Wait", cpu(tokenchanBucket)), ours("tokenchan C", cpu(tokenchanChannel))}
-				t.rows = append(t.rows, row{label: l.String(), entries: append(us, bucketPeers(l, cpu)...)})
-			}
+		for _, waiters := range []int{1, 16} {
+			l := demand{rate: perSecond, burst: burstAt(perSecond), waiters: waiters}
+			cpu := func(open bucketMaker) probe { return flow(open.callers).cpu(l) }
+			us := []entry{ours("tokenchan Wait", cpu(tokenchanBucket)), ours("tokenchan C", cpu(tokenchanChannel))}
+			label := commas(perSecond) + "/s, " + counted(waiters, "waiter")
+			t.rows = append(t.rows, row{label: label, entries: append(us, bucketPeers(l, cpu)...)})
 		}
 	}
 	return t
@@ -86,17 +87,17 @@ func idleTable() table {
 	})
 	return table{
 		name:  "idle",
-		title: "CPU while idle",
+		title: "Share of a core used while idle",
 		about: "Each has a rate of 1,000/s, was used once and is then left alone. The ticker channel is given a rate of 100/s: " +
-			"at 1,000/s it would swamp the machine.",
-		unit:   unit{"% of a core", lower},
-		goal:   bound("under 1% of a core", func(v float64) bool { return v < 1 }),
+			"at 1,000/s it would swamp the machine. x/time has nothing to run, so its figure is the floor of the measurement.",
+		unit:   unit{"%", lower},
+		goal:   bound("under 1", func(v float64) bool { return v < 1 }),
 		rounds: 3,
 		rows: []row{
 			{label: "10,000 buckets", entries: []entry{
 				ours("Sluice", usedBucket(tokenchanBucket)),
-				peer("x/time", usedBucket(xtimeBucket)),
-				peer("ticker channel", usedBucket(func(demand) bucket { return tickerBucket(demand{rate: 100, burst: 1}) })),
+				reference("x/time", usedBucket(xtimeBucket)),
+				reference("ticker channel", usedBucket(func(demand) bucket { return tickerBucket(demand{rate: 100, burst: 1}) })),
 			}},
 			{label: "10,000 leaky queues", entries: []entry{ours("Sluice", usedQueue)}},
 			{label: "10,000 paced pools", entries: []entry{ours("Sluice", usedPool)}},

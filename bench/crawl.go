@@ -47,7 +47,7 @@ func crawlTables() []table {
 		about: "Each host is a server on loopback that takes 5 ms over a page and answers 429 above 20/s, with one request of " +
 			"tolerance. The URLs arrive host by host, and nothing is retried. The ideal is the time that one host's limit " +
 			"demands. Keyed and the single queue have 64 workers; the single queue, being slow, runs once. A goroutine for " +
-			"each host is as fast as Keyed, but puts no bound on the work in flight.",
+			"each host puts no bound on the work in flight.",
 		rounds: 3,
 		rows:   rows,
 	}}

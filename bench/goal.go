@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A goal is a test of each row, or of the rows' geometric mean.
@@ -10,6 +11,14 @@ type goal struct {
 	text  string
 	holds func(outcome) bool
 	mean  float64 // the least geometric mean, if holds is nil
+}
+
+// in returns the goal's text, with the unit if it ends in a figure.
+func (g goal) in(u unit) string {
+	if strings.TrimRight(g.text, "0123456789") == g.text {
+		return g.text
+	}
+	return strings.TrimSpace(g.text + u.suffix)
 }
 
 // leadBy asks that each row be x times better than its best peer.
@@ -58,6 +67,10 @@ func bound(text string, ok func(float64) bool) goal {
 		figures := o.of(roleOurs)
 		return len(figures) > 0 && !slices.ContainsFunc(figures, func(v float64) bool { return !ok(v) })
 	}}
+}
+
+func (t table) hasRowGoals() bool {
+	return slices.ContainsFunc(t.rows, func(r row) bool { return r.goal.text != "" })
 }
 
 // goalOf returns the goal that a row answers to.

@@ -62,6 +62,8 @@ func TestLeadIsOurWorstOverTheirBest(t *testing.T) {
 		{higher, []float64{10, 20}, []float64{40, 5}, 0.25},
 		{nearest100, []float64{100}, []float64{50, 400}, 2},
 		{nearest100, []float64{125}, []float64{100}, 0.8},
+		{nearest100, []float64{99.2}, []float64{100}, 1},
+		{nearest100, []float64{98}, []float64{100.5}, 0.98},
 		{lower, []float64{0}, []float64{0}, 1},
 		{lower, []float64{2}, []float64{0}, 0},
 	} {
@@ -107,6 +109,21 @@ func TestMarkdownShowsLosses(t *testing.T) {
 | load | 12.3 ns | 1,234 ns |     – |               100.03× |        met |
 | load |   40 ns |    20 ns | 30 ns |     **0.50×, behind** | **missed** |
 `, tb.measure(1, 0).markdown())
+}
+
+func TestFiguresKeepTheDigitsThatMatter(t *testing.T) {
+	for want, got := range map[string]string{
+		"1,002,030 ns":  nanoseconds().format(1_002_029.6),
+		"1.019×":        unit{"×", lower}.format(1.0194),
+		"0.01":          count().format(0.01),
+		"100.0%":        percentOf().format(100),
+		"0.0028×":       times(0.00281),
+		"99 to 101%":    between(99, 101).in(percentOf()),
+		"at most 0":     atMost(0).in(count()),
+		"2× the others": leadOver("the others", 2).in(nanoseconds()),
+	} {
+		assert.Equal(t, want, got)
+	}
 }
 
 func TestPageHasSummaryTablesAndCharts(t *testing.T) {

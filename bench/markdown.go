@@ -17,8 +17,8 @@ func (r result) markdown() string {
 		return fmt.Sprintf("Not measured: %v.\n", r.err)
 	}
 	var head string
-	if r.goal.text != "" {
-		head = "Goal: " + r.goal.text + ". "
+	if r.goal.text != "" && !r.hasRowGoals() {
+		head = "Goal: " + r.goal.in(r.unit) + ". "
 	}
 	if v := r.verdict(); v != absent {
 		head += "Result: " + v + ". "
@@ -37,7 +37,12 @@ func (r result) markdown() string {
 			return times(o.lead(rolePeer))
 		}),
 		r.column("Against the baseline", func(o outcome) string { return times(1 / o.lead(roleBaseline)) }),
-		r.column("Goal", func(o outcome) string { return cmp.Or(o.goal.text, absent) }),
+		r.column("Goal", func(o outcome) string {
+			if !r.hasRowGoals() {
+				return absent
+			}
+			return cmp.Or(r.goalOf(o).in(o.unit), absent)
+		}),
 		r.column("Result", func(o outcome) string {
 			if g := r.goalOf(o); g.holds != nil {
 				return metOrMissed(g.holds(o))
@@ -115,7 +120,7 @@ func (u unit) format(v float64) string {
 		decimals = 1
 	case v == math.Trunc(v):
 	case v < 2:
-		decimals = 3
+		v, decimals = math.Round(1000*v)/1000, -1
 	case v < 100:
 		decimals = 1
 	}
@@ -129,6 +134,9 @@ func (u unit) format(v float64) string {
 func times(x float64) string {
 	if math.IsNaN(x) || math.IsInf(x, 0) {
 		return absent
+	}
+	if x < 0.1 {
+		return fmt.Sprintf("%.2g×", x)
 	}
 	return fmt.Sprintf("%.2f×", x)
 }

@@ -23,8 +23,9 @@ different contender from the round before. A figure is the median of its rounds.
 after a warm-up; a sample of a rate lasts as long as it needs.
 
 "Against the best peer" is how many times better Sluice is, so under 1 a peer is ahead, and the row says "behind". Where a row
-has several parts of Sluice, the worst counts. "Against the baseline" is the cost on a large load over the cost on a small
-one. Ratios carry over to other machines better than times do.
+has several parts of Sluice, the worst counts. Shares of a rate within 1%% of it tie.
+"Against the baseline" is the cost on a large load over the cost on a small one. Ratios
+carry over to other machines better than times do.
 
 - Machine: %s, %d cores, %s/%s
 - Go: %s
@@ -55,14 +56,14 @@ func writePage(dir string, results []result, d time.Duration) error {
 func summary(results []result) string {
 	tables, goals, verdicts, losses := column{"Table"}, column{"Goal"}, column{"Result"}, column{"Rows where a peer is ahead"}
 	for _, r := range results {
-		goal, lost := r.goal.text, 0
+		goal, lost := r.goal.in(r.unit), 0
 		for _, o := range r.outcomes {
-			if o.goal.text != "" {
-				goal = "by row"
-			}
 			if o.lost() {
 				lost++
 			}
+		}
+		if r.hasRowGoals() {
+			goal = "by row"
 		}
 		tables = append(tables, fmt.Sprintf("[%s](#%s)", r.title, r.name))
 		goals = append(goals, cmp.Or(goal, absent))

@@ -99,6 +99,9 @@ func (u unit) merit(v float64) float64 {
 	case higher:
 		return v
 	case nearest100:
+		if math.Abs(v-100) <= 1 { // as near as a sample can tell
+			return 1
+		}
 		return min(v/100, 100/v)
 	default:
 		return 1 / v

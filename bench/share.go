@@ -53,7 +53,8 @@ func bucketShareTable() table {
 	t := table{
 		name:  "share-waiters",
 		title: "Share of the rate delivered to many waiters, or with a large Burst",
-		about: "As above, through Wait, WaitN and a select on C. Over 100% breaks the limit. The waiters of juju and uber " +
+		about: "As above, through Wait, WaitN and a select on C. Over 100% breaks the limit, as x/time/rate can under " +
+			"contention: it reads the clock outside its lock. The waiters of juju and uber " +
 			"cannot be interrupted, so those two sit out a row whose line would take long to serve.",
 	}
 	for _, l := range crowds() {
