@@ -1,0 +1,231 @@
+package httplimit_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+)
+
+// timeline sends requests in the background, one after another, and notes how and
+// when each was answered.
+type timeline struct {
+	site
+	start   time.Time
+	answers []*string
+	wg      sync.WaitGroup
+}
+
+func newTimeline(t *testing.T, c config, rules ...rule) *timeline {
+	return &timeline{site: newSite(t, c, rules...), start: time.Now()}
+}
+
+// send returns a function with which the client hangs up.
+func (tl *timeline) send(n int, headers ...string) func() {
+	ctx, hangUp := context.WithCancel(context.Background())
+	for range n {
+		answer := new(string)
+		tl.answers = append(tl.answers, answer)
+		tl.wg.Go(func() {
+			w := tl.serve(request("GET /", headers...).WithContext(ctx))
+			*answer = fmt.Sprint(w.Code, " at ", time.Since(tl.start))
+			if wait := w.Header().Get("Retry-After"); wait != "" {
+				*answer += " retry " + wait
+			}
+		})
+		synctest.Wait()
+	}
+	return hangUp
+}
+
+func (tl *timeline) results() (answers []string) {
+	tl.wg.Wait()
+	for _, a := range tl.answers {
+		answers = append(answers, *a)
+	}
+	return answers
+}
+
+func TestHeldRequestsPassInOrderAndTheHopelessAreRefusedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: 3 * time.Second})
+		tl.send(5)
+		tl.send(1, "Peer: 192.0.2.9:1")
+		assert.Equal(t, 3, tl.Stats()["r"].Waiting)
+		assert.Equal(t, []string{"200 at 0s", "200 at 1s", "200 at 2s", "200 at 3s", "429 at 0s retry 4", "200 at 0s"}, tl.results())
+		assert.Equal(t, sluice.Stats{Admitted: 5, Refused: 1, Waited: 6 * time.Second}, tl.Stats()["r"])
+	})
+}
+
+func TestAWindowReleasesManyAtTheDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(3), MaxWait: time.Minute})
+		tl.passed(3)
+		tl.send(4)
+		assert.Equal(t, []string{"200 at 1m0s", "200 at 1m0s", "200 at 1m0s", "429 at 0s retry 120"}, tl.results())
+	})
+}
+
+func TestNobodyIsHeldPastMaxWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(2), MaxWait: 20 * time.Second})
+		tl.passed(1)
+		time.Sleep(50 * time.Second)
+		tl.passed(1)
+		tl.send(2)
+		assert.Equal(t, []string{"200 at 1m0s", "429 at 1m0s retry 50"}, tl.results())
+	})
+}
+
+func TestANewcomerCannotTakeWhatCameDueForTheHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t, 0)
+		tl := newTimeline(t, config{Store: store}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: time.Minute})
+		tl.send(2)
+		before := store.calls.Load()
+		tl.send(20)
+		assert.Equal(t, before, store.calls.Load(), "they line up without asking")
+		assert.Equal(t, "200 at 21s", tl.results()[21])
+		assert.LessOrEqual(t, store.calls.Load()-before, int64(2*21), "only the first in line asks")
+	})
+}
+
+func TestAClientThatHangsUpFreesItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: 3 * time.Second})
+		tl.passed(1)
+		hangUp := tl.send(2)
+		tl.send(1)
+		time.Sleep(time.Second / 2)
+		hangUp()
+		synctest.Wait()
+		tl.send(1)
+		assert.Equal(t, []string{"503 at 500ms", "503 at 500ms", "200 at 1s", "200 at 2s"}, tl.results())
+		assert.Equal(t, uint64(2), tl.Stats()["r"].Dropped)
+	})
+}
+
+func TestAHangUpIsSeenBehindAnUnreadBody(t *testing.T) {
+	s := newSite(t, config{}, rule{Name: "r", Key: global, Limit: sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerHour(1)}, MaxWait: time.Hour})
+	s.passed(1)
+	server := httptest.NewServer(s.Wrap(http.NotFoundHandler()))
+	defer server.Close()
+	defer s.Close()
+	conn, err := net.Dial("tcp", server.Listener.Addr().String())
+	require.NoError(t, err)
+	fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\nhi")
+	require.Eventually(t, func() bool { return s.Stats()["r"].Waiting == 1 }, 20*time.Second, time.Millisecond)
+	conn.Close()
+	require.Eventually(t, func() bool { return s.Stats()["r"].Waiting == 0 }, 20*time.Second, time.Millisecond)
+}
+
+func TestAHeldRequestKeepsItsBodyAndItsError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: time.Second})
+		s.passed(1)
+		for want, body := range map[string]io.Reader{
+			"hello <nil>": strings.NewReader("hello"),
+			"he timeout":  iotest.TimeoutReader(strings.NewReader("he")), // fails only once
+		} {
+			r := httptest.NewRequest(http.MethodPost, "/", body)
+			r.ContentLength = 5
+			var got string
+			s.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				text, err := io.ReadAll(r.Body)
+				got = fmt.Sprintf("%s %v", text, err)
+			})).ServeHTTP(httptest.NewRecorder(), r)
+			assert.Equal(t, want, got)
+		}
+	})
+}
+
+func TestTheNumberHeldIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, config{}, rule{Name: "r", Key: byHeader("Key"), Limit: bucket(1, 1), MaxWait: time.Hour})
+		for key := range 10 {
+			for range 1030 {
+				go s.get(fmt.Sprint("Key: ", key))
+			}
+			synctest.Wait()
+			assert.Equal(t, min(1024*(key+1), 10_000), s.Stats()["r"].Waiting)
+		}
+		s.Close()
+		synctest.Wait()
+		assert.Equal(t, sluice.Stats{Admitted: 10, Refused: 290, Dropped: 10_000}, s.Stats()["r"])
+	})
+}
+
+func TestTheSmallestMaxWaitOfThoseThatRefuseCounts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{},
+			rule{Name: "patient", Key: global, Limit: bucket(1, 1), MaxWait: time.Hour},
+			rule{Name: "strict", Key: byHeader("User"), Limit: bucket(2, 1)})
+		tl.send(2, "User: a")
+		tl.send(1, "User: b")
+		assert.Equal(t, []string{"200 at 0s", "429 at 0s retry 1", "200 at 1s"}, tl.results())
+	})
+}
+
+func TestOneHeldByAnotherRuleDoesNotBlockTheLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{},
+			rule{Name: "all", Key: global, Limit: bucket(1, 1), MaxWait: time.Hour},
+			rule{Name: "user", Key: byHeader("User"), Limit: perMinute(1), MaxWait: time.Hour})
+		tl.send(1, "User: x")
+		tl.send(2, "User: a")
+		tl.send(1, "User: b")
+		assert.Equal(t, []string{"200 at 0s", "200 at 1s", "200 at 1m1s", "200 at 2s"}, tl.results())
+	})
+}
+
+func TestNewRulesReachTheHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
+		tl.send(6)
+		time.Sleep(time.Second)
+		require.NoError(t, tl.SetRules([]rule{{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour}}))
+		time.Sleep(2500 * time.Millisecond)
+		require.NoError(t, tl.SetRules(nil))
+		assert.Equal(t, []string{"200 at 0s", "200 at 1s", "200 at 2s", "200 at 3s", "200 at 3.5s", "200 at 3.5s"}, tl.results())
+	})
+}
+
+func TestHoldingUnderContentionLosesNobodyAndStaysUnderTheLimit(t *testing.T) {
+	rules := []rule{
+		{Name: "all", Key: global, Limit: bucket(2000, 10), MaxWait: 20 * time.Millisecond},
+		{Name: "user", Key: byHeader("User"), Limit: bucket(900, 2), MaxWait: 10 * time.Millisecond},
+	}
+	s, start := newSite(t, config{}, rules...), time.Now()
+	var wg sync.WaitGroup
+	for g := range 32 {
+		wg.Go(func() {
+			random := rand.New(rand.NewPCG(1, uint64(g)))
+			for range 30 {
+				ctx, cancel := context.WithTimeout(context.Background(), time.Duration(random.IntN(15))*time.Millisecond)
+				s.serve(request("GET /", fmt.Sprint("User: ", g%3)).WithContext(ctx))
+				cancel()
+				if random.IntN(20) == 0 {
+					assert.NoError(t, s.SetRules(rules))
+				}
+			}
+		})
+	}
+	wg.Wait()
+	stats := s.Stats()
+	assert.Zero(t, stats["all"].Waiting+stats["user"].Waiting)
+	assert.LessOrEqual(t, float64(stats["all"].Admitted), 10+2000*time.Since(start).Seconds())
+}

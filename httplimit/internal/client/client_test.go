@@ -1,0 +1,59 @@
+package client_test
+
+import (
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/httplimit/internal/client"
+)
+
+func key(t *testing.T, peer, forwardedFor string) string {
+	proxies, err := client.Trust([]netip.Prefix{
+		netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("::ffff:127.0.0.0/104"), netip.MustParsePrefix("fe80::/10"),
+	})
+	require.NoError(t, err)
+	addr, _ := proxies.Addr(&http.Request{RemoteAddr: peer, Header: http.Header{"X-Forwarded-For": strings.Split(forwardedFor, "\n")}})
+	return string(client.AppendKey(nil, addr))
+}
+
+var cases = []struct{ peer, forwardedFor, want string }{
+	{"192.0.2.1:80", "198.51.100.1", "192.0.2.1"},
+	{"192.0.2.1", "", "192.0.2.1"},
+	{"[::ffff:192.0.2.1]:80", "", "192.0.2.1"},
+	{"[2001:DB8:0:1:a::9%eth0]:80", "", "2001:db8:0:1::/64"},
+	{"pipe", "198.51.100.1", ""},
+	{"10.0.0.1:80", "", "10.0.0.1"},
+	{"10.0.0.1:80", "198.51.100.1, 192.0.2.1, 10.0.0.2", "192.0.2.1"},
+	{"10.0.0.1:80", "198.51.100.1\n192.0.2.1:4711 ,,\n10.0.0.2", "192.0.2.1"},
+	{"10.0.0.1:80", "10.0.0.3, 10.0.0.2", "10.0.0.3"},
+	{"10.0.0.1:80", "198.51.100.1, unknown, 10.0.0.2", "10.0.0.2"},
+	{"10.0.0.1:80", "::ffff:c000:201", "192.0.2.1"},
+	{"10.0.0.1:80", "[2001:db8::1]", "2001:db8::/64"},
+	{"10.0.0.1:80", "2001:db8::1", "2001:db8::/64"},
+	{"[::ffff:10.0.0.1]:80", "192.0.2.1", "192.0.2.1"},
+	{"[fe80::1%eth0]:80", "192.0.2.1", "192.0.2.1"},
+	{"127.0.0.1:80", "192.0.2.1", "192.0.2.1"},
+	{"@", "192.0.2.1", "192.0.2.1"},
+}
+
+func TestKey(t *testing.T) {
+	for _, c := range cases {
+		assert.Equal(t, c.want, key(t, c.peer, c.forwardedFor), "%q", c)
+	}
+}
+
+func FuzzWhatAClientSendsIsIgnored(f *testing.F) {
+	for _, c := range cases {
+		f.Add(c.forwardedFor)
+	}
+	f.Fuzz(func(t *testing.T, forged string) {
+		assert.Equal(t, "192.0.2.1", key(t, "192.0.2.1:80", forged))
+		assert.Equal(t, "192.0.2.1", key(t, "10.0.0.1:80", forged+", 192.0.2.1"))
+		assert.NotEmpty(t, key(t, "10.0.0.1:80", forged))
+	})
+}

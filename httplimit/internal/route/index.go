@@ -1,0 +1,81 @@
+package route
+
+import (
+	"net/http"
+	"strings"
+)
+
+// Index is a tree of numbered patterns, one level for each segment, so a search
+// costs about the same however many there are. The zero Index is empty.
+type Index struct {
+	literal  map[string]*Index
+	wildcard *Index
+	ends     []end
+}
+
+type end struct {
+	Pattern
+	id int
+}
+
+// Add puts p in the index.
+func (x *Index) Add(p Pattern, id int) {
+	for _, segment := range p.segments {
+		x = x.child(segment)
+	}
+	x.ends = append(x.ends, end{p, id})
+}
+
+func (x *Index) child(segment string) *Index {
+	if segment == "" {
+		if x.wildcard == nil {
+			x.wildcard = new(Index)
+		}
+		return x.wildcard
+	}
+	if x.literal == nil {
+		x.literal = map[string]*Index{}
+	}
+	if x.literal[segment] == nil {
+		x.literal[segment] = new(Index)
+	}
+	return x.literal[segment]
+}
+
+// Match appends the ids of the patterns that match r, in no order and perhaps
+// twice. It reads the path both as sent and cleaned: "/files/a%2Fb" is one file
+// to some servers and a file in a folder to others.
+func (x *Index) Match(ids []int, r *http.Request) []int {
+	if x.literal == nil && x.wildcard == nil && x.ends == nil {
+		return ids
+	}
+	clean := Clean(r.URL.Path)
+	ids = x.walk(ids, r, clean, strings.ToLower)
+	if r.URL.RawPath != "" {
+		return x.walk(ids, r, r.URL.RawPath, func(s string) string { return strings.ToLower(unescape(s)) })
+	}
+	if clean != r.URL.Path {
+		return x.walk(ids, r, r.URL.Path, strings.ToLower)
+	}
+	return ids
+}
+
+func (x *Index) walk(ids []int, r *http.Request, path string, fold func(string) string) []int {
+	path = strings.TrimLeft(path, "/")
+	for i := range x.ends {
+		if e := &x.ends[i]; (e.subtree || path == "") && e.allows(r) {
+			ids = append(ids, e.id)
+		}
+	}
+	if path == "" {
+		return ids
+	}
+	segment, rest, _ := strings.Cut(path, "/")
+	if next := x.literal[fold(segment)]; next != nil {
+		ids = next.walk(ids, r, rest, fold)
+	}
+	if x.wildcard != nil {
+		ids = x.wildcard.walk(ids, r, rest, fold)
+	}
+	return ids
+}

@@ -1,0 +1,125 @@
+package rulefile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/sluice/sluice/internal/check"
+)
+
+// The file is walked as nodes, not decoded into structs, so that every error has
+// a line. Aliases can repeat a node many times over, so what one rule may hold is
+// bounded.
+const (
+	maxItems = 64  // in a list or mapping within a rule
+	maxText  = 512 // bytes in a name or value
+)
+
+type lineError struct {
+	line int
+	error
+}
+
+func (e lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.error) }
+func (e lineError) Unwrap() error { return e.error }
+
+// at gives err the line of n, unless it has one.
+func at(n *yaml.Node, err error) error {
+	if _, placed := errors.AsType[lineError](err); placed || err == nil {
+		return err
+	}
+	return lineError{n.Line, err}
+}
+
+// document returns the root of the file's one YAML document.
+func document(text string) (root *yaml.Node, _ error) {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var doc yaml.Node
+		switch err := decoder.Decode(&doc); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, check.Invalid("file", `it is empty; write "rules: []" for no rules`)
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxError(err)
+		case len(doc.Content) == 0 || isNull(doc.Content[0]):
+		case root != nil:
+			return nil, at(doc.Content[0], check.Invalid("file", "it has a second YAML document"))
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+func syntaxError(err error) error {
+	e, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok || e.Mark.Line == 0 {
+		return check.Invalid("YAML", err.Error())
+	}
+	why := e.Message
+	if e.ContextMsg != "" && e.ContextMark.Line != e.Mark.Line {
+		why += fmt.Sprintf(", %s from line %d", e.ContextMsg, e.ContextMark.Line)
+	}
+	return lineError{e.Mark.Line, check.Invalid("YAML", why)}
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
+
+// scalar returns the text of a single value.
+func scalar(what string, n *yaml.Node) (string, error) {
+	switch v := resolve(n); {
+	case v.Kind != yaml.ScalarNode:
+		return "", at(n, check.Invalid(what, "want a single value"))
+	case len(v.Value) > maxText:
+		return "", at(n, check.Invalid(what, fmt.Sprintf("over %d bytes", maxText)))
+	case isNull(v) || strings.TrimSpace(v.Value) == "":
+		return "", at(n, check.Invalid(what, "the value is missing"))
+	default:
+		return strings.TrimSpace(v.Value), nil
+	}
+}
+
+// items returns the items of a list, or n alone if it is not one.
+func items(what string, n *yaml.Node) ([]*yaml.Node, error) {
+	list := resolve(n)
+	if list.Kind != yaml.SequenceNode {
+		return []*yaml.Node{n}, nil
+	}
+	if len(list.Content) == 0 || len(list.Content) > maxItems {
+		return nil, check.Invalid(what, fmt.Sprintf("want 1 to %d items", maxItems))
+	}
+	return list.Content, nil
+}
+
+// eachField visits the fields of a mapping, and gives an error its field's line.
+func eachField(what string, n *yaml.Node, visit func(name string, value *yaml.Node) error) error {
+	mapping := resolve(n)
+	if mapping.Kind != yaml.MappingNode {
+		return at(n, check.Invalid(what, `want fields, each written "name: value"`))
+	}
+	if len(mapping.Content) > 2*maxItems {
+		return at(n, check.Invalid(what, fmt.Sprintf("over %d fields", maxItems)))
+	}
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		name, err := scalar("field name", pair[0])
+		if err == nil {
+			err = visit(name, pair[1])
+		}
+		if err != nil {
+			return at(pair[0], err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package rulefile
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/sluice/sluice/httplimit/internal/client"
+	"github.com/sluice/sluice/httplimit/internal/route"
+	"github.com/sluice/sluice/internal/check"
+)
+
+var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
+
+// source returns the values that one header or query parameter has in a request.
+type source func(*http.Request) []string
+
+// parseSource reads "header:NAME" or "query:NAME", or returns nil.
+func parseSource(text string) source {
+	kind, name, _ := strings.Cut(text, ":")
+	kind, name = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(name)
+	switch {
+	case kind == "query" && name != "":
+		return func(r *http.Request) []string { return r.URL.Query()[name] }
+	case kind != "header" || !headerName.MatchString(name):
+		return nil
+	case strings.EqualFold(name, "Host"): // net/http takes it out of the header
+		return func(r *http.Request) []string { return []string{route.Hostname(r.Host)} }
+	}
+	name = http.CanonicalHeaderKey(name)
+	return func(r *http.Request) []string { return r.Header[name] }
+}
+
+// only returns the source's one value. Differing values count as none: servers
+// disagree on which is meant, so a client could vary the one that is ignored.
+func (s source) only(r *http.Request) string {
+	values := s(r)
+	if len(values) == 0 || slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
+		return ""
+	}
+	return strings.TrimSpace(values[0])
+}
+
+// keyPart returns one part of a key, or "" for the client's address.
+type keyPart = func(*http.Request) string
+
+func parseKey(n *yaml.Node) (func(*http.Request) string, error) {
+	list, err := items("key", n)
+	if err != nil {
+		return nil, err
+	}
+	var parts []keyPart
+	for _, item := range list {
+		part, err := parseKeyPart(item)
+		if err != nil {
+			return nil, at(item, err)
+		}
+		parts = append(parts, part)
+	}
+	if len(parts) == 1 {
+		return parts[0], nil
+	}
+	return func(r *http.Request) string { return joinKey(parts, r) }, nil
+}
+
+// parseKeyPart returns nil for "ip".
+func parseKeyPart(n *yaml.Node) (keyPart, error) {
+	text, err := scalar("key", n)
+	if pair := resolve(n); pair.Kind == yaml.MappingNode && len(pair.Content) == 2 { // "header: NAME"
+		kind, badKind := scalar("key", pair.Content[0])
+		name, badName := scalar("key", pair.Content[1])
+		text, err = kind+":"+name, cmp.Or(badKind, badName)
+	}
+	switch from := parseSource(text); {
+	case err != nil:
+		return nil, err
+	case strings.EqualFold(text, "ip"):
+		return nil, nil
+	case strings.EqualFold(text, "global"):
+		return func(*http.Request) string { return "global" }, nil
+	case from != nil && !strings.Contains(text, ","):
+		return from.only, nil
+	}
+	return nil, badValue("key", text, "want ip, global, header:NAME or query:NAME, or a list of them in [brackets]")
+}
+
+// joinKey escapes the parts, so that no two lists of them give the same key.
+func joinKey(parts []keyPart, r *http.Request) string {
+	key := make([]byte, 0, 128)
+	for _, part := range parts {
+		var value string
+		if part != nil {
+			value = part(r)
+		}
+		if value == "" {
+			key = client.AppendKey(append(key, '@'), client.Peer(r))
+		}
+		key = append(append(key, url.QueryEscape(value)...), ',')
+	}
+	return string(key[:len(key)-1])
+}
+
+// condition is one entry of "when".
+type condition struct {
+	source source
+	wanted []string
+}
+
+func (c condition) holds(r *http.Request) bool {
+	return slices.ContainsFunc(c.source(r), func(value string) bool {
+		value = strings.TrimSpace(value)
+		return slices.ContainsFunc(c.wanted, func(want string) bool { return strings.EqualFold(value, want) })
+	})
+}
+
+func parseWhen(n *yaml.Node) (when []condition, err error) {
+	var seen []string
+	err = eachField("when", n, func(name string, value *yaml.Node) error {
+		c := condition{source: parseSource(name)}
+		if c.source == nil {
+			return badValue("when", name, "want header:NAME or query:NAME, then a colon, a space and the value")
+		}
+		if slices.Contains(seen, name) {
+			return check.Invalid("when", name+" is given twice; list its values in [brackets]")
+		}
+		list, err := items("when", value)
+		for _, item := range list {
+			text, bad := scalar("when", item)
+			c.wanted, err = append(c.wanted, text), cmp.Or(err, bad)
+		}
+		when, seen = append(when, c), append(seen, name)
+		return err
+	})
+	return when, err
+}
