@@ -1,0 +1,209 @@
+package redislimit
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/ring"
+)
+
+const (
+	// maxBatch keeps a script from holding the server for more than a millisecond or two.
+	maxBatch = 256 // keys
+	// maxFlights is the most round trips that a lane makes at once. A batch waits
+	// for the one ahead for at most this fraction of the timeout, so a distant
+	// server costs one round trip, not two.
+	maxFlights = 16
+
+	maxStrikes = 2 // failed round trips in a row that make an outage; one may be a stale connection
+	probePause = 25 * time.Millisecond
+	probeFor   = 5 * time.Second // after the last call
+)
+
+// lane is the queue for one server. What gathers during one round trip leaves
+// together on the next. During an outage it fails calls at once, and probes.
+//
+// Its fields are guarded by the link's mutex, which its methods expect held.
+type lane struct {
+	*link
+	queue   ring.Ring[*batch]
+	flights []*batch
+	quick   bool // the last round trip took a small part of the timeout
+
+	strikes  int
+	outage   error // not nil while a prober runs
+	lastCall time.Time
+	lastKey  string // leads the prober to the right node
+}
+
+// batch is the requests of one round trip.
+type batch struct {
+	lane     *lane
+	requests []*request
+	keys     int
+	opened   time.Time
+	ctx      context.Context // ends when the batch lands or times out, or the link closes
+	cancel   context.CancelFunc
+	hurry    *time.Timer // while it waits behind a flight
+
+	overdue, sent, reported bool
+	landed                  atomic.Bool // in time; every request has its reply or its error
+}
+
+// add queues a request, or gives it an error and no batch.
+func (l *lane) add(r *request) {
+	for _, b := range l.flights {
+		if b.ctx.Err() != nil { // its sender may stay stuck long after the timeout
+			b.report(l.timedOut)
+		}
+	}
+	switch {
+	case l.ctx.Err() != nil:
+		r.err = sluice.ErrClosed
+		return
+	case l.outage != nil:
+		r.err, l.lastCall, l.lastKey = l.outage, time.Now(), r.keys[0]
+		return
+	}
+	var b *batch
+	if n := l.queue.Len(); n > 0 {
+		b = *l.queue.At(n - 1)
+	}
+	if b == nil || b.keys >= maxBatch || b.ctx.Err() != nil {
+		b = &batch{lane: l, opened: time.Now()}
+		b.ctx, b.cancel = context.WithDeadline(l.ctx, b.opened.Add(l.timeout))
+		l.queue.Push(b)
+	}
+	b.requests = append(b.requests, r)
+	b.keys += len(r.keys)
+	r.batch = b
+}
+
+// next removes and returns the first batch if it may leave now.
+func (l *lane) next() *batch {
+	for l.queue.Len() > 0 {
+		b := *l.queue.At(0)
+		dead := len(b.requests) == 0 || b.ctx.Err() != nil
+		ready := len(l.flights) == 0 || len(l.flights) < maxFlights && (b.overdue || b.keys >= maxBatch)
+		if !dead && !ready {
+			b.hurryLater()
+			return nil
+		}
+		l.queue.Pop()
+		if b.hurry != nil {
+			b.hurry.Stop()
+		}
+		if !dead {
+			b.sent, l.flights = true, append(l.flights, b)
+			return b
+		}
+		b.cancel()
+	}
+	return nil
+}
+
+// dispatch sends every batch that may leave now.
+func (l *lane) dispatch() {
+	for b := l.next(); b != nil; b = l.next() {
+		l.send(b)
+	}
+}
+
+func (b *batch) hurryLater() {
+	if l := b.lane; b.hurry == nil {
+		b.hurry = time.AfterFunc(l.timeout/maxFlights, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			b.overdue = true
+			l.dispatch()
+		})
+	}
+}
+
+// withdraw removes a request from a batch that has not left.
+func (b *batch) withdraw(r *request) {
+	if !b.sent {
+		b.requests = slices.DeleteFunc(b.requests, func(other *request) bool { return other == r })
+		b.keys -= len(r.keys)
+	}
+}
+
+// fly makes the round trip. It is called without the lock.
+func (b *batch) fly() {
+	l := b.lane
+	err := l.exchange(b.ctx, b.requests)
+	took := time.Since(b.opened)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if b.ctx.Err() == nil {
+		b.landed.Store(true)
+	} else {
+		err = l.timedOut
+	}
+	b.cancel()
+	b.report(err)
+	l.quick = err == nil && took <= l.timeout/maxFlights
+	l.flights = slices.DeleteFunc(l.flights, func(other *batch) bool { return other == b })
+	l.dispatch()
+}
+
+// report counts a round trip for or against its server, once.
+func (b *batch) report(err error) {
+	l := b.lane
+	if b.reported || l.ctx.Err() != nil {
+		return
+	}
+	b.reported = true
+	if err == nil {
+		l.strikes = 0
+		return
+	}
+	l.reroute()
+	if l.strikes++; l.strikes >= maxStrikes && l.outage == nil {
+		l.outage = fmt.Errorf("%w (not sent: waiting for Redis to come back)", err)
+		l.lastCall, l.lastKey = time.Now(), b.requests[0].keys[0]
+		l.wg.Go(l.probe)
+	}
+}
+
+// probe ends the outage when the server answers, or when nobody calls any more.
+// In that case the next call finds out for itself. It runs without the lock.
+func (l *lane) probe() {
+	for {
+		l.mu.Lock()
+		key := l.lastKey
+		l.mu.Unlock()
+		answered := l.ping(key)
+
+		l.mu.Lock()
+		if answered {
+			l.strikes = 0
+		}
+		if l.strikes == 0 || time.Since(l.lastCall) > probeFor {
+			l.outage = nil
+			l.mu.Unlock()
+			return
+		}
+		l.mu.Unlock()
+
+		select {
+		case <-time.After(probePause):
+			l.reroute()
+		case <-l.ctx.Done():
+			return
+		}
+	}
+}
+
+// reroute has a Cluster client look for a failover, in the background. It does
+// not look by itself after a command that it may not retry.
+func (k *link) reroute() {
+	if k.cluster != nil {
+		k.cluster.ReloadState(k.ctx)
+	}
+}

@@ -1,0 +1,76 @@
+-- A token bucket is the string [used,part,at,rate,per]. Progress toward the next
+-- token's return is part out of per, and grows by rate each microsecond after at.
+
+algorithms[1] = function()
+  -- The quotient and remainder of (a*b + c) / d, for operands below 2^52.
+  local function muldiv(a, b, c, d)
+    local sum = a * b + c
+    if sum < 2^53 then
+      return floor(sum / d), sum % d
+    end
+    -- Long multiplication, with every term held as its quotient and remainder.
+    local quo, rem, bquo, brem = floor(c / d), c % d, floor(b / d), b % d
+    while a > 0 do
+      if a % 2 == 1 then
+        quo, rem = quo + bquo + floor((rem + brem) / d), (rem + brem) % d
+      end
+      a, bquo, brem = floor(a / 2), 2 * bquo + floor(2 * brem / d), 2 * brem % d
+    end
+    return quo, rem
+  end
+
+  local function release(c, tokens, part)
+    if tokens < c.used then
+      c.used, c.part = c.used - tokens, part
+    else
+      c.used, c.part = 0, 0
+    end
+  end
+
+  local function load(key)
+    local text = call('GET', key)
+    local s = text and decode(text) or {0, 0, now, 1, 1}
+    local c = {used = s[1] + 0, part = s[2] + 0, at = s[3], rate = s[4] + 0, per = s[5] + 0, algorithm = false, dirty = false}
+    if now > c.at then -- the clock may have stepped back
+      release(c, muldiv(now - c.at, c.rate, c.part, c.per))
+      c.at = now
+    end
+    return c
+  end
+
+  local function wait(c, level)
+    local short = muldiv(c.used - level - 1, c.per, c.per - c.part - 1, c.rate)
+    short = short + (c.at - now)
+    return short < 9e15 and short + 1 or 9e15 -- about as much as a time.Duration holds
+  end
+
+  local function charge(c, n, rate, per)
+    if per ~= c.per and c.part > 0 then
+      c.part = muldiv(c.part, per, 0, c.per)
+    end
+    c.used, c.rate, c.per = c.used + n, rate, per
+  end
+
+  -- What has come back since the charge may have been that very charge, so it is
+  -- taken off the refund.
+  local function refund(c, n, rate, per, at)
+    if c.rate == rate and c.per == per then
+      local back, part = muldiv(math.max(c.at - at, 0), rate, 0, per)
+      if part > c.part then
+        back, part = back + 1, part - per
+      end
+      if back < n then
+        release(c, n - back, c.part - part)
+      end
+    end
+  end
+
+  local function save(c, key)
+    if c.used == 0 then
+      return call('DEL', key)
+    end
+    call('SET', key, format('[%d,%d,%d,%d,%d]', c.used, c.part, c.at, c.rate, c.per), 'PX', lifetime(wait(c, 0)))
+  end
+
+  return {load = load, wait = wait, charge = charge, refund = refund, save = save}
+end

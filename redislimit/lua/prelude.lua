@@ -1,0 +1,24 @@
+-- The script is the files of this folder, joined: this one first, main.lua last.
+--
+-- Times are microseconds on the server's clock. Numbers are doubles, so whole
+-- numbers are exact below 2^53, but only '%d' prints all their digits.
+
+local call, format, decode, floor = redis.call, string.format, cjson.decode, math.floor
+
+local clock = call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+
+-- The milliseconds for which to keep a key that matters for wait microseconds.
+local function lifetime(wait)
+  return format('%d', floor(wait / 1000) + 2)
+end
+
+-- An algorithm keeps a count of the tokens in use, as in package meter. It is
+-- made only if a request needs it, and has these functions:
+--
+--   load(key)                   the count as of now, with its field used
+--   wait(c, level)              the time until at most level < c.used are in use
+--   charge(c, n, rate, per)     puts n more in use
+--   refund(c, n, rate, per, at) undoes as much of a charge as is surely safe
+--   save(c, key)                writes the count, with an expiry
+local algorithms = {}

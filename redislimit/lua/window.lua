@@ -1,0 +1,67 @@
+-- A fixed or sliding window is the string [back,n,back,n,...]: its marks, oldest
+-- first, each the time at which n tokens come back. A fixed window has one mark.
+-- A sliding window has one for each tenth of its period.
+
+local function window(fixed)
+  local function back(at, per)
+    return fixed and at - at % per + per or at + per
+  end
+
+  local function load(key)
+    local text = call('GET', key)
+    local stored, marks, used = text and decode(text) or {}, {}, 0
+    for i = 1, #stored, 2 do
+      if stored[i] > now and stored[i + 1] > 0 then
+        marks[#marks + 1] = stored[i]
+        marks[#marks + 1] = stored[i + 1]
+        used = used + stored[i + 1]
+      end
+    end
+    return {used = used, marks = marks, algorithm = false, dirty = false}
+  end
+
+  local function wait(c, level)
+    local marks, left = c.marks, 0
+    for i = #marks, 2, -2 do
+      left = left + marks[i]
+      if left > level then
+        return marks[i - 1] - now
+      end
+    end
+  end
+
+  local function charge(c, n, _, per)
+    local marks, due = c.marks, back(now, per)
+    local last, width = #marks, per < 10 and 1 or floor(per / 10)
+    if last == 0 or marks[last - 1] < (fixed and due or due - due % width) then
+      marks[last + 1], marks[last + 2] = due, n
+    else
+      marks[last - 1], marks[last] = math.max(marks[last - 1], due), marks[last] + n
+    end
+    c.used = c.used + n
+  end
+
+  local function refund(c, n, _, per, at)
+    local marks, due = c.marks, back(at, per)
+    for i = 1, due > now and #marks or 0, 2 do
+      if marks[i] >= due then
+        n = math.min(n, marks[i + 1])
+        marks[i + 1], c.used = marks[i + 1] - n, c.used - n
+        return
+      end
+    end
+  end
+
+  local function save(c, key)
+    if c.used == 0 then
+      return call('DEL', key)
+    end
+    local text = format('[%d' .. string.rep(',%d', #c.marks - 1) .. ']', unpack(c.marks))
+    call('SET', key, text, 'PX', lifetime(wait(c, 0)))
+  end
+
+  return {load = load, wait = wait, charge = charge, refund = refund, save = save}
+end
+
+algorithms[2] = function() return window(true) end
+algorithms[3] = function() return window(false) end

@@ -1,0 +1,256 @@
+package redislimit
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/ring"
+	"github.com/sluice/sluice/meter"
+)
+
+const maxAccounts = 2_000_000
+
+// Replica is a [sluice.Store] for a Redis that is far away. It decides in memory,
+// and every SyncEvery it charges Redis with what it admitted and learns what the
+// others did. It shares its counts with any [Store] of the same Prefix, and is
+// safe for concurrent use.
+//
+// A Replica admits at most Slack of a limit that Redis has not yet charged. So
+// all of them together overshoot by at most Replicas×Slack of the limit, and the
+// excess is charged as soon as there is room. It also follows that one Replica
+// admits at most Slack of a limit for each exchange: see that this covers the rate.
+//
+// After two failed exchanges it keeps to limit/Replicas, until Redis is back.
+//
+// Remaining, RetryAfter and ResetAfter are estimates from the last exchange.
+type Replica struct {
+	link     *link
+	prefix   string
+	name     string // sets its receipts apart
+	every    time.Duration
+	slack    float64
+	replicas int64
+	start    time.Time
+	own      *meter.Store // counts what this Replica admitted
+
+	wake chan struct{} // the first account has opened
+	stop chan struct{}
+	done chan struct{}
+
+	mu        sync.Mutex
+	accounts  map[countID]*account
+	all       ring.Ring[*account] // in the order of the sweep
+	queue     ring.Ring[*account] // for the next exchange
+	serial    uint64
+	nextReply time.Duration // when an exchange is next expected to end
+	failures  int           // exchanges in a row in which nothing got through
+	closed    bool
+	stats     sluice.Stats
+}
+
+// NewReplica returns a Replica that uses client, which stays the caller's to
+// close. It does not connect, so it succeeds while Redis is down.
+func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, error) {
+	if err := cfg.validate(client); err != nil {
+		return nil, err
+	}
+	own, err := meter.NewStore(meter.StoreConfig{MaxKeys: maxAccounts})
+	if err != nil {
+		return nil, err
+	}
+	r := &Replica{
+		link:     newLink(client, cfg.timeout()),
+		prefix:   cfg.prefix(),
+		name:     rand.Text()[:16],
+		every:    cmp.Or(cfg.SyncEvery, 100*time.Millisecond),
+		slack:    cmp.Or(cfg.Slack, 0.1),
+		replicas: int64(cfg.Replicas),
+		start:    time.Now(),
+		own:      own,
+		wake:     make(chan struct{}, 1),
+		stop:     make(chan struct{}),
+		done:     make(chan struct{}),
+		accounts: make(map[countID]*account),
+	}
+	go r.run()
+	return r, nil
+}
+
+// Take charges the claim if its limit admits it, as far as this Replica knows. It
+// never waits for Redis. The errors are ctx's, [sluice.ErrInvalid],
+// [sluice.ErrTooLarge], [sluice.ErrClosed], and [sluice.ErrFull] for a new key
+// past two million.
+func (r *Replica) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	var d [1]sluice.Decision
+	if err := r.take(ctx, []sluice.Claim{c}, d[:]); err != nil {
+		return sluice.Decision{}, err
+	}
+	return d[0], nil
+}
+
+// TakeAll charges all the claims or none, also on a Cluster.
+func (r *Replica) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
+	out := make([]sluice.Decision, len(cs))
+	if err := r.take(ctx, cs, out); err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// take asks the accounts, and if they agree, the Replica's own counts.
+func (r *Replica) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
+	ds, err := demands(ctx, make([]demand, 0, 4), cs)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return sluice.ErrClosed
+	}
+	if len(ds) == 0 {
+		return nil
+	}
+
+	now, fits := r.now(), true
+	accounts, local := make([]*account, 0, 4), make([]sluice.Claim, 0, 4)
+	for i := range ds {
+		d, c := &ds[i], cs[i]
+		a := r.accounts[d.id]
+		switch {
+		case d.paused():
+			out[i] = d.pause()
+		case a == nil:
+			out[i].Remaining = int(quota(d.limit))
+		default:
+			out[i] = r.consult(a, d, now)
+		}
+		if r.cutOff(a) {
+			c.Limit = share(c.Limit, r.replicas, d.cost)
+		}
+		fits = fits && out[i].RetryAfter == 0
+		accounts, local = append(accounts, a), append(local, c)
+	}
+	if !fits {
+		r.stats.Refused++
+		return nil
+	}
+	if len(r.accounts) >= maxAccounts && slices.Contains(accounts, nil) {
+		r.stats.Refused++
+		return fmt.Errorf("%w: the replica holds %d counts", sluice.ErrFull, maxAccounts)
+	}
+
+	own := make([]sluice.Decision, 1)
+	if len(local) == 1 {
+		own[0], err = r.own.Take(ctx, local[0])
+	} else {
+		own, err = r.own.TakeAll(ctx, local)
+	}
+	if err != nil {
+		return err
+	}
+	for i, mine := range own {
+		d, left := &ds[i], int64(out[i].Remaining)
+		if mine.Allowed {
+			left -= d.cost
+		}
+		if mine.Allowed && d.last {
+			a := accounts[i]
+			if a == nil {
+				a = r.open(d, now)
+			}
+			a.admit(d.cost, local[i].Limit, mine, now)
+			a.terms, a.alone = termsOf(d.limit), a.alone || r.cutOff(a)
+		}
+		mine.Remaining = min(mine.Remaining, int(max(left, 0)))
+		mine.ResetAfter = max(mine.ResetAfter, out[i].ResetAfter)
+		out[i] = mine
+	}
+	if out[0].Allowed {
+		r.stats.Admitted++
+	} else {
+		r.stats.Refused++
+	}
+	return nil
+}
+
+// consult returns what an account says of a demand, before anything is charged.
+func (r *Replica) consult(a *account, d *demand, now time.Duration) sluice.Decision {
+	r.ask(a, d, now)
+	var free int64
+	var fits time.Duration
+	if r.cutOff(a) {
+		free, fits = a.judgeAlone(d, r.replicas, now)
+	} else {
+		// An exchange that is overdue is expected a little later, again and again.
+		free, fits = a.judge(d, r.slack, now, max(r.nextReply, now+r.every/10)+time.Millisecond)
+	}
+	return sluice.Decision{
+		Remaining:  int(max(free, 0)),
+		RetryAfter: max(fits-now, 0),
+		ResetAfter: max(max(fits, a.forecast.end(), a.ownEnd)-now, 0),
+	}
+}
+
+// ask notes interest in an account, so that the next exchange includes it.
+func (r *Replica) ask(a *account, d *demand, now time.Duration) {
+	if size := quota(d.limit); !a.queued || size > a.quota {
+		a.quota = size
+	}
+	a.asked = now
+	r.enqueue(a)
+}
+
+func (r *Replica) open(d *demand, now time.Duration) *account {
+	if len(r.accounts) == 0 {
+		r.nextReply = now + r.every
+		select {
+		case r.wake <- struct{}{}:
+		default:
+		}
+	}
+	r.serial++
+	a := &account{id: d.id, serial: r.serial}
+	a.id.key = strings.Clone(a.id.key) // it may be part of something large
+	r.accounts[a.id] = a
+	r.all.Push(a)
+	r.ask(a, d, now)
+	return a
+}
+
+// cutOff reports whether Redis is out of reach for an account, which may be nil.
+func (r *Replica) cutOff(a *account) bool {
+	return r.failures >= maxStrikes || a != nil && a.failures >= maxStrikes
+}
+
+func (r *Replica) now() time.Duration { return time.Since(r.start) }
+
+// Stats counts the calls of Take and TakeAll that were Admitted and Refused, and
+// the exchanges with Redis that Failed.
+func (r *Replica) Stats() sluice.Stats {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stats
+}
+
+// Close fails later calls with [sluice.ErrClosed], makes one last exchange, and
+// waits for it as [Store.Close] does. It leaves the client open, and may be called
+// repeatedly and concurrently.
+func (r *Replica) Close() {
+	r.mu.Lock()
+	if !r.closed {
+		r.closed = true
+		close(r.stop)
+	}
+	r.mu.Unlock()
+	<-r.done
+}

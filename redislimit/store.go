@@ -1,0 +1,146 @@
+package redislimit
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice"
+)
+
+// Store is a [sluice.Store] whose counts are in Redis. It decides as meter.Store
+// does, on the server's clock and to the microsecond. It is safe for concurrent
+// use, and concurrent calls share round trips, so make one for the process.
+//
+// Each call takes a round trip. If Redis is far away, use a [Replica].
+type Store struct {
+	link   *link
+	prefix string
+
+	admitted, refused, failed atomic.Uint64
+}
+
+// New returns a Store that uses client, which stays the caller's to close. It
+// does not connect, so it succeeds while Redis is down.
+func New(client redis.UniversalClient, cfg Config) (*Store, error) {
+	if err := cfg.validate(client); err != nil {
+		return nil, err
+	}
+	return &Store{link: newLink(client, cfg.timeout()), prefix: cfg.prefix()}, nil
+}
+
+// Take charges the claim if its limit admits it.
+//
+// The errors are ctx's, [sluice.ErrInvalid], [sluice.ErrTooLarge],
+// [sluice.ErrClosed], and those of Redis; a timeout matches
+// [os.ErrDeadlineExceeded]. A claim that was sent and not answered may have been
+// charged, but only once.
+func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	var d [1]sluice.Decision
+	err := s.take(ctx, []sluice.Claim{c}, d[:])
+	return d[0], err
+}
+
+// TakeAll charges all the claims or none. On one server that is atomic.
+//
+// On a Cluster or Ring, claims on several counts are checked in one round trip
+// and charged in a second. If another caller took a count in between, the rest
+// are refunded: for a moment they may refuse too much, but never admit too much.
+func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
+	out := make([]sluice.Decision, len(cs))
+	if err := s.take(ctx, cs, out); err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (s *Store) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
+	ds, err := demands(ctx, make([]demand, 0, 4), cs)
+	switch {
+	case err != nil:
+		return err
+	case s.link.ctx.Err() != nil:
+		return sluice.ErrClosed
+	case len(ds) == 0:
+		return nil
+	}
+
+	op := int64(opTake)
+	for i := range ds {
+		if ds[i].paused() {
+			op, out[i] = opPeek, ds[i].pause()
+		}
+	}
+	if s.link.sharded && slices.ContainsFunc(ds, func(d demand) bool { return d.id != ds[0].id }) {
+		err = s.takeApart(ctx, op, ds, out)
+	} else if r := s.request(op, ds); len(r.keys) > 0 {
+		if err = s.link.call(ctx, r); err == nil {
+			decide(out, ds, r.reply, op == opTake && fits(r.reply))
+		}
+	}
+
+	switch {
+	case err == nil && out[0].Allowed:
+		s.admitted.Add(1)
+	case err == nil:
+		s.refused.Add(1)
+	case ctx.Err() == nil && !errors.Is(err, sluice.ErrClosed):
+		s.failed.Add(1)
+	}
+	return err
+}
+
+// request returns an opTake or opPeek with an entry for each demand that is not paused.
+func (s *Store) request(op int64, ds []demand) *request {
+	r := newRequest(op)
+	for i := range ds {
+		if d := &ds[i]; !d.paused() {
+			var cost int64
+			if d.last {
+				cost = d.cost
+			}
+			r.add(d.id.name(s.prefix), termsOf(d.limit), quota(d.limit)-d.cost, cost, takeReply)
+		}
+	}
+	return r
+}
+
+// fits reports whether no entry of a reply has to wait.
+func fits(reply []int64) bool {
+	for i := 1; i < len(reply); i += takeReply {
+		if reply[i] > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// decide fills in the decisions for the demands that are not paused.
+func decide(out []sluice.Decision, ds []demand, reply []int64, allowed bool) {
+	for i := range ds {
+		if d := &ds[i]; !d.paused() {
+			out[i] = sluice.Decision{
+				Allowed:    allowed,
+				Remaining:  int(max(quota(d.limit)-reply[0], 0)),
+				RetryAfter: micros(reply[1]),
+				ResetAfter: micros(reply[2]),
+			}
+			reply = reply[takeReply:]
+		}
+	}
+}
+
+// Stats counts the calls of Take and TakeAll that were Admitted, that were
+// Refused, and that Failed because Redis did.
+func (s *Store) Stats() sluice.Stats {
+	return sluice.Stats{Admitted: s.admitted.Load(), Refused: s.refused.Load(), Failed: s.failed.Load()}
+}
+
+// Close fails queued and later calls with [sluice.ErrClosed], and waits for the
+// round trips under way, which cannot be interrupted: for Timeout at most, or on
+// a Cluster or Ring for the client's ReadTimeout. It leaves the client open, and
+// may be called repeatedly and concurrently.
+func (s *Store) Close() { s.link.close() }

@@ -1,0 +1,174 @@
+package redislimit
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/sluice/sluice/internal/ring"
+)
+
+const (
+	// A round is the accounts handled under one hold of the lock, and settled at once.
+	round = 4 * maxBatch
+	// sweepTurns is the most exchanges that the sweep takes to visit every account.
+	// An account is also kept up to date for that many after its last claim.
+	sweepTurns = 50
+)
+
+// run is the Replica's goroutine. It sleeps while there is no account.
+func (r *Replica) run() {
+	defer close(r.done)
+	defer r.own.Close()
+	defer r.link.close()
+	for open := true; open; {
+		select {
+		case <-r.wake:
+			open = r.keepInSync()
+		case <-r.stop:
+			open = false
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), r.link.timeout)
+	defer cancel()
+	r.exchange(ctx, nil)
+}
+
+// keepInSync makes exchanges until no account is left, or returns false on Close.
+func (r *Replica) keepInSync() bool {
+	timer := time.NewTimer(r.every)
+	defer timer.Stop()
+	// Connecting to a distant server may outlast the timeout, and must not pass for an outage.
+	r.link.ping(r.prefix)
+	for {
+		select {
+		case <-timer.C:
+		case <-r.stop:
+			return false
+		}
+		began := r.now()
+		if !r.sweep() {
+			return true
+		}
+		r.exchange(context.Background(), r.stop)
+		// Even on a slow link, callers get a moment to use the Slack just freed, or
+		// every other exchange would leave empty.
+		took := r.now() - began
+		pause := max(r.every-took, r.every/5)
+		r.mu.Lock()
+		r.nextReply = r.now() + pause + took
+		r.mu.Unlock()
+		timer.Reset(pause)
+	}
+}
+
+// sweep visits some accounts, to forget them or to have them brought up to date.
+// It reports whether any is left.
+func (r *Replica) sweep() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := r.now()
+	for i := range min(r.all.Len(), max(maxBatch, r.all.Len()/sweepTurns)) {
+		if i%round == round-1 { // let callers in
+			r.mu.Unlock()
+			runtime.Gosched()
+			r.mu.Lock()
+		}
+		a := r.all.Pop()
+		switch recent := now-a.asked < sweepTurns*r.every; {
+		case !recent && now >= max(a.forecast.end(), a.ownEnd) && (a.owed() == 0 || r.cutOff(a)):
+			a.gone = true
+			delete(r.accounts, a.id)
+			continue
+		case recent || a.owed() > 0 && a.forecast.at(now) < a.quota:
+			r.enqueue(a)
+		}
+		r.all.Push(a)
+	}
+	if len(r.accounts) == 0 {
+		r.accounts, r.queue = make(map[countID]*account), ring.Ring[*account]{} // a map never shrinks
+	}
+	return len(r.accounts) > 0
+}
+
+func (r *Replica) enqueue(a *account) {
+	if !a.queued {
+		a.queued = true
+		r.queue.Push(a)
+	}
+}
+
+// exchange settles the queued accounts, a round at a time. It gives up when a
+// whole round fails, or when stop is closed.
+func (r *Replica) exchange(ctx context.Context, stop <-chan struct{}) {
+	r.mu.Lock()
+	left := r.queue.Len()
+	r.mu.Unlock()
+	for ; left > 0; left -= round {
+		accounts, requests := r.bills(min(left, round))
+		if len(requests) > 0 && !r.book(accounts, requests, r.link.callAll(ctx, requests)) {
+			return
+		}
+		select {
+		case <-stop:
+			return
+		default:
+		}
+	}
+}
+
+// bills takes n accounts from the queue, and makes the requests that settle them.
+func (r *Replica) bills(n int) ([]*account, []*request) {
+	accounts, copies := make([]*account, 0, n), make([]account, 0, n)
+	r.mu.Lock()
+	for range n {
+		if a := r.queue.Pop(); !a.gone {
+			a.queued = false
+			accounts, copies = append(accounts, a), append(copies, *a)
+		}
+	}
+	r.mu.Unlock()
+
+	now, requests := r.now(), make([]*request, len(copies))
+	for i := range copies {
+		a := &copies[i]
+		key := a.id.name(r.prefix)
+		q := newRequest(opSettle).add(key, a.terms, a.quota, a.total, 2+len(a.forecast.back))
+		q.keys = append(q.keys, key+":"+r.name+strconv.FormatUint(a.serial, 36))
+		q.args = append(q.args, a.settled(now))
+		requests[i] = q
+	}
+	return accounts, requests
+}
+
+// book enters the replies to a round, and reports whether there was any.
+func (r *Replica) book(accounts []*account, requests []*request, errs []error) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := r.now()
+	for i, a := range accounts {
+		if errs[i] != nil {
+			a.failures++
+			r.enqueue(a)
+			continue
+		}
+		reply := requests[i].reply
+		a.paid, a.forecast = reply[0], newForecast(now, reply[1], reply[2:])
+		a.failures, a.alone = 0, false
+		if a.paid > maxCount { // start a new receipt before the totals outgrow Lua's numbers
+			r.serial++
+			a.serial, a.total, a.paid = r.serial, a.owed(), 0
+		}
+	}
+	if slices.ContainsFunc(errs, func(err error) bool { return err != nil }) {
+		r.stats.Failed++
+	}
+	if !slices.Contains(errs, nil) {
+		r.failures++
+		return false
+	}
+	r.failures = 0
+	return true
+}
