@@ -13,6 +13,10 @@ func tables() []table {
 		keyedTables,
 		crawlTables,
 		tierTables,
+		meterTables,
+		meterStoreTables,
+		httpTables,
+		redisTables,
 	} {
 		all = append(all, group()...)
 	}

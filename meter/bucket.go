@@ -20,7 +20,10 @@ type bucket struct {
 	rate    sluice.Rate
 }
 
-func (b *bucket) advance(now time.Duration) int64 { return b.fill(now, 0, 0) }
+func (b *bucket) advance(now time.Duration) int64 {
+	b.balance.Advance(b.rate, now, 0, 0)
+	return -b.balance.Tokens
+}
 
 // fill is advance, but lets the bucket overfill by extra tokens and slack's worth.
 func (b *bucket) fill(now time.Duration, extra int64, slack time.Duration) int64 {
@@ -37,11 +40,6 @@ func (b *bucket) fill(now time.Duration, extra int64, slack time.Duration) int64
 }
 
 func (b *bucket) due(level int64) time.Duration { return b.balance.Due(b.rate, -level) }
-
-func (b *bucket) charge(l *sluice.Limit, _ time.Duration, n int64) {
-	b.setRate(l.Rate)
-	b.balance.Tokens -= n
-}
 
 func (b *bucket) setRate(r sluice.Rate) {
 	if b.balance.Part != 0 {

@@ -7,20 +7,41 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// A count is the tokens in use under one algorithm: a bucket or a window. It is
-// the only arithmetic behind both Meter and Store.
+// A count is the tokens in use under one algorithm: a bucket, a window, or
+// neither if a Store has none for the key yet. An interface here would make each
+// claim escape to the heap.
 //
 // A count does not know the size of its limit. A cost n fits once the count has
 // fallen to quota-n, so it survives any change of N or Burst, and claims with
 // different limits can share it. Times are those of a clock, and never go back.
-type count interface {
-	// advance releases the tokens that are back by now, and returns those in use.
-	advance(now time.Duration) (used int64)
-	// due returns the first time at which at most level tokens are in use. That
-	// time may be past.
-	due(level int64) time.Duration
-	// charge puts n more tokens in use, in a count that has been advanced to now.
-	charge(l *sluice.Limit, now time.Duration, n int64)
+type count struct {
+	bucket *bucket
+	window *window
+}
+
+func (c count) missing() bool { return c == count{} }
+
+// advance releases the tokens that are back by now, and returns those in use.
+func (c count) advance(now time.Duration) int64 {
+	switch {
+	case c.bucket != nil:
+		return c.bucket.advance(now)
+	case c.window != nil:
+		return c.window.advance(now)
+	}
+	return 0
+}
+
+// due returns the first time at which at most level tokens are in use. That time
+// may be past.
+func (c count) due(level int64) time.Duration {
+	switch {
+	case c.bucket != nil:
+		return c.bucket.due(level)
+	case c.window != nil:
+		return c.window.due(level)
+	}
+	return 0
 }
 
 // quota returns the most tokens that l lets be in use at once.

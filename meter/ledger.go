@@ -72,22 +72,24 @@ func (g *ledger) book(from time.Duration, n int64) time.Duration {
 }
 
 // setLimit changes the limit of a ledger that has been advanced to now. It
-// reports whether the count had to be started afresh.
-func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (fresh bool) {
+// reports whether earlier bookings can still be refunded: not if the count starts
+// afresh, or if a higher rate will pay them off before their time.
+func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (refundable bool) {
 	switch {
 	case l.Rate.N == 0: // the rest is kept, so that the count outlasts the pause
 		g.limit.Rate.N, g.bucket.rate.N = 0, 0
+		return true
 	case l.Algorithm == g.limit.Algorithm && (g.isBucket() || l.Rate.Per == g.limit.Rate.Per):
+		refundable = !g.isBucket() || !arith.Faster(l.Rate, g.limit.Rate)
 		g.limit = l
 		g.bucket.setRate(l.Rate)
-	default:
-		used := min(g.used, quota(&l))
-		*g = newLedger(l)
-		g.advance(now, 0, 0)
-		if used > 0 {
-			g.charge(now, used)
-		}
-		return true
+		return refundable
+	}
+	used := min(g.used, quota(&l))
+	*g = newLedger(l)
+	g.advance(now, 0, 0)
+	if used > 0 {
+		g.charge(now, used)
 	}
 	return false
 }

@@ -2,6 +2,7 @@ package meter
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -24,14 +25,16 @@ import (
 // together. A window keeps no late tokens, which would break its bound.
 type Meter struct {
 	clock clock
+	lane  atomic.Pointer[lane] // nil unless the limit is a bucket that suits one
 
 	mu      sync.Mutex
-	now     time.Duration // the latest time that any holder of mu has brought
+	now     time.Duration // when mu was locked
 	paced   bool          // there are waiters, or late tokens left by them
-	charged uint64        // tokens put on the ledger; may wrap
-	stats   sluice.Stats
+	charged uint64        // tokens put on the ledger under mu; may wrap
 	ledger  ledger
-	era     int // how often the ledger has started afresh
+	era     int // changes when the bookings so far can no longer be refunded
+	waiting int
+	waited  time.Duration
 
 	line    waitq.Queue[request]
 	lobby   waitq.Lobby[request]
@@ -40,6 +43,8 @@ type Meter struct {
 	slack   time.Duration
 	alarm   *time.Timer // serves the line
 	alarmAt time.Duration
+
+	admitted, refused atomic.Uint64
 }
 
 // New returns a Meter for l, whose rate must be above 0.
@@ -47,20 +52,28 @@ func New(l sluice.Limit) (*Meter, error) {
 	if err := check.Limit(l); err != nil {
 		return nil, err
 	}
-	return &Meter{pacer: pace.NewClock(), clock: newClock(), ledger: newLedger(l), alarmAt: arith.Never}, nil
+	m := &Meter{pacer: pace.NewClock(), clock: newClock(), ledger: newLedger(l), alarmAt: arith.Never}
+	m.lane.Store(newLane(&l, m.clock.epoch))
+	return m, nil
 }
 
-// lock locks m and brings it up to date. Reading the clock takes longer than all
-// the rest of a call, so it is done first, and an older reading yields to a newer.
+// lock locks m and brings its ledger up to date.
 func (m *Meter) lock() {
-	now := m.clock.now()
 	m.mu.Lock()
-	m.now = max(m.now, now)
+	m.closeLane()
+	m.now = m.clock.now()
 	if m.paced {
 		m.catchUp()
 	} else {
 		m.ledger.advance(m.now, 0, 0)
 	}
+}
+
+func (m *Meter) unlock() {
+	if !m.paced {
+		m.openLane()
+	}
+	m.mu.Unlock()
 }
 
 // take charges n now, if it fits and nobody is waiting.
@@ -75,7 +88,7 @@ func (m *Meter) take(n int64) bool {
 func (m *Meter) grant(n int64) {
 	m.ledger.charge(m.now, n)
 	m.charged += uint64(n)
-	m.stats.Admitted += uint64(n)
+	m.admitted.Add(uint64(n))
 }
 
 // Allow is AllowN(1).
@@ -87,12 +100,15 @@ func (m *Meter) AllowN(n int) bool {
 	if n <= 0 {
 		return n == 0
 	}
-	m.lock()
-	ok := m.take(int64(n))
-	if !ok {
-		m.stats.Refused++
+	ok, decided := m.takeInLane(int64(n))
+	if !decided {
+		m.lock()
+		ok = m.take(int64(n))
+		m.unlock()
 	}
-	m.mu.Unlock()
+	if !ok {
+		m.refused.Add(1)
+	}
 	return ok
 }
 
@@ -103,13 +119,13 @@ func (m *Meter) TakeAvailable(n int) int {
 		return 0
 	}
 	m.lock()
-	defer m.mu.Unlock()
+	defer m.unlock()
 	got := int64(n)
 	if !m.ledger.fits(got) {
 		got = min(got, quota(&m.ledger.limit)-m.ledger.used)
 	}
 	if got <= 0 || !m.take(got) {
-		m.stats.Refused++
+		m.refused.Add(1)
 		return 0
 	}
 	return int(got)
@@ -128,13 +144,14 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 		return err
 	}
 	m.lock()
-	defer m.mu.Unlock()
+	defer m.unlock()
 	if l == m.ledger.limit {
 		return nil
 	}
-	if m.ledger.setLimit(l, m.now) {
+	if !m.ledger.setLimit(l, m.now) {
 		m.era++
 	}
+	m.lane.Store(newLane(&m.ledger.limit, m.now))
 	m.pacer.Restart()
 	m.slack, m.plan = 0, nil
 	m.eachInLine(func(w *waitq.Waiter[request]) {
@@ -156,7 +173,7 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 // and TakeAvailable that got nothing as Refused, and the callers blocked in Wait
 // and WaitN as Waiting and Waited.
 func (m *Meter) Stats() sluice.Stats {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.stats
+	m.lock()
+	defer m.unlock()
+	return sluice.Stats{Admitted: m.admitted.Load(), Refused: m.refused.Load(), Waiting: m.waiting, Waited: m.waited}
 }

@@ -18,6 +18,7 @@ var errNoTime = fmt.Errorf("%w: the limit is paused, or booked for centuries", s
 type Reservation struct {
 	meter *Meter
 	at    time.Duration
+	ahead bool // at was in the future when it was made
 
 	// The rest is guarded by the Meter's mutex.
 	place   *waitq.Waiter[request] // while it is in line, behind a waiter
@@ -42,7 +43,7 @@ func (m *Meter) Reserve(n int) (*Reservation, error) {
 		return r, nil
 	}
 	m.lock()
-	defer m.mu.Unlock()
+	defer m.unlock()
 	switch n := int64(n); {
 	case m.ledger.paused():
 		return nil, errNoTime
@@ -58,7 +59,8 @@ func (m *Meter) Reserve(n int) (*Reservation, error) {
 	if r.at == arith.Never {
 		return nil, errNoTime
 	}
-	m.stats.Admitted += uint64(n)
+	r.ahead = r.at > m.now
+	m.admitted.Add(uint64(n))
 	return r, nil
 }
 
@@ -89,7 +91,12 @@ func (m *Meter) bookBehindLine(n int64) time.Duration {
 }
 
 // Delay returns how long from now the holder must wait; 0 means not at all.
-func (r *Reservation) Delay() time.Duration { return max(r.at-r.meter.clock.now(), 0) }
+func (r *Reservation) Delay() time.Duration {
+	if !r.ahead {
+		return 0
+	}
+	return max(r.at-r.meter.clock.now(), 0)
+}
 
 // Cancel says that the tokens will not be used, and gives back what it safely
 // can: all of them if none were taken since, and none once their time has passed.
@@ -98,7 +105,7 @@ func (r *Reservation) Delay() time.Duration { return max(r.at-r.meter.clock.now(
 func (r *Reservation) Cancel() {
 	m := r.meter
 	m.lock()
-	defer m.mu.Unlock()
+	defer m.unlock()
 	later := int64(min(m.charged-r.charged, math.MaxInt64))
 	switch {
 	case m.now > r.at:

@@ -27,16 +27,11 @@ func (sh *shard) lock(now time.Duration) time.Duration {
 	return sh.now
 }
 
-// find returns the count of k, or nil.
 func (sh *shard) find(k id, a sluice.Algorithm) count {
 	if a == sluice.TokenBucket {
-		if b := sh.buckets.find(k); b != nil {
-			return b
-		}
-	} else if w := sh.windows.find(k); w != nil {
-		return w
+		return count{bucket: sh.buckets.find(k)}
 	}
-	return nil
+	return count{window: sh.windows.find(k)}
 }
 
 // add returns a new count for k, advanced to now.
@@ -44,9 +39,9 @@ func (sh *shard) add(k id, a sluice.Algorithm, now time.Duration) count {
 	if a == sluice.TokenBucket {
 		b := sh.buckets.add(k)
 		b.balance.At = now
-		return b
+		return count{bucket: b}
 	}
-	return sh.windows.add(k)
+	return count{window: sh.windows.add(k)}
 }
 
 // sweep forgets the counts with no tokens in use. It returns how many they were,

@@ -108,7 +108,7 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 		d.ResetAfter = resetAfter(cnt, l, now)
 		return d, nil
 	}
-	if cnt == nil {
+	if cnt.missing() {
 		if !s.makeRoom(1) {
 			sh.refused++
 			return sluice.Decision{}, s.errFull
@@ -143,12 +143,9 @@ func (s *Store) identify(c *sluice.Claim) id {
 }
 
 // judge reports whether n fits, and fills in the Remaining and RetryAfter of the
-// count as it stands. A nil count has nothing in use.
+// count as it stands.
 func judge(d *sluice.Decision, cnt count, l *sluice.Limit, n int64, now time.Duration) bool {
-	free := quota(l)
-	if cnt != nil {
-		free -= cnt.advance(now)
-	}
+	free := quota(l) - cnt.advance(now)
 	if l.Rate.N == 0 {
 		d.RetryAfter = l.Rate.Per
 		return false
@@ -162,19 +159,23 @@ func judge(d *sluice.Decision, cnt count, l *sluice.Limit, n int64, now time.Dur
 
 // resetAfter returns the ResetAfter of a claim that was not charged.
 func resetAfter(cnt count, l *sluice.Limit, now time.Duration) time.Duration {
-	switch {
-	case l.Rate.N == 0:
+	if l.Rate.N == 0 {
 		return l.Rate.Per
-	case cnt == nil:
-		return 0
 	}
 	return max(cnt.due(0)-now, 0)
 }
 
 // charge charges a count of sh, and returns its ResetAfter.
 func (s *Store) charge(sh *shard, cnt count, l *sluice.Limit, n int64, now time.Duration) time.Duration {
-	cnt.charge(l, now, n)
-	end := cnt.due(0)
+	var end time.Duration
+	if b := cnt.bucket; b != nil {
+		b.setRate(l.Rate)
+		b.balance.Tokens -= n
+		end = b.due(0)
+	} else {
+		cnt.window.charge(l, now, n)
+		end = cnt.window.newest.back
+	}
 	if end < sh.firstEnd {
 		sh.firstEnd = end
 		s.sweeper.runBy(end, now)

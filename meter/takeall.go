@@ -104,7 +104,7 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 		l := &cs[p.claim].Limit
 		p.count = s.shards[p.id.shard].find(p.id, l.Algorithm)
 		allowed = judge(&ds[p.claim], p.count, l, int64(p.cost), now) && allowed
-		if p.count == nil && p.last {
+		if p.count.missing() && p.last {
 			missing++
 		}
 	}
@@ -127,7 +127,7 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 		if p.last {
 			sh, l := &s.shards[p.id.shard], &cs[p.claim].Limit
 			if missing > 0 { // adding one count may have moved the others
-				if p.count = sh.find(p.id, l.Algorithm); p.count == nil {
+				if p.count = sh.find(p.id, l.Algorithm); p.count.missing() {
 					p.count = sh.add(p.id, l.Algorithm, now)
 				}
 			}

@@ -32,17 +32,20 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 	if err := ctx.Err(); err != nil || n <= 0 {
 		return cmp.Or(err, check.NotNegative("n", n))
 	}
+	if ok, _ := m.takeInLane(int64(n)); ok {
+		return nil
+	}
 	m.lock()
 	if m.take(int64(n)) {
-		m.mu.Unlock()
+		m.unlock()
 		return nil
 	}
 	if m.ledger.neverFits(int64(n)) {
-		defer m.mu.Unlock()
+		defer m.unlock()
 		return tooLarge(uint64(n), &m.ledger.limit)
 	}
 	w := m.lobby.Join(&m.line, request{n: int64(n), at: m.now})
-	m.stats.Waiting++
+	m.waiting++
 	if m.plan != nil && m.plan.book(m.now, int64(n)) == arith.Never {
 		m.plan = nil
 	}
@@ -62,8 +65,8 @@ func (m *Meter) release(w *waitq.Waiter[request], err error) {
 }
 
 func (m *Meter) countWait(req request) {
-	m.stats.Waiting--
-	m.stats.Waited = arith.Add(m.stats.Waited, m.now-req.at)
+	m.waiting--
+	m.waited = arith.Add(m.waited, m.now-req.at)
 }
 
 // catchUp serves the line, with the tokens that a late alarm has cost it.
@@ -119,7 +122,7 @@ func (m *Meter) setAlarm(at time.Duration) {
 // serves the front of the line or finds the alarm set anew.
 func (m *Meter) ring() {
 	m.lock()
-	m.mu.Unlock() //nolint:staticcheck // lock has done the work
+	m.unlock()
 }
 
 // eachInLine visits the line in order. The visit may wake its waiter.
