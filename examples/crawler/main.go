@@ -1,0 +1,132 @@
+// Crawler crawls web sites politely: each host at its own pace, all at once.
+// With no arguments it crawls a few sites that it starts on loopback.
+//
+// The pacing is one pool.Keyed, set up in crawl.go.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"net/url"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sluice/sluice"
+)
+
+const usage = `Usage: crawler [flags] [URL...]
+
+Crawls from each URL, staying on their hosts and obeying robots.txt and
+Retry-After. With no URL it crawls four sites that it starts on loopback.
+
+`
+
+type options struct {
+	seeds        []*url.URL
+	rate         sluice.Rate
+	pages, depth int
+	body         int64
+	timeout      time.Duration
+	agent        string
+	list         bool
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "crawler:", err)
+		os.Exit(1)
+	}
+}
+
+func parseFlags(args []string) (o options, urls []string) {
+	flags := flag.NewFlagSet("crawler", flag.ExitOnError)
+	flags.TextVar(&o.rate, "rate", sluice.Rate{}, "highest `rate` of requests to one host (default 1/s; 100/s for the demo sites)")
+	flags.IntVar(&o.pages, "pages", 500, "most pages from one host")
+	flags.IntVar(&o.depth, "depth", 10, "most links to follow from a given URL")
+	flags.Int64Var(&o.body, "body", 4<<20, "most `bytes` to read of a page")
+	flags.DurationVar(&o.timeout, "timeout", 10*time.Second, "longest time for one request")
+	flags.StringVar(&o.agent, "agent", "sluice-crawler/1.0", "the User-Agent; robots.txt is matched against its first word")
+	flags.BoolVar(&o.list, "list", false, "print each page's URL as it is fetched, in place of progress")
+	flags.Usage = func() {
+		fmt.Fprint(flags.Output(), usage)
+		flags.PrintDefaults()
+	}
+	_ = flags.Parse(args) // it exits on an error
+	return o, flags.Args()
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	o, urls := parseFlags(args)
+	if o.pages < 1 || o.depth < 0 || o.body < 1 || o.timeout <= 0 {
+		return errors.New("-pages, -body and -timeout must be above 0, and -depth 0 or more")
+	}
+	defaultRate := sluice.PerSecond(1)
+	if len(urls) == 0 {
+		demo, stop, err := startDemo()
+		if err != nil {
+			return err
+		}
+		defer stop()
+		urls, defaultRate = demo, sluice.PerSecond(100)
+		fmt.Fprintf(stderr, "Crawling %d sites on loopback. Each answers 429 above its own limit.\n\n", len(urls))
+	}
+	o.rate = cmp.Or(o.rate, defaultRate)
+	for _, text := range urls {
+		u, err := resolve(&url.URL{}, text)
+		if err != nil {
+			return err
+		}
+		o.seeds = append(o.seeds, u)
+	}
+
+	list := log.New(stdout, "", 0)
+	c, err := newCrawler(ctx, o, func(u *url.URL) {
+		if o.list {
+			list.Println(u)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	var progress sync.WaitGroup
+	done := make(chan struct{})
+	if !o.list {
+		progress.Go(func() { showProgress(stderr, isTerminal(stderr), c.tallies, done) })
+	}
+	start := time.Now()
+	err = c.crawl(ctx)
+	took := time.Since(start)
+	close(done)
+	progress.Wait()
+
+	hosts := c.tallies()
+	report(stdout, hosts, took)
+	switch sum := total(hosts); {
+	case err != nil:
+		left := sum.found - sum.pages - len(sum.failures)
+		return fmt.Errorf("stopped with %d of %d pages to go: %w", left, sum.found, cmp.Or(context.Cause(ctx), err))
+	case len(sum.failures) > 0:
+		return fmt.Errorf("%d of %d pages failed", len(sum.failures), sum.found)
+	}
+	return nil
+}
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := f.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
