@@ -5,7 +5,6 @@ import (
 	"iter"
 	"maps"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -54,10 +53,9 @@ func (ks *keys[T]) Lane(name string, m pace.Moment) (*crew.Lane[T, key], error) 
 func (ks *keys[T]) lane(name string, m pace.Moment) *crew.Lane[T, key] {
 	l := ks.byName[name]
 	if l == nil {
-		// A host name is often a slice of a whole page, which must not be kept alive.
-		l = &crew.Lane[T, key]{Name: strings.Clone(name), Stats: &ks.stats, State: key{wakeAt: arith.Never}}
+		l = &crew.Lane[T, key]{Name: name, Stats: &ks.stats, State: key{wakeAt: arith.Never}}
 		setLimits(l, &ks.defaults)
-		ks.byName[l.Name] = l
+		ks.byName[name] = l
 		ks.peak = max(ks.peak, len(ks.byName))
 	}
 	if k := &l.State; l.Idle() {

@@ -56,7 +56,7 @@ type Crew[T, S any] struct {
 	wg   sync.WaitGroup // the workers, and the reporter of drops
 	done chan struct{}  // closed when all have been joined
 
-	mu      sync.Mutex
+	mu      mutex
 	only    Lane[T, S] // used if there is no Chooser
 	seq     uint64     // of the last item accepted
 	queued  int
@@ -232,11 +232,7 @@ func (c *Crew[T, S]) abort(seq uint64, err error) {
 	case c.cfg.InOrder && seq > 0:
 		c.failedSeq, c.err = seq, err
 		c.seal()
-		for range c.only.Len() {
-			if j := c.pop(&c.only); j.seq < seq {
-				c.requeue(&c.only, j)
-			}
-		}
+		c.discardFrom(&c.only, seq)
 		for w := range c.workers {
 			if w.seq > seq {
 				w.cancel()

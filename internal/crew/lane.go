@@ -2,6 +2,7 @@ package crew
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -104,6 +105,19 @@ func (c *Crew[T, S]) pop(l *Lane[T, S]) job[T] {
 	l.Stats.Waiting--
 	c.queued--
 	return l.jobs.Pop()
+}
+
+// discardFrom forgets the items of l that are numbered seq or later.
+func (c *Crew[T, S]) discardFrom(l *Lane[T, S], seq uint64) {
+	var earlier []job[T]
+	for l.Len() > 0 {
+		if j := c.pop(l); j.seq < seq {
+			earlier = append(earlier, j)
+		}
+	}
+	for _, j := range slices.Backward(earlier) {
+		c.requeue(l, j)
+	}
 }
 
 // shed drops the first item of l, for OnDrop to hear of.

@@ -43,7 +43,7 @@ func (c *Crew[T, S]) Submit(ctx context.Context, name string, item T, block bool
 	case block:
 		waiter := c.lobby.Join(&l.blocked, submission[T, S]{lane: l, item: item})
 		c.Refresh(l)
-		return c.lobby.Wait(ctx, &c.mu, waiter, c.gaveUp)
+		return c.lobby.Wait(ctx, &c.mu.Mutex, waiter, c.gaveUp)
 	default:
 		l.Stats.Refused++
 		err = sluice.ErrFull

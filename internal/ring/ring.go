@@ -5,10 +5,12 @@ package ring
 // default size stops allocating once it is warm.
 const keep = 2048
 
-// Ring is a queue of T. The zero Ring is empty. It is not safe for concurrent use.
+// Ring is a queue of T. The zero Ring is empty. It is not safe for concurrent
+// use, and must not be copied after its first use.
 type Ring[T any] struct {
 	buf     []T // its length is 0 or a power of two
 	head, n int
+	first   [1]T // the first buf: most keys never queue a second item
 }
 
 // Len returns the number of elements.
@@ -50,8 +52,12 @@ func (r *Ring[T]) Pop() T {
 }
 
 func (r *Ring[T]) resize(size int) {
+	if size == 1 {
+		r.buf = r.first[:]
+		return
+	}
 	buf := make([]T, size)
 	n := copy(buf[:r.n], r.buf[r.head:])
 	copy(buf[n:r.n], r.buf)
-	r.buf, r.head = buf, 0
+	r.buf, r.head, r.first = buf, 0, [1]T{}
 }

@@ -1,0 +1,30 @@
+package crew
+
+import "sync"
+
+// mutex is a sync.Mutex that backs off for a few microseconds before it parks.
+//
+// The crew's lock is held for tens of nanoseconds, twice an item. With short
+// handlers, goroutines that park on it form a convoy that pays for a wake-up at
+// each Unlock, and goroutines that retry at once trade its cache lines at each
+// item. Staying away lets the holder get through a run of items instead.
+type mutex struct{ sync.Mutex }
+
+const shortestSpin, longestSpin = 1 << 12, 1 << 15 // turns of an empty loop
+
+func (m *mutex) Lock() {
+	if !m.TryLock() {
+		m.backOff()
+	}
+}
+
+func (m *mutex) backOff() {
+	for turns := shortestSpin; turns <= longestSpin; turns *= 2 {
+		for range turns { //nolint:revive // the delay is the point
+		}
+		if m.TryLock() {
+			return
+		}
+	}
+	m.Mutex.Lock()
+}
