@@ -1,0 +1,76 @@
+// Gateway is a reverse proxy that limits the requests to a service, by rules that
+// it reloads as their file changes. With no flags it runs a built-in upstream and
+// sample rules.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"net/url"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/redis/go-redis/v9"
+)
+
+type options struct {
+	listen, metrics, rules string
+	upstream               *url.URL       // nil: the built-in one
+	redis                  *redis.Options // nil: count in memory
+	trusted                []netip.Prefix
+}
+
+func main() {
+	var o options
+	o.define(flag.CommandLine)
+	flag.Parse()
+	if flag.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "gateway: unexpected argument %q; see -h\n", flag.Arg(0))
+		os.Exit(2)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for requests to finish
+	if err := run(ctx, o, os.Stdout, slog.Default()); err != nil {
+		fmt.Fprintln(os.Stderr, "gateway:", err)
+		os.Exit(1)
+	}
+}
+
+func (o *options) define(flags *flag.FlagSet) {
+	flags.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the `address` to serve on")
+	flags.StringVar(&o.metrics, "metrics", "127.0.0.1:9180", "the `address` to serve /metrics on; empty for none")
+	flags.StringVar(&o.rules, "rules", "", "the rule `file` (default: sample rules, in a temporary file)")
+	flags.Func("upstream", "the `URL` of the service (default: a built-in one)", func(s string) (err error) {
+		o.upstream, err = url.Parse(s)
+		if err != nil || o.upstream.Host == "" || o.upstream.Scheme != "http" && o.upstream.Scheme != "https" {
+			return errors.New("want a URL such as http://127.0.0.1:3000")
+		}
+		return nil
+	})
+	flags.Func("redis", "the `URL` of a Redis, to share the limits with other gateways", func(s string) (err error) {
+		o.redis, err = redis.ParseURL(s)
+		return err
+	})
+	flags.Func("trusted-proxies", "comma-separated addresses or `networks` whose X-Forwarded-For is believed", o.trust)
+}
+
+func (o *options) trust(list string) error {
+	for _, s := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+		if addr, err := netip.ParseAddr(s); err == nil {
+			s = netip.PrefixFrom(addr, addr.BitLen()).String()
+		}
+		network, err := netip.ParsePrefix(s)
+		if err != nil {
+			return fmt.Errorf("%q is not an address, or a network such as 10.0.0.0/8", s)
+		}
+		o.trusted = append(o.trusted, network)
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"slices"
+	"time"
+)
+
+func newProxy(upstream *url.URL, trusted []netip.Prefix, warn func(error)) http.Handler {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.Proxy = nil
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 512, 512 // the default of 2 runs out of ports under load
+	transport.ResponseHeaderTimeout = time.Minute
+
+	return &httputil.ReverseProxy{
+		Transport: transport,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(upstream)
+			peer, _ := netip.ParseAddrPort(r.In.RemoteAddr)
+			if !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(peer.Addr()) }) {
+				r.SetXForwarded()
+				return
+			}
+			// Pass on what a trusted proxy says about the client.
+			r.Out.Header["X-Forwarded-For"] = r.In.Header["X-Forwarded-For"]
+			r.SetXForwarded()
+			for _, name := range []string{"X-Forwarded-Host", "X-Forwarded-Proto"} {
+				if value := r.In.Header.Get(name); value != "" {
+					r.Out.Header.Set(name, value)
+				}
+			}
+		},
+		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
+			if r.Context().Err() == nil {
+				warn(fmt.Errorf("upstream: %w", err))
+			}
+			http.Error(w, http.StatusText(http.StatusBadGateway), http.StatusBadGateway)
+		},
+	}
+}
