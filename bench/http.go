@@ -1,0 +1,174 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/go-chi/httprate"
+	golimiter "github.com/sethvargo/go-limiter/httplimit"
+	"github.com/sethvargo/go-limiter/memorystore"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/httplimit/rulefile"
+)
+
+func httpTables() []table {
+	return []table{middlewareTable(), middlewareAllocTable(), ruleCountTable(), transportTable()}
+}
+
+// A guard wraps a handler in a limit of so many requests an hour for each client.
+type guard func(quota int, next http.Handler) (h http.Handler, stop func())
+
+func guardWith(rules []httplimit.Rule, next http.Handler) (http.Handler, func()) {
+	m := must(httplimit.New(httplimit.Config{Rules: rules}))
+	return m.Wrap(next), m.Close
+}
+
+func hourly(quota int) sluice.Limit {
+	return sluice.Limit{Algorithm: sluice.SlidingWindow, Rate: sluice.PerHour(quota)}
+}
+
+func sluiceGuard(quota int, next http.Handler) (http.Handler, func()) {
+	return guardWith([]httplimit.Rule{{Name: "api", Limit: hourly(quota)}}, next)
+}
+
+func httprateGuard(quota int, next http.Handler) (http.Handler, func()) {
+	return httprate.LimitBy(quota, time.Hour, func(r *http.Request) (string, error) {
+		ip, _, err := net.SplitHostPort(r.RemoteAddr)
+		return httprate.CanonicalizeIP(ip), err
+	})(next), nil
+}
+
+func goLimiterGuard(quota int, next http.Handler) (http.Handler, func()) {
+	store := must(memorystore.New(&memorystore.Config{Tokens: uint64(quota), Interval: time.Hour}))
+	return must(golimiter.NewMiddleware(store, golimiter.IPKeyFunc())).Handle(next), func() { check(store.Close(context.Background())) }
+}
+
+// sink is a ResponseWriter that costs next to nothing.
+type sink http.Header
+
+func (s sink) Header() http.Header             { return http.Header(s) }
+func (sink) WriteHeader(int)                   {}
+func (sink) Write(b []byte) (int, error)       { return len(b), nil }
+func (sink) WriteString(s string) (int, error) { return len(s), nil }
+
+// requests sends requests from each client in turn, all admitted or all refused.
+func requests(wrap guard, clients int, admitted bool) workload {
+	return func() (func(int), func()) {
+		quota, served := 1, 0
+		if admitted {
+			quota = 1 << 30
+		}
+		h, stop := wrap(quota, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served++ }))
+		peers := make([]string, clients)
+		for i := range peers {
+			peers[i] = fmt.Sprintf("10.%d.%d.%d:50000", i>>16, i>>8&255, i&255)
+		}
+		w, r, next := sink{}, httptest.NewRequest(http.MethodGet, "/v1/acme/things0/42", nil), 0
+		send := func(n int) {
+			for served = 0; n > 0; n-- {
+				if r.RemoteAddr, next = peers[next], next+1; next == clients {
+					next = 0
+				}
+				clear(w)
+				h.ServeHTTP(w, r)
+			}
+		}
+		send(clients)
+		return func(n int) {
+			// httprate's count starts to fade when the hour turns, so allow it one each.
+			if send(n); admitted && served != n || !admitted && served > clients {
+				panic(fmt.Sprintf("%d of %d requests were served", served, n))
+			}
+		}, stop
+	}
+}
+
+func middlewareRows(measure func(workload) probe) (rows []row) {
+	for _, verdict := range []string{"admitted", "refused"} {
+		for _, clients := range []int{1, 100_000} {
+			load := func(g guard) probe { return measure(requests(g, clients, verdict == "admitted")) }
+			rows = append(rows, row{label: verdict + ", " + counted(clients, "client"), entries: []entry{
+				ours("httplimit", load(sluiceGuard)), peer("httprate", load(httprateGuard)), peer("go-limiter", load(goLimiterGuard)),
+			}})
+		}
+	}
+	return rows
+}
+
+func middlewareTable() table {
+	return table{
+		name:  "middleware",
+		title: "Cost of the HTTP middleware",
+		about: "One request through one limit keyed by the client's address, with its headers and any 429, and no network. " +
+			"httplimit uses a sliding window, as a rule file does by default. httprate is `LimitBy` on the canonical peer " +
+			"address; go-limiter is its `httplimit` on `memorystore`.",
+		unit: nanoseconds(), goal: leadBy(2), chart: true,
+		rows: middlewareRows(func(w workload) probe { return w }),
+	}
+}
+
+func middlewareAllocTable() table {
+	return table{
+		name:  "middleware-allocs",
+		title: "Allocations of the HTTP middleware",
+		about: "For each request, on the same loads.",
+		unit:  count(), goal: atMost(4), rounds: 1,
+		rows: middlewareRows(func(w workload) probe { return allocs(w) }),
+	}
+}
+
+// fileGuard loads n rules, made by putting 0 to n-1 in one YAML field.
+func fileGuard(field string) func(n int) guard {
+	return func(n int) guard {
+		return func(quota int, next http.Handler) (http.Handler, func()) {
+			var text strings.Builder
+			for i := range n {
+				fmt.Fprintf(&text, "- name: r%d\n  rate: %d/hour\n  %s\n", i, quota, fmt.Sprintf(field, i))
+			}
+			dir := must(os.MkdirTemp("", "rules"))
+			defer os.RemoveAll(dir)
+			path := filepath.Join(dir, "rules.yaml")
+			check(os.WriteFile(path, []byte("rules:\n"+text.String()), 0o600))
+			return guardWith(must(rulefile.Load(path)), next)
+		}
+	}
+}
+
+func funcGuard(n int) guard {
+	return func(quota int, next http.Handler) (http.Handler, func()) {
+		rules := make([]httplimit.Rule, n)
+		for i := range rules {
+			path := fmt.Sprintf("/v1/acme/things%d/42", i)
+			rules[i] = httplimit.Rule{Name: path, Limit: hourly(quota), Match: func(r *http.Request) bool { return r.URL.Path == path }}
+		}
+		return guardWith(rules, next)
+	}
+}
+
+func ruleCountTable() table {
+	compare := func(label string, rules func(n int) guard) row {
+		return row{label: label, entries: []entry{
+			ours("100 rules", requests(rules(100), 1, true)), baseline("1 rule", requests(rules(1), 1, true)),
+		}}
+	}
+	return table{
+		name:  "middleware-rules",
+		title: "Cost of rules that do not match",
+		about: "One admitted request, which matches one rule. Patterns are indexed; a `Match` function or a `when` is tried for each request.",
+		unit:  nanoseconds(), goal: scalesWithin(3),
+		rows: []row{
+			compare("file, literal paths", fileGuard("match: GET /v1/acme/things%d/42")),
+			compare("file, wildcards", fileGuard("match: GET /v1/{tenant}/things%d/{id}")),
+			compare("Match functions", funcGuard),
+		},
+	}
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/httplimit"
+)
+
+// A limit so loose that no request waits.
+const looseRate = 1 << 30
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// A pacedClient puts a limit for each host before base.
+type pacedClient func(base http.RoundTripper) (t http.RoundTripper, stop func())
+
+func sluiceClient(base http.RoundTripper) (http.RoundTripper, func()) {
+	t := must(httplimit.NewTransport(httplimit.TransportConfig{
+		Base:  base,
+		Limit: sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(looseRate), Burst: looseRate},
+	}))
+	return t, t.Close
+}
+
+func xtimeClient(base http.RoundTripper) (http.RoundTripper, func()) {
+	var mu sync.Mutex
+	limiters := map[string]*rate.Limiter{}
+	return roundTripper(func(r *http.Request) (*http.Response, error) {
+		mu.Lock()
+		l := limiters[r.URL.Host]
+		if l == nil {
+			l = rate.NewLimiter(looseRate, looseRate)
+			limiters[r.URL.Host] = l
+		}
+		mu.Unlock()
+		if err := l.Wait(r.Context()); err != nil {
+			return nil, err
+		}
+		return base.RoundTrip(r)
+	}), nil
+}
+
+func roundTrips(open pacedClient, hosts int) workload {
+	return func() (func(int), func()) {
+		ok := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
+		t, stop := open(roundTripper(func(*http.Request) (*http.Response, error) { return ok, nil }))
+		gets := make([]*http.Request, hosts)
+		for i := range gets {
+			gets[i] = must(http.NewRequest(http.MethodGet, fmt.Sprintf("https://host%d.example.com/", i), nil))
+		}
+		return func(n int) {
+			for i := range n {
+				must(t.RoundTrip(gets[i%hosts]))
+			}
+		}, stop
+	}
+}
+
+func transportTable() table {
+	t := table{
+		name:  "transport",
+		title: "Cost of the paced HTTP client",
+		about: "One request that need not wait, with no network. The peer is the usual hand-made RoundTripper: a map from host to " +
+			"an x/time `rate.Limiter`. It never forgets a host, and does not obey Retry-After.",
+		unit: nanoseconds(), goal: leadBy(2),
+	}
+	for _, hosts := range []int{1, 10_000} {
+		t.rows = append(t.rows, row{label: counted(hosts, "host"), entries: []entry{
+			ours("Transport", roundTrips(sluiceClient, hosts)), peer("x/time", roundTrips(xtimeClient, hosts)),
+		}})
+	}
+	return t
+}
