@@ -20,7 +20,8 @@ func cpuTables() []table {
 		"that counts the token."
 	burst := tokenCPUTable(func(perSecond int) int { return perSecond / 50 })
 	burst.name, burst.title = "cpu-burst", "Process CPU for each paced token, with a large Burst"
-	burst.about = "The same, with a Burst of 20 ms of the rate, which lets the peers reach it."
+	burst.about = "The same, with a Burst of 20 ms of the rate, which lets the peers reach it. With 16 waiters x/time/rate " +
+		"can run over its limit; those tokens count too, and lower its figure."
 	burst.chart = true
 	return []table{even, burst, itemCPUTable(), idleTable()}
 }

@@ -156,11 +156,12 @@ func TestPageHasSummaryTablesAndCharts(t *testing.T) {
 func TestChooseKeepsMatchingRowsAndContenders(t *testing.T) {
 	other := contest(1, 2)
 	other.label = "other"
-	all := []table{{name: "one", rows: []row{contest(1)}}, {name: "two", rows: []row{other, contest(1, 2, 3)}}}
+	all := []table{{name: "one", rows: []row{contest(1)}}, {name: "two", goal: leadOver("a", 2), rows: []row{other, contest(1, 2, 3)}}}
 	chosen := choose(all, regexp.MustCompile("two/lo"), regexp.MustCompile("us|b"))
 	require.Len(t, chosen, 1)
 	require.Len(t, chosen[0].rows, 1)
 	assert.Equal(t, []string{"us", "b"}, chosen[0].contenders())
+	assert.Equal(t, absent, chosen[0].measure(1, 0).verdict())
 }
 
 func TestWorkloadTimesOperationsAndNotSetUp(t *testing.T) {

@@ -75,6 +75,9 @@ func choose(tables []table, rows, contenders *regexp.Regexp) []table {
 			t.rows[j].entries = slices.DeleteFunc(slices.Clone(r.entries), func(e entry) bool {
 				return !rows.MatchString(t.name+"/"+r.label) || !contenders.MatchString(e.name)
 			})
+			if contenders.String() != "" { // a goal cannot be judged on part of the field
+				t.goal, t.rows[j].goal = goal{}, goal{}
+			}
 		}
 		t.rows = slices.DeleteFunc(t.rows, func(r row) bool { return len(r.entries) == 0 })
 	}

@@ -56,21 +56,33 @@ func writePage(dir string, results []result, d time.Duration) error {
 func summary(results []result) string {
 	tables, goals, verdicts, losses := column{"Table"}, column{"Goal"}, column{"Result"}, column{"Rows where a peer is ahead"}
 	for _, r := range results {
-		goal, lost := r.goal.in(r.unit), 0
-		for _, o := range r.outcomes {
-			if o.lost() {
-				lost++
-			}
-		}
+		goal := cmp.Or(r.goal.in(r.unit), absent)
 		if r.hasRowGoals() {
 			goal = "by row"
 		}
 		tables = append(tables, fmt.Sprintf("[%s](#%s)", r.title, r.name))
-		goals = append(goals, cmp.Or(goal, absent))
+		goals = append(goals, goal)
 		verdicts = append(verdicts, r.verdict())
-		losses = append(losses, fmt.Sprintf("%d of %d", lost, len(r.outcomes)))
+		losses = append(losses, r.losses())
 	}
 	return grid([]column{tables, goals, verdicts, losses})
+}
+
+// losses counts the rows that we lose, of those that have a peer.
+func (r result) losses() string {
+	var lost, contested int
+	for _, o := range r.outcomes {
+		if len(o.of(rolePeer)) > 0 {
+			contested++
+		}
+		if o.lost() {
+			lost++
+		}
+	}
+	if contested == 0 {
+		return absent
+	}
+	return fmt.Sprintf("%d of %d", lost, contested)
 }
 
 func processor() string {
