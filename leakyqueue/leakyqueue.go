@@ -8,6 +8,7 @@ package leakyqueue
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,12 +19,15 @@ import (
 	"github.com/sluice/sluice/internal/pace"
 )
 
+const maxBytes = 1 << 30
+
 // Config describes a [Queue].
 type Config struct {
 	// Rate is how fast items leave. Required; at most 10,000,000/s.
 	Rate sluice.Rate
 	// Capacity is exactly how many items the queue holds, from 1 to 1<<24. While a
-	// consumer is ready, no item waits longer than Capacity/Rate.
+	// consumer is ready, no item waits longer than Capacity/Rate. Room for them is
+	// allocated at once, and may not pass 1 GiB.
 	Capacity int
 }
 
@@ -54,7 +58,8 @@ type Queue[T any] struct {
 
 // New returns a running Queue, which the caller must Drain or Close.
 func New[T any](cfg Config) (*Queue[T], error) {
-	if err := cmp.Or(check.Rate("Rate", cfg.Rate), check.Range("Capacity", cfg.Capacity, 1, check.MaxCapacity)); err != nil {
+	most := min(check.MaxCapacity, maxBytes/max(int(reflect.TypeFor[T]().Size()), 1))
+	if err := cmp.Or(check.Rate("Rate", cfg.Rate), check.Range("Capacity", cfg.Capacity, 1, most)); err != nil {
 		return nil, err
 	}
 	q := &Queue[T]{

@@ -71,13 +71,14 @@ func (k *Keyed[T]) TrySubmit(ctx context.Context, key string, item T) error {
 
 // Override gives one key other limits, such as a site's Crawl-delay, also for
 // items already waiting. Zero fields inherit from NewKeyed's, and PerKey{} ends
-// the override. A rate of 0, such as sluice.PerSecond(0), pauses the key.
+// the override. A rate of 0, such as sluice.PerSecond(0), pauses the key. Tokens
+// earned at the old rate are kept; to hold the next item back too, call Pause.
 func (k *Keyed[T]) Override(key string, limits PerKey) error {
 	if err := cmp.Or(check.Optional(check.RateOrPause, "PerKey.Rate", limits.Rate), limits.checkSizes()); err != nil {
 		return err
 	}
 	return k.crew.Update(func(m pace.Moment) {
-		l := k.keys.lane(key, m)
+		l := k.keys.lane(key)
 		k.keys.override(l, limits, m)
 		k.crew.Refresh(l)
 	})
@@ -86,7 +87,7 @@ func (k *Keyed[T]) Override(key string, limits PerKey) error {
 // Pause starts none of the key's items for d. It never shortens an earlier pause.
 func (k *Keyed[T]) Pause(key string, d time.Duration) {
 	_ = k.crew.Update(func(m pace.Moment) { // a pool that has stopped starts nothing anyway
-		l := k.keys.lane(key, m)
+		l := k.keys.lane(key)
 		k.keys.pause(l, arith.Add(m.Now, max(d, 0)))
 		k.crew.Refresh(l)
 	})

@@ -28,10 +28,15 @@ type key struct {
 	limits *PerKey
 	used   arith.Balance // with a ceiling of 0
 	resume time.Duration // the end of a pause
+	held   time.Duration // since when it has had no use for a token, or Never
 	wakeAt time.Duration // of its entry in keys.waiting, or Never
 	ready  bool          // it is in keys.ready
 	listed bool          // it is in keys.resting
 }
+
+// settle ends a time in which the key was not waiting for a token. None was late
+// then, however late the crew was for other keys.
+func (k *key) settle(end time.Duration) { k.used.Advance(k.limits.Rate, end, 0, 0) }
 
 // keys is the crew.Chooser of a Keyed. A key is never taken out of the middle of
 // ready, waiting or resting: it is looked at again when it reaches the front.
@@ -46,20 +51,17 @@ type keys[T any] struct {
 	resting agenda[*crew.Lane[T, key]]    // by when they may be forgotten
 }
 
-func (ks *keys[T]) Lane(name string, m pace.Moment) (*crew.Lane[T, key], error) {
-	return ks.lane(name, m), nil
+func (ks *keys[T]) Lane(name string) (*crew.Lane[T, key], error) {
+	return ks.lane(name), nil
 }
 
-func (ks *keys[T]) lane(name string, m pace.Moment) *crew.Lane[T, key] {
+func (ks *keys[T]) lane(name string) *crew.Lane[T, key] {
 	l := ks.byName[name]
 	if l == nil {
-		l = &crew.Lane[T, key]{Name: name, Stats: &ks.stats, State: key{wakeAt: arith.Never}}
+		l = &crew.Lane[T, key]{Name: name, Stats: &ks.stats, State: key{held: -pace.HandOff, wakeAt: arith.Never}}
 		setLimits(l, &ks.defaults)
 		ks.byName[name] = l
 		ks.peak = max(ks.peak, len(ks.byName))
-	}
-	if k := &l.State; l.Idle() {
-		k.used.Advance(k.limits.Rate, m.Now, 0, 0) // nobody waited, so no token was late
 	}
 	return l
 }
@@ -111,7 +113,16 @@ func (ks *keys[T]) Changed(l *crew.Lane[T, key], m pace.Moment) {
 	if k.ready {
 		return
 	}
-	switch at := startAt(l); {
+	at := startAt(l)
+	if at == arith.Never {
+		k.held = min(k.held, m.Now)
+	} else if k.held != arith.Never {
+		if m.Now-k.held >= pace.HandOff {
+			k.settle(m.Now)
+		}
+		k.held = arith.Never
+	}
+	switch {
 	case at <= m.Now:
 		k.ready, k.wakeAt = true, arith.Never
 		ks.ready.Push(l)
@@ -157,6 +168,9 @@ func (ks *keys[T]) Start(l *crew.Lane[T, key], m pace.Moment) {
 	ks.ready.Pop()
 	k := &l.State
 	k.ready = false
+	if k.resume > k.used.At {
+		k.settle(k.resume)
+	}
 	k.used.Advance(k.limits.Rate, m.Now, 0, m.Slack)
 	k.used.Tokens--
 }

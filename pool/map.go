@@ -42,8 +42,7 @@ func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(
 func Map[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f func(context.Context, In) (Out, error)) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
 		if err := mapInOrder(ctx, cfg, in, f, yield); err != nil {
-			var none Out
-			yield(none, err)
+			yield(*new(Out), err)
 		}
 	}
 }
@@ -120,7 +119,8 @@ func mapInOrder[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f
 			s = s.next
 		}
 	}, func(panicked error) {
-		outcome <- cmp.Or(c.Drain(context.Background()), panicked, err)
+		_ = c.Drain(context.Background()) // the loop below reports the crew's error
+		outcome <- cmp.Or(panicked, err)
 		close(outcome)
 	})
 	defer func() {
@@ -136,6 +136,10 @@ func mapInOrder[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f
 		s.in, s.out = *new(In), *new(Out)
 		consumed.Add(1)
 		yielded.raise()
+	}
+	if err := c.Drain(context.Background()); err != nil {
+		yield(*new(Out), err) // before joining the reader: this may be what ends the source
+		return nil
 	}
 	return <-outcome
 }

@@ -141,7 +141,7 @@ type lanes[T any] struct {
 	workers int
 }
 
-func (ls *lanes[T]) Lane(name string, _ pace.Moment) (*crew.Lane[T, int], error) {
+func (ls *lanes[T]) Lane(name string) (*crew.Lane[T, int], error) {
 	i, err := ls.find(name)
 	return ls.all[i], err
 }

@@ -43,7 +43,7 @@ type Bucket struct {
 	// Plain waiters line up on the token channel itself. A WaitN needs several
 	// tokens in a row, so it holds turn, and whoever comes later lines up for that.
 	turn      chan struct{}
-	inLine    atomic.Int32 // holding turn or waiting for it
+	owed      atomic.Int64 // to those who hold turn or wait for it
 	collected atomic.Int64 // by the holder of turn, and not yet granted
 
 	admitted uint64 // the last reported; guarded by feeder.Do
@@ -84,7 +84,7 @@ func (b *Bucket) Done() <-chan struct{} { return b.feeder.Done() }
 
 // Allow takes a token if there is one that no waiter is owed.
 func (b *Bucket) Allow() bool {
-	if b.inLine.Load() == 0 {
+	if b.unclaimed() {
 		// Asleep is read first: it vouches that the tokens of that moment are in
 		// the channel. Otherwise the feeder may be carrying some there.
 		asleep := b.feeder.Asleep()
@@ -94,6 +94,12 @@ func (b *Bucket) Allow() bool {
 	}
 	b.refused.Add(1)
 	return false
+}
+
+// unclaimed reports that taking a token now would not overtake a WaitN.
+func (b *Bucket) unclaimed() bool {
+	owed := b.owed.Load()
+	return owed == 0 || owed < int64(len(b.C()))
 }
 
 // SetRate changes the rate, also for callers who are already waiting. A rate of
@@ -110,7 +116,7 @@ func (b *Bucket) Stats() sluice.Stats {
 		Waited:  arith.Total(b.waited.Load()),
 	}
 	b.feeder.Do(func() {
-		// A WaitN reports what it holds only when it blocks, so the count can dip.
+		// What a WaitN holds is known only while it blocks, so the count can dip.
 		b.admitted = max(b.admitted, uint64(max(b.feeder.Given()-b.collected.Load(), 0)))
 		s.Admitted = b.admitted
 	})

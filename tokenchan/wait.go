@@ -20,13 +20,12 @@ func (b *Bucket) WaitN(ctx context.Context, n int) error {
 	if err := ctx.Err(); err != nil || n <= 0 {
 		return cmp.Or(err, check.NotNegative("n", n))
 	}
-	single := n == 1 && b.inLine.Load() == 0
-	if single && b.poll(1) > 0 {
+	if n == 1 && b.unclaimed() && b.poll(1) > 0 {
 		return nil
 	}
 	var w wait
 	defer b.end(&w)
-	if single {
+	if n == 1 && b.owed.Load() == 0 {
 		return b.receive(ctx, &w, b.C())
 	}
 	return b.collect(ctx, &w, int64(n))
@@ -34,8 +33,9 @@ func (b *Bucket) WaitN(ctx context.Context, n int) error {
 
 // collect takes n tokens when its turn has come.
 func (b *Bucket) collect(ctx context.Context, w *wait, n int64) (err error) {
-	b.inLine.Add(1)
-	defer b.inLine.Add(-1)
+	owed := min(n, check.MaxBurst)
+	b.owed.Add(owed)
+	defer b.owed.Add(-owed)
 	select {
 	case <-b.turn:
 	default:
@@ -44,10 +44,13 @@ func (b *Bucket) collect(ctx context.Context, w *wait, n int64) (err error) {
 		}
 	}
 	var have int64
-	for have < n && err == nil {
-		if got := b.poll(n - have); got > 0 {
-			have += got
-			continue
+	for err == nil {
+		b.collected.Store(n)
+		for got := int64(1); have < n && got > 0; have += got {
+			got = b.poll(n - have)
+		}
+		if have == n {
+			break
 		}
 		b.collected.Store(have)
 		if err = b.receive(ctx, w, b.C()); err == nil {

@@ -163,6 +163,9 @@ func (c *Crew[T, S]) Stats(s *sluice.Stats) sluice.Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	snapshot := *cmp.Or(s, c.only.Stats)
+	starting := min(max(c.queued-c.cfg.Queue, 0), c.eager())
+	snapshot.Waiting -= starting
+	snapshot.Running += starting
 	snapshot.Waited = arith.Total(snapshot.Waited)
 	return snapshot
 }

@@ -14,7 +14,7 @@ import (
 // Chooser decides which lane goes next. Its methods run under the crew's lock.
 type Chooser[T, S any] interface {
 	// Lane finds or makes the lane for a submission.
-	Lane(name string, m pace.Moment) (*Lane[T, S], error)
+	Lane(name string) (*Lane[T, S], error)
 	// Lanes yields every lane.
 	Lanes() iter.Seq[*Lane[T, S]]
 	// Changed is called when a lane's items, handlers or submitters have changed.

@@ -31,14 +31,14 @@ func (c *Crew[T, S]) Submit(ctx context.Context, name string, item T, block bool
 	c.observe()
 	l := &c.only
 	if c.cfg.Chooser != nil {
-		if l, err = c.cfg.Chooser.Lane(name, c.clock.Last()); err != nil {
+		if l, err = c.cfg.Chooser.Lane(name); err != nil {
 			c.mu.Unlock()
 			return err
 		}
 	}
 	switch {
 	// A handler that waited for room could be waiting for itself.
-	case l.hasRoom() && c.queued < c.cfg.Queue, block && fanOut:
+	case l.hasRoom() && c.hasRoom(), block && fanOut:
 		c.accept(l, item)
 	case block:
 		waiter := c.lobby.Join(&l.blocked, submission[T, S]{lane: l, item: item})
@@ -52,6 +52,19 @@ func (c *Crew[T, S]) Submit(ctx context.Context, name string, item T, block bool
 	c.dispatch()
 	c.mu.Unlock()
 	return err
+}
+
+func (c *Crew[T, S]) hasRoom() bool {
+	return c.queued < c.cfg.Queue || c.queued-c.cfg.Queue < c.eager()
+}
+
+// eager returns how many queued items are as good as started: nothing holds them
+// but the moment it takes a free worker to arrive. They do not count against Queue.
+func (c *Crew[T, S]) eager() int {
+	if c.timed() || c.cfg.Limiter != nil {
+		return 0
+	}
+	return max(c.cfg.Workers-c.running, 0)
 }
 
 func (c *Crew[T, S]) gaveUp(s submission[T, S]) {
@@ -73,7 +86,7 @@ func (c *Crew[T, S]) Refresh(l *Lane[T, S]) {
 		l.inLine++
 		c.line.Push(w)
 	}
-	for c.line.Len() > 0 && c.queued < c.cfg.Queue {
+	for c.line.Len() > 0 && c.hasRoom() {
 		w := c.line.Front()
 		w.Value.lane.inLine--
 		c.accept(w.Value.lane, w.Value.item)

@@ -14,7 +14,7 @@ func (s *Sender[T]) Do(f func()) {
 	case <-s.done:
 		f()
 	case s.hold <- struct{}{}:
-		s.advance()
+		s.advance(false)
 		f()
 		if s.hasToken() {
 			s.asleep.Store(false)

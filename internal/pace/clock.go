@@ -15,6 +15,9 @@ const (
 	// HandOff is how long a caller may take to come back for its next token.
 	// After a longer pause it was the caller who was late, which earns nothing.
 	HandOff = time.Millisecond
+	// fade is how many times its own length a slack lasts while callers keep coming.
+	// Callers who are a few percent faster than the rate have caught up by then.
+	fade = 16
 )
 
 // Moment is one reading of a Clock: the arguments of arith.Balance.Advance.
@@ -33,7 +36,7 @@ type Clock struct {
 	origin    time.Time
 	last      Moment
 	due, wake time.Duration
-	active    bool
+	seen      time.Duration // when a caller last showed up
 }
 
 // NewClock returns a Clock that starts at 0.
@@ -42,19 +45,25 @@ func NewClock() Clock {
 }
 
 // Read returns the time, and the lateness whose tokens callers may still take.
-// That slack lasts for as long as readings follow each other within HandOff.
+// That slack fades, and ends once no reading has been made for HandOff.
 func (c *Clock) Read() Moment {
-	m := Moment{time.Since(c.origin), c.last.Slack}
-	if m.Now-c.last.Now >= HandOff && !c.active {
-		m.Slack = 0
+	c.seen = c.peek().Now
+	return c.last
+}
+
+// peek is a reading that no caller asked for, and so keeps no slack alive.
+func (c *Clock) peek() Moment {
+	m := Moment{Now: time.Since(c.origin)}
+	if m.Now-HandOff < c.seen {
+		m.Slack = max(c.last.Slack-(m.Now-c.last.Now)/fade, 0)
 	}
 	if late := m.Now - c.due; late > 0 {
 		if m.Now > c.wake {
 			late += HandOff // catching up takes time too
 		}
-		m.Slack = max(m.Slack, min(late, MaxLate))
+		m.Slack, c.seen = max(m.Slack, min(late, MaxLate)), m.Now
 	}
-	c.last, c.active = m, false
+	c.last = m
 	return m
 }
 

@@ -110,14 +110,15 @@ func (s *Sender[T]) Await(src <-chan T) (v T, got, open bool) {
 	default:
 	}
 	s.block(arith.Never)
-	defer s.advance()
 	select {
 	case v, open = <-src:
-		return v, open, open
+		got = open
 	case <-s.hold:
 		<-s.hold
-		return v, false, true
+		open = true
 	}
+	s.advance(got)
+	return v, got, open
 }
 
 func (s *Sender[T]) hasToken() bool { return s.hand.Tokens > 0 && s.Rate.N > 0 }
@@ -141,7 +142,7 @@ func (s *Sender[T]) sleep() {
 		<-s.hold
 	}
 	s.asleep.Store(false)
-	s.advance()
+	s.advance(false)
 	s.clock.Expect(arith.Never)
 }
 
@@ -165,7 +166,7 @@ func (s *Sender[T]) offer(v T) (sent bool) {
 	case <-s.hold:
 		<-s.hold
 	}
-	s.advance()
+	s.advance(sent)
 	return sent
 }
 
@@ -189,16 +190,22 @@ func (s *Sender[T]) tick() time.Duration {
 
 func (s *Sender[T]) free() int64 { return int64(s.Burst - len(s.c)) }
 
-// advance brings the hand up to the present.
-func (s *Sender[T]) advance() {
+// advance brings the hand up to the present. Only callers who are served keep
+// the slack alive: those who merely look, through Do, do not.
+func (s *Sender[T]) advance(served bool) {
 	if s.lent > 0 {
 		left := s.spare.Swap(0)
-		s.clock.active = left < s.lent
+		if left < s.lent {
+			served, s.clock.seen = true, arith.Never // at some time since the last reading
+		}
 		s.hand.Tokens += left
 		s.given += s.lent - left
 		s.lent = 0
 	}
-	m := s.clock.Read()
+	m := s.clock.peek()
+	if served {
+		s.clock.seen = m.Now
+	}
 	s.hand.Advance(s.Rate, m.Now, s.room, m.Slack)
 	s.room = s.free()
 }
