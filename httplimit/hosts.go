@@ -3,6 +3,7 @@ package httplimit
 import (
 	"context"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -17,6 +18,7 @@ type hosts struct {
 	busy    map[string]*host // those that are paused or waited for
 	sweepAt int              // the size of busy at which to look for ended pauses
 	closed  bool
+	inUse   atomic.Bool // if false, busy is empty and closed is false; read without mu
 }
 
 type host struct {
@@ -32,16 +34,23 @@ func (hs *hosts) wait(ctx context.Context, key string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	hs.mu.Lock()
-	open := !hs.closed && hs.busy[key] == nil
-	hs.mu.Unlock()
-	if open {
+	if hs.open(key) {
 		// With nobody to overtake, callers need not take turns at a distant Store.
 		if d, err := hs.store.Take(ctx, sluice.Claim{Key: key, Limit: hs.limit}); err == nil && d.Allowed {
 			return nil
 		}
 	}
 	return hs.waitInLine(ctx, key)
+}
+
+func (hs *hosts) open(key string) bool {
+	if !hs.inUse.Load() {
+		return true
+	}
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	hs.inUse.Store(hs.closed || len(hs.busy) > 0)
+	return !hs.closed && hs.busy[key] == nil
 }
 
 func (hs *hosts) waitInLine(ctx context.Context, key string) error {
@@ -108,6 +117,7 @@ func (hs *hosts) pause(key string, d time.Duration) {
 func (hs *hosts) host(key string) *host {
 	if hs.busy[key] == nil {
 		hs.busy[key] = new(host)
+		hs.inUse.Store(true)
 	}
 	return hs.busy[key]
 }
@@ -116,6 +126,7 @@ func (hs *hosts) close() {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	hs.closed = true
+	hs.inUse.Store(true)
 	for _, h := range hs.busy {
 		h.queue.WakeAll(sluice.ErrClosed)
 		if h.interrupt != nil {

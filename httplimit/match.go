@@ -2,8 +2,8 @@ package httplimit
 
 import (
 	"fmt"
+	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 
@@ -14,10 +14,10 @@ import (
 
 // match appends a charge for each rule that applies to r.
 func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) charges {
-	addr, forwarded := m.proxies.Addr(r)
+	host, forwarded := m.proxies.Host(r)
 	v := view{Request: r}
 	if set.hasFuncs {
-		v = newView(r, addr, forwarded)
+		v = newView(r, host, forwarded)
 	}
 	var room [8]int
 	indexed := set.patterns.Match(room[:0], r)
@@ -26,7 +26,7 @@ func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) charges {
 		for _, i := range positions {
 			if rule := &set.rules[i]; rule.Match == nil || rule.Match(v.Request) || v.sent != nil && v.matchesAsSent(rule) {
 				cs = append(cs, charge{rule: rule, maxWait: rule.MaxWait})
-				m.claim(&cs[len(cs)-1].Claim, rule, v.Request, addr)
+				m.claim(&cs[len(cs)-1].Claim, rule, v.Request, host)
 			}
 		}
 	}
@@ -36,7 +36,7 @@ func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) charges {
 	return cs
 }
 
-func (m *Middleware) claim(c *sluice.Claim, rule *rule, r *http.Request, addr netip.Addr) {
+func (m *Middleware) claim(c *sluice.Claim, rule *rule, r *http.Request, host string) {
 	c.Limit, c.N = rule.Limit, 1
 	if rule.Key != nil {
 		if key := rule.Key(r); key != "" {
@@ -45,7 +45,7 @@ func (m *Middleware) claim(c *sluice.Claim, rule *rule, r *http.Request, addr ne
 	}
 	if c.Key == "" {
 		var room [64]byte
-		c.Key = string(client.AppendKey(append(room[:0], rule.addrPrefix...), addr))
+		c.Key = string(client.AppendKey(append(room[:0], rule.addrPrefix...), host))
 	}
 	if rule.Cost != nil {
 		c.N = max(rule.Cost(r), 1)
@@ -67,14 +67,14 @@ type view struct {
 	sent *url.URL // set if the path was cleaned
 }
 
-func newView(r *http.Request, addr netip.Addr, forwarded bool) view {
+func newView(r *http.Request, host string, forwarded bool) view {
 	path := route.Clean(r.URL.Path)
 	if !forwarded && path == r.URL.Path {
 		return view{Request: r}
 	}
 	v := view{Request: new(*r)}
 	if forwarded {
-		v.RemoteAddr = netip.AddrPortFrom(addr, 0).String()
+		v.RemoteAddr = net.JoinHostPort(host, "0")
 	}
 	if path != r.URL.Path {
 		v.sent, v.URL = r.URL, new(*r.URL)

@@ -5,10 +5,10 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/httplimit/internal/route"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/meter"
@@ -88,6 +88,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err != nil {
 			return nil, err
 		}
+		if resp.StatusCode < http.StatusBadRequest {
+			return resp, nil
+		}
 		pause, asked := ParseRetryAfter(resp)
 		again := attempt < t.attempts && repeatable(req, resp, asked)
 		if again && !asked {
@@ -133,15 +136,13 @@ func (t *Transport) Close() {
 	}
 }
 
-// hostKey starts with a character that no rule's key does, so a Transport and a
-// Middleware can share a Store.
+// hostKey gives every spelling of a host one key, and allocates for no usual one.
 func hostKey(u *url.URL) string {
-	switch port := u.Port(); port {
-	case "", "80", "443":
-		return "@" + route.Hostname(u.Host)
-	default:
-		return "@" + route.Hostname(u.Host) + "/" + port
+	key := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(u.Host), ":443"), ":80")
+	if colon := strings.IndexByte(key, ':'); colon > 0 && key[colon-1] == '.' {
+		return key[:colon-1] + key[colon:]
 	}
+	return strings.TrimSuffix(key, ".")
 }
 
 // repeatable reports whether resp is a refusal after which req is safe to send

@@ -105,8 +105,8 @@ func (o *origin) arrived() []string {
 func TestEachHostIsPacedInOrderHoweverItIsSpelled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newOrigin(t, transportConfig{Limit: bucket(1, 1)})
-		o.fetch("http://a/1", "https://A./2", "http://a:80/3", "http://a:81/", "http://b/")
-		assert.Equal(t, []string{"a/1 at 0s", "a:81/ at 0s", "b/ at 0s", "A./2 at 1s", "a:80/3 at 2s"}, o.arrived())
+		o.fetch("http://a/1", "https://A./2", "http://a:80/3", "http://a:81/", "http://b/", "http://a.:81/")
+		assert.ElementsMatch(t, []string{"a/1 at 0s", "a:81/ at 0s", "b/ at 0s", "A./2 at 1s", "a.:81/ at 1s", "a:80/3 at 2s"}, o.arrived())
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 // Proxies are the networks whose X-Forwarded-For is believed.
 type Proxies []netip.Prefix
 
-// Trust checks the networks and copies them in the form that Addr gives addresses.
+// Trust checks the networks and copies them in the form that parse gives addresses.
 func Trust(networks []netip.Prefix) (Proxies, error) {
 	const mappedBits = 128 - 32
 	proxies := slices.Clone(networks)
@@ -30,15 +30,16 @@ func Trust(networks []netip.Prefix) (Proxies, error) {
 	return proxies, nil
 }
 
-// Addr returns the address of r's client, and whether a proxy forwarded it.
+// Host returns the address of r's client with no port, and whether a proxy
+// forwarded it.
 //
 // Each proxy appends the address that it heard from, and a client can put
 // anything before that. So the list is read from the right, for as long as the
 // one who wrote the entry is trusted.
-func (p Proxies) Addr(r *http.Request) (addr netip.Addr, forwarded bool) {
-	addr = Peer(r)
-	if !p.contain(addr) {
-		return addr, false
+func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
+	host = Peer(r)
+	if len(p) == 0 || !p.contain(parse(host)) {
+		return host, false
 	}
 	for _, list := range slices.Backward(r.Header["X-Forwarded-For"]) {
 		for list != "" {
@@ -47,45 +48,56 @@ func (p Proxies) Addr(r *http.Request) (addr netip.Addr, forwarded bool) {
 			if list = list[:max(comma, 0)]; entry == "" {
 				continue
 			}
-			hop := parse(entry)
-			if !hop.IsValid() {
-				return addr, forwarded
+			hop := withoutPort(entry)
+			addr := parse(hop)
+			if !addr.IsValid() {
+				return host, forwarded
 			}
-			if addr, forwarded = hop, true; !p.contain(addr) {
-				return addr, true
+			if host, forwarded = hop, true; !p.contain(addr) {
+				return host, true
 			}
 		}
 	}
-	return addr, forwarded
+	return host, forwarded
 }
 
 func (p Proxies) contain(addr netip.Addr) bool {
 	return slices.ContainsFunc(p, func(network netip.Prefix) bool { return network.Contains(addr) })
 }
 
-// Peer returns the address in r.RemoteAddr. A peer on a Unix socket is on this
+// Peer returns r.RemoteAddr with no port. A peer on a Unix socket is on this
 // machine, and counts as 127.0.0.1.
-func Peer(r *http.Request) netip.Addr {
+func Peer(r *http.Request) string {
 	if r.RemoteAddr == "@" || r.RemoteAddr == "" {
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		return "127.0.0.1"
 	}
-	return parse(r.RemoteAddr)
+	return withoutPort(r.RemoteAddr)
 }
 
-// parse reads an address with or without a port, or returns the zero Addr.
-func parse(s string) netip.Addr {
+func withoutPort(s string) string {
 	if bracketed, ok := strings.CutPrefix(s, "["); ok {
-		s, _, _ = strings.Cut(bracketed, "]")
-	} else if host, port, ok := strings.Cut(s, ":"); ok && !strings.Contains(port, ":") {
-		s = host
+		host, _, _ := strings.Cut(bracketed, "]")
+		return host
 	}
-	addr, _ := netip.ParseAddr(s)
+	if colon := strings.LastIndexByte(s, ':'); colon >= 0 && strings.IndexByte(s, ':') == colon {
+		return s[:colon]
+	}
+	return s
+}
+
+// parse returns the zero Addr if host is not an IP address.
+func parse(host string) netip.Addr {
+	addr, _ := netip.ParseAddr(host)
 	return addr.Unmap().WithZone("")
 }
 
-// AppendKey appends the text under which addr is counted. For IPv6 that is its
+// AppendKey appends the text under which host is counted. For IPv6 that is its
 // /64, since one subscriber owns all of it.
-func AppendKey(b []byte, addr netip.Addr) []byte {
+func AppendKey(b []byte, host string) []byte {
+	if strings.IndexByte(host, ':') < 0 {
+		return append(b, host...) // netip takes only one spelling of an IPv4 address
+	}
+	addr := parse(host)
 	if addr.Is6() {
 		network, _ := addr.Prefix(64)
 		return network.AppendTo(b)

@@ -17,8 +17,8 @@ func key(t *testing.T, peer, forwardedFor string) string {
 		netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("::ffff:127.0.0.0/104"), netip.MustParsePrefix("fe80::/10"),
 	})
 	require.NoError(t, err)
-	addr, _ := proxies.Addr(&http.Request{RemoteAddr: peer, Header: http.Header{"X-Forwarded-For": strings.Split(forwardedFor, "\n")}})
-	return string(client.AppendKey(nil, addr))
+	host, _ := proxies.Host(&http.Request{RemoteAddr: peer, Header: http.Header{"X-Forwarded-For": strings.Split(forwardedFor, "\n")}})
+	return string(client.AppendKey(nil, host))
 }
 
 var cases = []struct{ peer, forwardedFor, want string }{
@@ -26,7 +26,8 @@ var cases = []struct{ peer, forwardedFor, want string }{
 	{"192.0.2.1", "", "192.0.2.1"},
 	{"[::ffff:192.0.2.1]:80", "", "192.0.2.1"},
 	{"[2001:DB8:0:1:a::9%eth0]:80", "", "2001:db8:0:1::/64"},
-	{"pipe", "198.51.100.1", ""},
+	{"pipe", "198.51.100.1", "pipe"},
+	{"10.0.0.1:80", "192.0.2.01", "10.0.0.1"},
 	{"10.0.0.1:80", "", "10.0.0.1"},
 	{"10.0.0.1:80", "198.51.100.1, 192.0.2.1, 10.0.0.2", "192.0.2.1"},
 	{"10.0.0.1:80", "198.51.100.1\n192.0.2.1:4711 ,,\n10.0.0.2", "192.0.2.1"},

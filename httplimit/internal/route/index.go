@@ -50,32 +50,56 @@ func (x *Index) Match(ids []int, r *http.Request) []int {
 		return ids
 	}
 	clean := Clean(r.URL.Path)
-	ids = x.walk(ids, r, clean, strings.ToLower)
+	ids = x.walk(ids, r, clean, false)
 	if r.URL.RawPath != "" {
-		return x.walk(ids, r, r.URL.RawPath, func(s string) string { return strings.ToLower(unescape(s)) })
+		return x.walk(ids, r, r.URL.RawPath, true)
 	}
 	if clean != r.URL.Path {
-		return x.walk(ids, r, r.URL.Path, strings.ToLower)
+		return x.walk(ids, r, r.URL.Path, false)
 	}
 	return ids
 }
 
-func (x *Index) walk(ids []int, r *http.Request, path string, fold func(string) string) []int {
-	path = strings.TrimLeft(path, "/")
-	for i := range x.ends {
-		if e := &x.ends[i]; (e.subtree || path == "") && e.allows(r) {
-			ids = append(ids, e.id)
+func (x *Index) walk(ids []int, r *http.Request, path string, escaped bool) []int {
+	for x != nil {
+		var segment string
+		segment, path = firstSegment(path)
+		for i := range x.ends {
+			if e := &x.ends[i]; (e.subtree || segment == "") && e.allows(r) {
+				ids = append(ids, e.id)
+			}
 		}
-	}
-	if path == "" {
-		return ids
-	}
-	segment, rest, _ := strings.Cut(path, "/")
-	if next := x.literal[fold(segment)]; next != nil {
-		ids = next.walk(ids, r, rest, fold)
-	}
-	if x.wildcard != nil {
-		ids = x.wildcard.walk(ids, r, rest, fold)
+		if segment == "" {
+			break
+		}
+		if x.wildcard != nil {
+			ids = x.wildcard.walk(ids, r, path, escaped)
+		}
+		if escaped {
+			segment = unescape(segment)
+		}
+		x = x.below(segment)
 	}
 	return ids
+}
+
+// below returns the literal child that segment names in any letter case, or nil.
+func (x *Index) below(segment string) *Index {
+	if next := x.literal[segment]; next != nil || x.literal == nil {
+		return next
+	}
+	return x.literal[strings.ToLower(segment)]
+}
+
+// firstSegment skips empty segments. They are short, so a loop beats strings.Cut.
+func firstSegment(path string) (segment, rest string) {
+	start := 0
+	for start < len(path) && path[start] == '/' {
+		start++
+	}
+	end := start
+	for end < len(path) && path[end] != '/' {
+		end++
+	}
+	return path[start:end], path[end:]
 }
