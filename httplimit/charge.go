@@ -17,6 +17,7 @@ type charge struct {
 	sluice.Decision
 	rule    *rule
 	maxWait time.Duration
+	behind  bool // others are held for this count, and the Decision is a forecast
 }
 
 // quota is the most that the limit admits at once.
@@ -101,27 +102,33 @@ func (m *Middleware) decide(ctx context.Context, cs charges) error {
 
 func (cs charges) forget() {
 	for i := range cs {
-		cs[i].Decision = sluice.Decision{}
+		cs[i].Decision, cs[i].behind = sluice.Decision{}, false
 	}
 }
 
 func (cs charges) take(ctx context.Context, store sluice.Store) (err error) {
-	switch len(cs) {
-	case 0:
-	case 1:
+	switch {
+	case len(cs) == 0 || len(cs) == 1 && cs[0].behind:
+	case len(cs) == 1:
 		cs[0].Decision, err = store.Take(ctx, cs[0].Claim)
 	default:
 		claims := make([]sluice.Claim, len(cs))
 		for i := range cs {
-			claims[i] = cs[i].Claim
+			// A rate of 0 fails the whole call, which then charges nothing but still
+			// tells whether another rule refuses, before the request takes a place.
+			if claims[i] = cs[i].Claim; cs[i].behind {
+				claims[i].Limit.Rate.N = 0
+			}
 		}
 		var decisions []sluice.Decision
 		decisions, err = store.TakeAll(ctx, claims)
 		for i := range decisions {
-			cs[i].Decision = decisions[i]
+			if !cs[i].behind {
+				cs[i].Decision = decisions[i]
+			}
 		}
 	}
-	if err != nil && errors.Is(err, sluice.ErrFull) {
+	if errors.Is(err, sluice.ErrFull) {
 		for i := range cs {
 			cs[i].refuse(time.Second) // nobody knows when a key will make room
 		}

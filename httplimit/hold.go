@@ -20,11 +20,11 @@ func (m *Middleware) hold(r *http.Request, set *ruleSet, cs charges) (_ charges,
 	readAhead(r) // before taking a place, which a slow sender could otherwise keep
 	ctx, start := r.Context(), time.Now()
 	p := place{lines: &m.held}
-	defer func() { p.finish(err != nil) }()
+	defer func() { p.finish(cs, err != nil) }()
 
-	for inTime := true; inTime && !cs.allowed(); {
+	for inTime, now := true, start; inTime && !cs.allowed(); now = time.Now() {
 		c, deadline := cs.tightest(), start.Add(cs.patience())
-		if !c.refuses() || c.RetryAfter > time.Until(deadline) {
+		if !c.refuses() || c.RetryAfter > deadline.Sub(now) {
 			break
 		}
 		if p.leads(c) {
@@ -46,6 +46,7 @@ func (m *Middleware) hold(r *http.Request, set *ruleSet, cs charges) (_ charges,
 		}
 		// Whoever ran out of time in a line has this one try out of turn, since a
 		// window may free the quota of many at the very deadline.
+		cs.forget()
 		if err := m.decide(ctx, cs); err != nil {
 			return nil, err
 		}

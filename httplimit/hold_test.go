@@ -180,6 +180,33 @@ func TestTheSmallestMaxWaitOfThoseThatRefuseCounts(t *testing.T) {
 	})
 }
 
+func TestOneThatAnotherRuleRefusesTakesNoPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{},
+			rule{Name: "all", Key: global, Limit: bucket(1, 1), MaxWait: 2 * time.Second},
+			rule{Name: "user", Key: byHeader("User"), Limit: perMinute(1)})
+		for _, user := range []string{"a", "b", "a", "a", "c"} {
+			tl.send(1, "User: "+user)
+		}
+		assert.Equal(t, []string{"200 at 0s", "200 at 1s", "429 at 0s retry 60", "429 at 0s retry 60", "200 at 2s"}, tl.results())
+	})
+}
+
+func TestALineGetsTheFullRateFromADistantStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t, 0)
+		store.delay = 10 * time.Millisecond // one call at a time would give 100/s
+		s := newSite(t, config{Store: store}, rule{Name: "r", Limit: bucket(1000, 50), MaxWait: 500 * time.Millisecond})
+		var wg sync.WaitGroup
+		for range 4000 {
+			wg.Go(func() { s.get() })
+			time.Sleep(time.Second / 2000)
+		}
+		assert.InDelta(t, 2000, s.Stats()["r"].Admitted, 50)
+		wg.Wait()
+	})
+}
+
 func TestOneHeldByAnotherRuleDoesNotBlockTheLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tl := newTimeline(t, config{},

@@ -27,7 +27,7 @@ type host struct {
 	interrupt   context.CancelFunc // of the caller who has the turn
 }
 
-func (h *host) idle() bool { return !h.taken && !time.Now().Before(h.pausedUntil) }
+func (h *host) idle() bool { return h.holders == 0 && !time.Now().Before(h.pausedUntil) }
 
 // wait returns nil when a request may go to the host, and has been charged.
 func (hs *hosts) wait(ctx context.Context, key string) error {
@@ -67,11 +67,11 @@ func (hs *hosts) waitInLine(ctx context.Context, key string) error {
 		return sluice.ErrClosed
 	}
 	h := hs.host(key)
-	if err := h.take(ctx, &hs.mu); err != nil {
+	if err := h.take(ctx, &hs.mu, 1); err != nil {
 		return err
 	}
 	defer func() {
-		if h.pass(); h.idle() {
+		if h.pass(0); h.idle() {
 			delete(hs.busy, key)
 		}
 	}()
@@ -85,6 +85,9 @@ func (hs *hosts) waitInLine(ctx context.Context, key string) error {
 		case hs.closed:
 			return sluice.ErrClosed
 		case err != nil:
+			if ctx.Err() == nil { // the Store has failed for long; the rest need not each find out
+				h.queue.WakeAll(err)
+			}
 			return err
 		case granted && pause <= 0:
 			return nil

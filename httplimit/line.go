@@ -34,13 +34,26 @@ type line struct {
 	turn
 	id      lineID
 	members int
-	cost    int64           // of all the members
-	first   int64           // the cost of the one who has the turn
-	refusal sluice.Decision // what the Store last told that one,
+	cost    int64 // of all the members
+	spare   int   // the least quota left after a member was admitted in this turn, or unknown
+
+	last    sluice.Decision // what the Store last told a member,
 	at      time.Time       // and when
+	covered int64           // the cost that can be admitted after its RetryAfter
 }
 
-func (l *line) note(c *charge) { l.first, l.refusal, l.at = int64(c.N), c.Decision, time.Now() }
+const unknown = -1
+
+// note records what the Store has told a member.
+func (l *line) note(c *charge) {
+	l.last, l.at, l.covered = c.Decision, time.Now(), int64(c.N)
+	if c.Allowed {
+		l.covered = int64(c.Remaining)
+		if l.spare == unknown || c.Remaining < l.spare {
+			l.spare = c.Remaining
+		}
+	}
+}
 
 // forecast gives c the refusal that it would get at the back of the line. The
 // wait is exact for a token bucket, and for a window the least that it can be.
@@ -49,31 +62,29 @@ func (l *line) forecast(c *charge) {
 	switch rate, cost := c.Limit.Rate, l.cost+int64(c.N); {
 	case rate.N == 0:
 	case c.Limit.Algorithm == sluice.TokenBucket:
-		behind, _ = arith.MulDiv(max(cost-l.first, 0), int64(rate.Per), 0, int64(rate.N))
+		behind, _ = arith.MulDiv(max(cost-l.covered, 0), int64(rate.Per), 0, int64(rate.N))
 	default:
 		behind, _ = arith.MulDiv((cost-1)/int64(rate.N), int64(rate.Per), 0, 1)
 	}
 	shift := func(d time.Duration) time.Duration {
 		return max(arith.Add(d, time.Duration(behind))-time.Since(l.at), 1)
 	}
-	c.Decision = sluice.Decision{RetryAfter: shift(l.refusal.RetryAfter), ResetAfter: shift(l.refusal.ResetAfter)}
+	c.Decision = sluice.Decision{RetryAfter: shift(l.last.RetryAfter), ResetAfter: shift(l.last.ResetAfter)}
 }
 
-// ahead reports whether others are already held for one of the charges, and if
-// so refuses it. Were a newcomer to ask the Store, it would take the quota that
-// came due for them in the moment before the first of them woke.
-func (ls *lines) ahead(cs charges) (found bool) {
+// putBehind refuses the charges for which others are already held. Otherwise a
+// newcomer would take the quota that came due for them, just before they woke.
+func (ls *lines) putBehind(cs charges) {
 	for i := range cs {
 		if c := &cs[i]; c.maxWait > 0 && c.N <= c.quota() && c.rule.waiting.Load() > 0 {
 			ls.mu.Lock()
 			if l := ls.byID[c.lineID()]; l != nil {
 				l.forecast(c)
-				found = true
+				c.behind = true
 			}
 			ls.mu.Unlock()
 		}
 	}
-	return found
 }
 
 // place is one held request's place in a line.
@@ -110,12 +121,12 @@ func (p *place) join(ctx context.Context, c *charge, deadline time.Time) (joined
 
 	l := ls.byID[c.lineID()]
 	if l == nil {
-		l = &line{id: c.lineID()}
+		l = &line{id: c.lineID(), spare: unknown}
 		l.note(c)
-	} else {
-		l.forecast(c)
+	} else if l.forecast(c); l.members == maxLine || c.RetryAfter > time.Until(deadline) {
+		return false, false
 	}
-	if ls.held == maxHeld || l.members == maxLine || c.RetryAfter > time.Until(deadline) {
+	if ls.held == maxHeld {
 		return false, false
 	}
 	if ls.byID == nil {
@@ -124,7 +135,7 @@ func (p *place) join(ctx context.Context, c *charge, deadline time.Time) (joined
 	ls.byID[l.id] = l
 	p.line, p.cost, p.rule, p.since = l, int64(c.N), c.rule, time.Now()
 	p.tally(+1)
-	p.hasTurn = l.take(ctx, &ls.mu) == nil
+	p.hasTurn = l.take(ctx, &ls.mu, c.N) == nil
 	return true, p.hasTurn
 }
 
@@ -141,8 +152,8 @@ func (p *place) leave() {
 	}
 	p.rule.waited.Add(int64(time.Since(p.since)))
 	p.tally(-1)
-	if p.hasTurn {
-		p.line.pass()
+	if p.hasTurn && p.line.pass(p.line.spare) {
+		p.line.spare = unknown
 	}
 	if p.line.members == 0 {
 		delete(p.lines.byID, p.line.id)
@@ -150,12 +161,17 @@ func (p *place) leave() {
 	p.line, p.hasTurn = nil, false
 }
 
-// finish gives up the place for good.
-func (p *place) finish(dropped bool) {
+// finish gives up the place for good, with the charges as last decided.
+func (p *place) finish(cs charges, dropped bool) {
 	if dropped && p.rule != nil {
 		p.rule.dropped.Add(1)
 	}
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
+	for i := range cs {
+		if c := &cs[i]; c.Allowed && p.line != nil && p.line.id == c.lineID() {
+			p.line.note(c)
+		}
+	}
 	p.leave()
 }

@@ -3,8 +3,6 @@ package httplimit
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"sync"
@@ -84,10 +82,7 @@ func New(c Config) (*Middleware, error) {
 func (m *Middleware) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch allowed, err := m.admit(w, r); {
-		case err != nil:
-			if !errors.Is(err, sluice.ErrClosed) && r.Context().Err() == nil {
-				m.onError(fmt.Errorf("httplimit: %w", err))
-			}
+		case err != nil: // the request has ended, or the Middleware
 			http.Error(w, http.StatusText(http.StatusServiceUnavailable), http.StatusServiceUnavailable)
 		case allowed:
 			next.ServeHTTP(w, r)
@@ -108,9 +103,8 @@ func (m *Middleware) admit(w http.ResponseWriter, r *http.Request) (allowed bool
 	if len(cs) == 0 {
 		return true, nil
 	}
-	if !m.held.ahead(cs) {
-		err = m.decide(r.Context(), cs)
-	}
+	m.held.putBehind(cs)
+	err = m.decide(r.Context(), cs)
 	if err == nil && !cs.allowed() && cs.patience() > 0 {
 		cs, err = m.hold(r, set, cs)
 	}

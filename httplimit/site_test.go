@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -76,11 +77,12 @@ func (s site) passed(n int, headers ...string) (admitted int) {
 
 var errDown = errors.New("the store is down")
 
-// flakyStore is a Store that counts its calls and can be made to fail.
+// flakyStore is a Store that counts its calls, and can be made slow or to fail.
 type flakyStore struct {
 	*meter.Store
 	down  atomic.Bool
 	calls atomic.Int64
+	delay time.Duration
 }
 
 func newStore(t *testing.T, maxKeys int) *flakyStore {
@@ -101,6 +103,7 @@ func (s *flakyStore) Take(ctx context.Context, c sluice.Claim) (sluice.Decision,
 
 func (s *flakyStore) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
 	s.calls.Add(1)
+	time.Sleep(s.delay)
 	if s.down.Load() {
 		return nil, errDown
 	}

@@ -227,8 +227,13 @@ func TestTransportsShareAStoreAndSendNothingWhileItFails(t *testing.T) {
 		assert.Equal(t, []string{"a/ at 1m0s"}, two.arrived())
 
 		store.down.Store(true)
-		assert.Contains(t, one.do(context.Background(), http.MethodGet, "http://b/", nil), errDown.Error())
+		for range 5 {
+			one.wg.Go(func() {
+				assert.Contains(t, one.do(context.Background(), http.MethodGet, "http://b/", nil), errDown.Error())
+			})
+		}
 		assert.Len(t, one.arrived(), 1)
+		assert.Equal(t, 2*time.Minute, time.Since(one.start), "all give up after the same minute")
 	})
 }
 
