@@ -56,6 +56,29 @@ func TestBlockedSubmittersEnterInArrivalOrder(t *testing.T) {
 	})
 }
 
+func TestItemsThatFreeWorkersCanStartNeedNoRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := plain.open(t, pool.Config{Workers: 20, Queue: 5}, hang)
+		for i := range 25 {
+			require.NoError(t, p.TrySubmit(bg, i))
+			require.LessOrEqual(t, p.Stats().Waiting, 5)
+		}
+		assert.ErrorIs(t, p.TrySubmit(bg, 25), sluice.ErrFull)
+	})
+}
+
+func TestMoreWorkersLetNobodyOvertake(t *testing.T) {
+	both(t, func(t *testing.T, k kind) {
+		p := k.open(t, pool.Config{Workers: 1, Queue: 1}, hang)
+		submit(t, p, 0, 1)
+		earlier := block(t, func() error { return p.Submit(bg, 2) })
+		require.NoError(t, p.SetWorkers(3))
+		submit(t, p, 3)
+		require.NoError(t, <-earlier)
+		assert.Equal(t, upTo(4), p.Close())
+	})
+}
+
 func TestSubmitWaitsUntilItsDeadline(t *testing.T) {
 	both(t, func(t *testing.T, k kind) {
 		p, begin := k.open(t, pool.Config{Workers: 1, Queue: 1, Rate: sluice.PerHour(1)}, succeed), time.Now()
@@ -163,5 +186,20 @@ func TestAnotherPoolsHandlerFeelsBackpressure(t *testing.T) {
 		submit(t, first, upTo(5)...)
 		require.NoError(t, first.Drain(bg))
 		assert.Equal(t, 3*time.Second, time.Since(begin))
+	})
+}
+
+func TestFinishedHandlersContextIsNoFanOut(t *testing.T) {
+	both(t, func(t *testing.T, k kind) {
+		first := make(chan context.Context, 1)
+		p := k.open(t, pool.Config{Workers: 1, Rate: sluice.PerHour(1), Queue: 1}, func(ctx context.Context, _ int) error {
+			first <- context.WithoutCancel(ctx)
+			return nil
+		})
+		submit(t, p, 0, 1)
+		synctest.Wait()
+		late := block(t, func() error { return p.Submit(<-first, 2) })
+		assert.Equal(t, []int{1}, p.Close())
+		assert.ErrorIs(t, <-late, sluice.ErrClosed)
 	})
 }
