@@ -1,6 +1,9 @@
 package crew
 
-import "sync"
+import (
+	"sync"
+	"time"
+)
 
 // mutex is a sync.Mutex that backs off for a few microseconds before it parks.
 //
@@ -10,8 +13,6 @@ import "sync"
 // item. Staying away lets the holder get through a run of items instead.
 type mutex struct{ sync.Mutex }
 
-const shortestSpin, longestSpin = 1 << 12, 1 << 15 // turns of an empty loop
-
 func (m *mutex) Lock() {
 	if !m.TryLock() {
 		m.backOff()
@@ -19,8 +20,9 @@ func (m *mutex) Lock() {
 }
 
 func (m *mutex) backOff() {
-	for turns := shortestSpin; turns <= longestSpin; turns *= 2 {
-		for range turns { //nolint:revive // the delay is the point
+	for turns := 24; turns <= 192; turns *= 2 {
+		for range turns {
+			time.Now() // a delay of tens of nanoseconds that writes no shared memory
 		}
 		if m.TryLock() {
 			return
