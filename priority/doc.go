@@ -28,6 +28,11 @@
 // most Burst + 1 + Max×T: it keeps one more token while it waits its turn, or it
 // could not reach its Max beside the others.
 //
+// So a tier cannot make up for a long delay, and rank gives way to the nearer
+// deadline in two cases: among tiers that are each within their Min, if a tier with
+// a Min has a Max below Total; and among tiers that are each waiting on their own
+// Max, if Total covers every Max.
+//
 // # Nothing starves
 //
 // Unless Strict is set, the tiers without a Min split a tenth of what the stated

@@ -198,7 +198,8 @@ func (g *Gate) charge(tier int, m pace.Moment) {
 	g.lines[tier].stats.Admitted++
 }
 
-// Tier returns one tier as a Limiter, such as for a pool.Config.
+// Tier returns one tier as a Limiter, such as for a pool.Config. Any error from
+// a Limiter stops a pool, so leave MaxWait unset on a tier that paces one.
 func (g *Gate) Tier(name string) (sluice.Limiter, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

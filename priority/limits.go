@@ -28,7 +28,8 @@ type Tier struct {
 	Burst int
 	// Queue is the most items or callers waiting, up to 1<<24. 0 means 1024.
 	Queue int
-	// MaxWait sheds what has waited longer, with sluice.ErrDropped. 0 waits for ever.
+	// MaxWait sheds what has waited longer, with sluice.ErrDropped. It counts from
+	// acceptance, also for an item that is to be tried again. 0 waits for ever.
 	MaxWait time.Duration
 	// Workers is the most of this tier's items that a Dispatcher runs at once. 0
 	// means no cap.
@@ -52,6 +53,7 @@ type plan struct {
 	Limits
 	shares []int64 // each tier's Min as a part of Total, out of oneStart
 	ample  bool    // Total covers every Max at once
+	capped bool    // some tier has both a Min and a Max below Total
 }
 
 // oneStart is the fixed-point unit of Min credit, fine enough for 1/day out of
@@ -76,8 +78,9 @@ func newPlan(l Limits, checkRate func(string, sluice.Rate) error) (plan, error) 
 		t := &l.Tiers[i]
 		t.Max, t.Burst, t.Queue = cmp.Or(t.Max, l.Total), cmp.Or(t.Burst, l.Burst), cmp.Or(t.Queue, crew.DefaultQueue)
 	}
+	capped := slices.ContainsFunc(l.Tiers, func(t Tier) bool { return t.Min.N > 0 && arith.Faster(l.Total, t.Max) })
 	shares, err := l.shares()
-	return plan{l, shares, sumMax.Cmp(exact(l.Total)) <= 0}, err
+	return plan{l, shares, sumMax.Cmp(exact(l.Total)) <= 0, capped}, err
 }
 
 func (l Limits) check(checkRate func(string, sluice.Rate) error) error {

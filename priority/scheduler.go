@@ -60,7 +60,7 @@ func newScheduler(l Limits) (*scheduler, error) {
 	return &scheduler{plan: p, tiers: make([]tierState, len(p.Tiers))}, nil
 }
 
-// replan changes the limits. What each tier has used still counts.
+// replan changes the limits.
 func (s *scheduler) replan(l Limits, m pace.Moment) error {
 	p, err := newPlan(l, check.RateOrPause)
 	if err != nil {
@@ -69,16 +69,26 @@ func (s *scheduler) replan(l Limits, m pace.Moment) error {
 	if !slices.EqualFunc(p.Tiers, s.Tiers, func(a, b Tier) bool { return a.Name == b.Name }) {
 		return check.Invalid("Tiers", "their names and order cannot change")
 	}
-	s.used.Change(s.Total, p.Total, m.Now, 0)
+	change(&s.used, s.Total, p.Total, p.Burst-s.Burst, m.Now, 0)
 	for i := range s.tiers {
 		t := &s.tiers[i]
-		t.used.Change(s.Tiers[i].Max, p.Tiers[i].Max, m.Now, t.ceiling())
+		change(&t.used, s.Tiers[i].Max, p.Tiers[i].Max, p.Tiers[i].Burst-s.Tiers[i].Burst, m.Now, t.ceiling())
 		if p.shares[i] == 0 {
 			t.credit = 0
 		}
 	}
 	s.plan = p
 	return nil
+}
+
+// change gives a bucket a new rate and size, and keeps the tokens in it that fit.
+// Keeping the number used instead would turn a large old Burst into a long stall.
+func change(used *arith.Balance, from, to sluice.Rate, growth int, now time.Duration, ceiling int64) {
+	used.Change(from, to, now, ceiling)
+	if growth != 0 {
+		used.Advance(to, now, ceiling, 0)
+		used.Tokens = min(used.Tokens-int64(growth), ceiling)
+	}
 }
 
 func (s *scheduler) find(name string) (int, error) {
@@ -98,10 +108,16 @@ func (t *tierState) ceiling() int64 {
 	return 0
 }
 
+// wants reports that the tier has an item, and room for it under its Workers.
+func (l load) wants(workers int) bool { return l.waiting && (workers == 0 || l.running < workers) }
+
 func (s *scheduler) setLoad(i int, l load, m pace.Moment) {
-	t := &s.tiers[i]
-	if t.waiting != l.waiting {
-		t.used.Advance(s.Tiers[i].Max, m.Now, t.ceiling(), m.Slack)
+	t, cfg := &s.tiers[i], &s.Tiers[i]
+	if wanted := t.wants(cfg.Workers); t.waiting != l.waiting || wanted != l.wants(cfg.Workers) {
+		if !wanted && m.Now-t.used.At >= pace.HandOff {
+			m.Slack = 0 // it was other tiers that a late timer kept waiting
+		}
+		t.used.Advance(cfg.Max, m.Now, t.ceiling(), m.Slack)
 	}
 	t.load = l
 }
@@ -117,7 +133,7 @@ func tokenAt(used *arith.Balance, r sluice.Rate, burst int) time.Duration {
 // readyAt returns when tier i's own limits let it start, or Never.
 func (s *scheduler) readyAt(i int) time.Duration {
 	t, cfg := &s.tiers[i], &s.Tiers[i]
-	if !t.waiting || cfg.Workers > 0 && t.running >= cfg.Workers {
+	if !t.wants(cfg.Workers) {
 		return arith.Never
 	}
 	return tokenAt(&t.used, cfg.Max, cfg.Burst)
@@ -158,17 +174,11 @@ func (s *scheduler) next(now time.Duration, workers int, free bool) verdict {
 func (s *scheduler) pick(now time.Duration, n int) (tier int, due time.Duration) {
 	token := tokenAt(&s.used, s.Total, s.Burst)
 	tier, due = nobody, arith.Never
-	pressed := false
 	for i := range n {
-		switch at := max(s.readyAt(i), token); {
-		case at > now:
+		if at := max(s.readyAt(i), token); at > now {
 			due = min(due, at)
-		case s.tiers[i].credit >= oneStart:
-			return i, arith.Never
-		case !pressed:
-			if pressed = s.ample && s.aboutToSpill(i, now); pressed || tier == nobody {
-				tier = i
-			}
+		} else if tier == nobody || s.overtakes(i, tier, now) {
+			tier = i
 		}
 	}
 	if tier != nobody {
@@ -177,12 +187,38 @@ func (s *scheduler) pick(now time.Duration, n int) (tier int, due time.Duration)
 	return tier, due
 }
 
-// aboutToSpill reports that tier i loses part of its Max unless it gets this very
-// token. Where Total covers every Max, such a tier may borrow ahead of a higher
-// one: by rank alone, a fast tier under two slow ones would miss its own limit.
-func (s *scheduler) aboutToSpill(i int, now time.Duration) bool {
-	full := s.tiers[i].used.Due(s.Tiers[i].Max, 1)
-	return full >= now && full-now < s.Total.Per/time.Duration(s.Total.N)
+// overtakes reports whether a lower tier goes before a higher one, both being ready.
+//
+// A tier keeps only one token above its Burst, so it cannot make up for a wait past
+// its next token. Where that would cost it what it is promised, the nearer deadline
+// goes first: by rank alone, a fast tier under several slow ones would fall short
+// whenever their turns coincide.
+func (s *scheduler) overtakes(low, high int, now time.Duration) bool {
+	if s.ample {
+		if l, h := s.nextToken(low), s.nextToken(high); min(l, h) >= now {
+			return l < h
+		}
+	}
+	owed := s.tiers[low].credit >= oneStart
+	if owed && s.tiers[high].credit >= oneStart {
+		return s.capped && s.patience(low) < s.patience(high)
+	}
+	return owed
+}
+
+// nextToken returns when a tier that had to wait for its own Max gets the token
+// after that one. For any other tier it returns a time long past.
+func (s *scheduler) nextToken(i int) time.Duration {
+	t, cfg := &s.tiers[i], &s.Tiers[i]
+	if t.used.Tokens+int64(cfg.Burst) > 0 {
+		return -1
+	}
+	return t.used.Due(cfg.Max, int64(2-cfg.Burst))
+}
+
+// patience returns how many starts go by before tier i is owed two.
+func (s *scheduler) patience(i int) int64 {
+	return max(savedStarts-s.tiers[i].credit, 0) / s.shares[i]
 }
 
 // start charges tier i for the start that next has just allowed.
