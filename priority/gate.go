@@ -20,6 +20,7 @@ type Gate struct {
 	lobby  waitq.Lobby[arrival]
 	clock  pace.Clock
 	alarm  pace.Alarm
+	calm   bool // no tier counts as waiting
 	closed bool
 
 	closing, done chan struct{}
@@ -98,7 +99,9 @@ func (g *Gate) Wait(ctx context.Context, tier string) error {
 		g.serve(m)
 		return g.lobby.Wait(ctx, &g.mu, w, g.gaveUp)
 	}
-	g.serve(m)
+	if !g.calm {
+		g.serve(m)
+	}
 	g.mu.Unlock()
 	return err
 }
@@ -123,17 +126,24 @@ func (g *Gate) Allow(tier string) bool {
 	if !ok {
 		g.lines[i].stats.Refused++
 	}
-	g.serve(m)
+	if !g.calm {
+		g.serve(m)
+	}
 	return ok
 }
 
 // try reports whether a caller who joins the back of a tier is served at once.
-func (g *Gate) try(tier int, m pace.Moment) bool {
-	if g.grant(tier, m).tier != tier {
-		return false
+// Unless the Gate is still calm afterwards, serve must follow.
+func (g *Gate) try(tier int, m pace.Moment) (ok bool) {
+	if g.calm && m.Slack == 0 {
+		ok = g.sched.hasToken(tier, m.Now)
+	} else {
+		ok = g.grant(tier, m).tier == tier
 	}
-	g.charge(tier, m)
-	return true
+	if ok {
+		g.charge(tier, m)
+	}
+	return ok
 }
 
 // serve grants what is due, and sets the alarm for what is not.
@@ -152,6 +162,7 @@ func (g *Gate) serve(m pace.Moment) {
 func (g *Gate) grant(caller int, m pace.Moment) verdict {
 	for {
 		hold := g.catchingUp(m)
+		g.calm = true
 		for i := range g.lines {
 			l := &g.lines[i]
 			now := load{waiting: i == caller || hold && m.Now < l.backBy, oldest: arith.Never}
@@ -159,6 +170,7 @@ func (g *Gate) grant(caller int, m pace.Moment) verdict {
 				now.waiting, now.oldest = true, w.Value.at
 			}
 			g.sched.setLoad(i, now, m)
+			g.calm = g.calm && !now.waiting
 		}
 		v := g.sched.next(m.Now, 1, true)
 		if v.tier == nobody || g.lines[v.tier].Len() == 0 {

@@ -130,6 +130,11 @@ func tokenAt(used *arith.Balance, r sluice.Rate, burst int) time.Duration {
 	return used.Due(r, int64(1-burst))
 }
 
+// hasToken reports whether tier i may start now, if no other tier wants to.
+func (s *scheduler) hasToken(i int, now time.Duration) bool {
+	return tokenAt(&s.used, s.Total, s.Burst) <= now && tokenAt(&s.tiers[i].used, s.Tiers[i].Max, s.Tiers[i].Burst) <= now
+}
+
 // readyAt returns when tier i's own limits let it start, or Never.
 func (s *scheduler) readyAt(i int) time.Duration {
 	t, cfg := &s.tiers[i], &s.Tiers[i]
