@@ -56,18 +56,20 @@ func clientKey(i int) string { return fmt.Sprintf("10.%d.%d.%d", i>>16, i>>8&255
 func (build keyedLimiter) overKeys(keys, goroutines int) workload {
 	return func() (func(int), func()) {
 		take, stop := build()
-		order := make([]string, keys)
-		for i, k := range rand.Perm(keys) {
+		for i := range keys {
 			take(clientKey(i))
-			order[i] = clientKey(k)
+		}
+		order := make([]string, max(keys, 1<<14))
+		for i := range order {
+			order[i] = clientKey(rand.IntN(keys))
 		}
 		order = strings.Fields(strings.Join(order, " "))
 		runtime.GC()
 		return func(n int) {
 			parallel(goroutines, n, func(_, n int) {
-				for i := rand.IntN(keys); n > 0; n-- {
+				for i := rand.IntN(len(order)); n > 0; n-- {
 					take(order[i])
-					if i++; i == keys {
+					if i++; i == len(order) {
 						i = 0
 					}
 				}

@@ -48,27 +48,22 @@ func (b *bucket) setRate(r sluice.Rate) {
 	b.rate = r
 }
 
-// book charges n at a time when it fits, and returns the tokens in use. A charge
-// in the future becomes a debt in the present, which a new rate pays off sooner
-// or later.
-func (b *bucket) book(l *sluice.Limit, at time.Duration, n int64) int64 {
-	bal := &b.balance
-	now := bal.At
-	if at <= now {
-		bal.Tokens -= n
-		return -bal.Tokens
-	}
-	b.fill(at, max(n-int64(l.Burst), 0), 0)
+// book charges n at a time to come. The charge becomes a debt in the present,
+// which a new rate pays off sooner or later. Whatever overflows the bucket until
+// that time is part of the debt: book returns it, in the units of Part.
+func (b *bucket) book(at time.Duration, n, extra int64) (spilled int64) {
+	bal, before, per := &b.balance, b.balance, int64(b.rate.Per)
+	b.fill(at, extra, 0)
+	unearned, part := arith.MulDiv(int64(at-before.At), int64(b.rate.N), per-1-bal.Part, per)
 	bal.Tokens -= n
-	unearned, part := arith.MulDiv(int64(at-now), int64(b.rate.N), int64(b.rate.Per)-1-bal.Part, int64(b.rate.Per))
 	bal.Tokens -= min(unearned, math.MaxInt64+min(bal.Tokens, 0))
-	bal.Part, bal.At = int64(b.rate.Per)-1-part, now
-	return -bal.Tokens
+	bal.Part, bal.At = per-1-part, before.At
+	return (before.Tokens-n-bal.Tokens)*per + before.Part - bal.Part
 }
 
-// refund gives back a booking of n, less what was charged after it. Those later
-// bookings keep their times, and whoever took the place of all n could come too
-// close to them.
-func (b *bucket) refund(n, later int64) {
-	b.balance.Tokens += max(n-later, 0)
+// refund gives back n tokens, and parts of one.
+func (b *bucket) refund(n, parts int64) {
+	whole, part := arith.MulDiv(parts, 1, b.balance.Part, int64(b.rate.Per))
+	b.balance.Tokens += n + whole
+	b.balance.Part = part
 }

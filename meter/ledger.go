@@ -27,11 +27,13 @@ func (g *ledger) paused() bool   { return g.limit.Rate.N == 0 }
 // cannot, since its bound is exact.
 func (g *ledger) advance(now time.Duration, wanted int64, slack time.Duration) {
 	if g.isBucket() {
-		g.used = g.bucket.fill(now, max(wanted-int64(g.limit.Burst), 0), slack)
+		g.used = g.bucket.fill(now, g.extra(wanted), slack)
 	} else {
 		g.used = g.window.advance(now)
 	}
 }
+
+func (g *ledger) extra(wanted int64) int64 { return max(wanted-int64(g.limit.Burst), 0) }
 
 func (g *ledger) fits(n int64) bool { return g.used <= quota(&g.limit)-n && !g.paused() }
 
@@ -50,25 +52,58 @@ func (g *ledger) due(n int64) time.Duration {
 	}
 }
 
-func (g *ledger) charge(at time.Duration, n int64) {
+// charge charges n at the time to which the ledger has been advanced.
+func (g *ledger) charge(now time.Duration, n int64) {
 	if g.isBucket() {
-		g.used = g.bucket.book(&g.limit, at, n)
+		g.bucket.balance.Tokens -= n
 	} else {
-		g.window.charge(&g.limit, at, n)
-		g.used += n
+		g.window.charge(&g.limit, now, n)
 	}
+	g.used += n
 }
 
-// book charges n at the first time that it fits, from the given one on, and
-// returns that time. It returns Never, with nothing charged, if that time or the
-// count would overflow.
-func (g *ledger) book(from time.Duration, n int64) time.Duration {
-	at := max(from, g.due(n))
-	if at == arith.Never || g.used > math.MaxInt64-n {
-		return arith.Never
+// A booking is a charge that can be refunded.
+type booking struct {
+	at      time.Duration // Never if nothing was charged
+	n       int64
+	before  mark          // a window's newest
+	spilled int64         // from a bucket, because at was rounded up
+	per     time.Duration // that spilled is out of
+}
+
+// book charges n at the first time that it fits, from the given one on, unless
+// that time or the count would overflow.
+func (g *ledger) book(from time.Duration, n int64) booking {
+	due := g.due(n)
+	b := booking{at: max(from, due), n: n, before: g.window.newest, per: g.limit.Rate.Per}
+	switch {
+	case b.at == arith.Never || g.used > math.MaxInt64-n:
+		return booking{at: arith.Never}
+	case g.isBucket() && b.at > g.bucket.balance.At:
+		if spilled := g.bucket.book(b.at, n, g.extra(n)); b.at == due {
+			b.spilled = spilled
+		}
+		g.used = -g.bucket.balance.Tokens
+	default:
+		g.charge(b.at, n)
 	}
-	g.charge(at, n)
-	return at
+	return b
+}
+
+// refund gives back what it safely can of a booking whose time has not passed,
+// given the tokens charged since. Later bookings keep their times, and whoever
+// took the place of this one could come too close to them.
+func (g *ledger) refund(b booking, later int64) {
+	switch {
+	case !g.isBucket():
+		if later == 0 {
+			g.window.undo(b.before)
+		}
+	case later == 0 && b.per == g.limit.Rate.Per:
+		g.bucket.refund(b.n, b.spilled)
+	default:
+		g.bucket.refund(max(b.n-later, 0), 0)
+	}
 }
 
 // setLimit changes the limit of a ledger that has been advanced to now. It

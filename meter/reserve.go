@@ -22,10 +22,9 @@ type Reservation struct {
 
 	// The rest is guarded by the Meter's mutex.
 	place   *waitq.Waiter[request] // while it is in line, behind a waiter
-	n       int64                  // on the ledger, and not cancelled
+	booking booking                // on the ledger; zero, and so past, once cancelled
 	era     int                    // the Meter's, when it was put there
 	charged uint64                 // the Meter's, just after
-	before  mark                   // a window's newest, just before
 }
 
 // Reserve takes n tokens at the first time they are free, after the callers who
@@ -66,13 +65,10 @@ func (m *Meter) Reserve(n int) (*Reservation, error) {
 
 // enter puts r on the ledger, no sooner than from, and returns the time it got.
 func (m *Meter) enter(r *Reservation, from time.Duration, n int64) time.Duration {
-	r.place, r.before = nil, m.ledger.window.newest
-	at := m.ledger.book(max(from, m.now), n)
-	if at != arith.Never {
-		m.charged += uint64(n)
-		r.n, r.era, r.charged = n, m.era, m.charged
-	}
-	return at
+	r.place, r.booking = nil, m.ledger.book(max(from, m.now), n)
+	m.charged += uint64(r.booking.n)
+	r.era, r.charged = m.era, m.charged
+	return r.booking.at
 }
 
 // bookBehindLine returns when n fits if everybody in line is served first.
@@ -80,14 +76,14 @@ func (m *Meter) bookBehindLine(n int64) time.Duration {
 	if m.plan == nil {
 		plan, endless := m.ledger, false
 		m.eachInLine(func(w *waitq.Waiter[request]) {
-			endless = endless || plan.book(max(w.Value.at, m.now), w.Value.n) == arith.Never
+			endless = endless || plan.book(max(w.Value.at, m.now), w.Value.n).at == arith.Never
 		})
 		if endless {
 			return arith.Never
 		}
 		m.plan = &plan
 	}
-	return m.plan.book(m.now, n)
+	return m.plan.book(m.now, n).at
 }
 
 // Delay returns how long from now the holder must wait; 0 means not at all.
@@ -112,16 +108,14 @@ func (r *Reservation) Cancel() {
 		return
 	case r.place != nil:
 		r.place.Wake(nil)
-	case r.n == 0 || r.era != m.era:
+	case m.now > r.booking.at || r.era != m.era: // a new limit may have booked it sooner
 		return
-	case m.ledger.isBucket():
-		m.ledger.bucket.refund(r.n, later)
-	case later == 0:
-		m.ledger.window.undo(r.before)
+	default:
+		m.ledger.refund(r.booking, later)
 	}
 	if later == 0 {
-		m.charged -= uint64(r.n) // the reservation before it is the latest again
+		m.charged -= uint64(r.booking.n) // the reservation before it is the latest again
 	}
-	r.place, r.n, m.plan = nil, 0, nil
+	r.place, r.booking, m.plan = nil, booking{}, nil
 	m.serve()
 }

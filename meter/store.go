@@ -20,6 +20,7 @@ const (
 	keysPerShard   = 4096
 	minShards      = 16
 	maxShards      = 1 << 14
+	sweepStint     = 500 * time.Microsecond
 )
 
 // StoreConfig holds the settings of a [Store].
@@ -197,14 +198,16 @@ func (s *Store) makeRoom(n int64) bool {
 }
 
 func (s *Store) sweep() {
-	first := arith.Never
+	first, rested := arith.Never, s.clock.now()
 	for i := 0; i < len(s.shards) && !s.closed.Load(); i++ {
-		removed, next := s.shards[i].sweep(s.clock.now())
-		first = min(first, next)
-		if removed > 0 {
-			s.keys.Add(int64(-removed))
-			runtime.Gosched() // a caller that waited for the shard goes first
+		now := s.clock.now()
+		if now-rested > sweepStint {
+			runtime.Gosched() // callers may be waiting for this processor
+			rested = s.clock.now()
 		}
+		removed, next := s.shards[i].sweep(now)
+		first = min(first, next)
+		s.keys.Add(int64(-removed))
 	}
 	s.sweeper.runBy(first, s.clock.now())
 }

@@ -46,7 +46,7 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 	}
 	w := m.lobby.Join(&m.line, request{n: int64(n), at: m.now})
 	m.waiting++
-	if m.plan != nil && m.plan.book(m.now, int64(n)) == arith.Never {
+	if m.plan != nil && m.plan.book(m.now, int64(n)).at == arith.Never {
 		m.plan = nil
 	}
 	m.serve()

@@ -1,0 +1,139 @@
+package meter_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/storetest"
+	"github.com/sluice/sluice/meter"
+)
+
+func reserve(t *testing.T, m *meter.Meter, n int) *meter.Reservation {
+	t.Helper()
+	r, err := m.Reserve(n)
+	require.NoError(t, err)
+	return r
+}
+
+func TestReservationsQueueUp(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		m := newMeter(t, storetest.Limit(a, 2, time.Second))
+		var r *meter.Reservation
+		for i := range 5 {
+			r = reserve(t, m, 2)
+			assert.Equal(t, time.Duration(i)*time.Second, r.Delay())
+		}
+		time.Sleep(3 * time.Second)
+		assert.Equal(t, time.Second, r.Delay())
+		assert.False(t, m.Allow())
+		startWait(m, 2).grantedAfter(t, 2*time.Second)
+		assert.Zero(t, r.Delay())
+	})
+}
+
+func TestCancelGivesBackTheLatestReservations(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		m := newMeter(t, storetest.Limit(a, 2, time.Second))
+		rs := []*meter.Reservation{reserve(t, m, 2), reserve(t, m, 2), reserve(t, m, 1), reserve(t, m, 2)}
+		for i := range rs {
+			rs[len(rs)-1-i].Cancel()
+			rs[len(rs)-1].Cancel()
+		}
+		assert.Equal(t, 2, m.TakeAvailable(10))
+
+		r, w := reserve(t, m, 2), startWait(m, 2)
+		r.Cancel()
+		w.grantedAfter(t, time.Second)
+	})
+}
+
+func TestCancelAfterItsTimeGivesNothingBack(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		m := newMeter(t, storetest.Limit(a, 1, time.Second))
+		r := reserve(t, m, 1)
+		time.Sleep(time.Nanosecond)
+		r.Cancel()
+		assert.False(t, m.Allow())
+	})
+}
+
+func TestCancelKeepsWhatLaterReservationsCountOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := drained(t, bucket(sluice.PerSecond(1), 5))
+		first, second := reserve(t, m, 5), reserve(t, m, 1)
+		first.Cancel()
+		assert.Equal(t, 6*time.Second, second.Delay())
+		assert.Equal(t, 6*time.Second, reserve(t, m, 4).Delay())
+	})
+}
+
+func TestCancelDoesNotRefundWhatAHigherRateHasPaid(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := drained(t, bucket(sluice.PerHour(1), 10))
+		r := reserve(t, m, 10)
+		require.NoError(t, m.SetLimit(bucket(sluice.PerSecond(10), 10)))
+		startWait(m, 10).grantedAfter(t, 2*time.Second)
+		time.Sleep(time.Minute)
+		require.True(t, m.AllowN(4))
+		r.Cancel()
+		assert.Equal(t, 6, m.TakeAvailable(10))
+	})
+}
+
+func TestCancelDoesNotRefundAReservationThatWasBookedEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := drained(t, bucket(sluice.PerHour(1), 10))
+		w, r := startWait(m, 1), reserve(t, m, 10)
+		require.NoError(t, m.SetLimit(bucket(sluice.PerSecond(10), 10)))
+		w.grantedAfter(t, 100*ms)
+		time.Sleep(time.Minute)
+		require.True(t, m.AllowN(10))
+		r.Cancel()
+		assert.False(t, m.Allow())
+	})
+}
+
+func TestReservationTakesItsPlaceAmongWaiters(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		m := drained(t, storetest.Limit(a, 1, time.Second))
+		first := startWait(m, 1)
+		assert.Equal(t, 2*time.Second, reserve(t, m, 1).Delay())
+		third := startWait(m, 1)
+		dropped := reserve(t, m, 1)
+		assert.Equal(t, 4*time.Second, dropped.Delay())
+		last := startWait(m, 1)
+		assert.Equal(t, 3, m.Stats().Waiting)
+		dropped.Cancel()
+
+		first.grantedAfter(t, time.Second)
+		third.grantedAfter(t, 3*time.Second)
+		last.grantedAfter(t, 4*time.Second)
+	})
+}
+
+func TestReservationKeepsItsTimeWhenAWaiterLeaves(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		m := drained(t, storetest.Limit(a, 1, time.Second))
+		w, r := startWait(m, 1), reserve(t, m, 1)
+		w.cancel()
+		assert.Equal(t, 2*time.Second, r.Delay())
+		startWait(m, 1).grantedAfter(t, 3*time.Second)
+	})
+}
+
+func TestReservationInLineOutlastsAChangeOfLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := drained(t, storetest.Limit(sluice.SlidingLog, 10, time.Hour))
+		first := startWait(m, 1)
+		reserve(t, m, 10)
+		last := startWait(m, 1)
+		require.NoError(t, m.SetLimit(storetest.Limit(sluice.SlidingLog, 2, time.Second)))
+		first.grantedAfter(t, time.Second)
+		last.grantedAfter(t, 3*time.Second)
+	})
+}
