@@ -69,6 +69,24 @@ func TestRacingAllowsGetExactlyBurst(t *testing.T) {
 	}
 }
 
+func TestEveryCloseWaitsForTheFeeder(t *testing.T) {
+	for range 2000 {
+		b := open(t, full(sluice.PerSecond(1_000_000), 1))
+		var wg sync.WaitGroup
+		for range 3 {
+			wg.Go(func() {
+				b.Close()
+				select {
+				case <-b.Done():
+				default:
+					t.Error("Close returned before Done was closed")
+				}
+			})
+		}
+		wg.Wait()
+	}
+}
+
 func TestAllowBesideWaitNWithPlentyLeft(t *testing.T) {
 	const calls = 1 << 17
 	b := open(t, full(sluice.PerHour(1), 1<<20))
