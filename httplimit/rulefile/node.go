@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,12 +14,16 @@ import (
 )
 
 // The file is walked as nodes, not decoded into structs, so that every error has
-// a line. Aliases can repeat a node many times over, so what one rule may hold is
-// bounded.
+// a line.
 const (
-	maxItems = 64  // in a list or mapping within a rule
-	maxText  = 512 // bytes in a name or value
+	maxItems    = 64          // in a list or mapping within a rule
+	maxText     = 512         // bytes in a name or value
+	maxExpanded = 2 * maxSize // of the file with its aliases written out
+	maxDepth    = 6           // the deepest node that is ever read: a value in a "when"
 )
+
+// A tab that indents, or a no-break space pasted from a web page.
+var falseSpace = regexp.MustCompile(`(?m)^ *\t|^[^#\n]*\x{A0}`)
 
 type lineError struct {
 	line int
@@ -46,17 +51,30 @@ func document(text string) (root *yaml.Node, _ error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxError(err)
+			return nil, syntaxError(text, err)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
 			return nil, at(doc.Content[0], check.Invalid("file", "it has a second YAML document"))
+		case spend(maxExpanded, doc.Content[0], maxDepth) < 0:
+			return nil, check.Invalid("file", "over 2 MiB with its aliases written out")
 		default:
 			root = doc.Content[0]
 		}
 	}
 }
 
-func syntaxError(err error) error {
+// spend takes the size of n, down to the given depth, from a budget. It stops once
+// the budget is below 0.
+func spend(budget int, n *yaml.Node, depth int) int {
+	n = resolve(n)
+	budget -= len(n.Value) + 1
+	for i := 0; i < len(n.Content) && depth > 1 && budget >= 0; i++ {
+		budget = spend(budget, n.Content[i], depth-1)
+	}
+	return budget
+}
+
+func syntaxError(text string, err error) error {
 	e, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok || e.Mark.Line == 0 {
 		return check.Invalid("YAML", err.Error())
@@ -64,6 +82,10 @@ func syntaxError(err error) error {
 	why := e.Message
 	if e.ContextMsg != "" && e.ContextMark.Line != e.Mark.Line {
 		why += fmt.Sprintf(", %s from line %d", e.ContextMsg, e.ContextMark.Line)
+	}
+	if found := falseSpace.FindStringIndex(text); found != nil {
+		line := 1 + strings.Count(text[:found[0]], "\n")
+		why += fmt.Sprintf("; line %d has a tab or a no-break space, where YAML wants plain spaces", line)
 	}
 	return lineError{e.Mark.Line, check.Invalid("YAML", why)}
 }

@@ -97,7 +97,8 @@ var broken = map[string]string{
 	"rule: []":                            `line 1: .*"rule": unknown`,
 	"rules: []\nrules: []":                "line 2: .*given twice",
 	"rules: []\n---\nrules: []":           "line 3: .*second YAML document",
-	"rules:\n\t- name: a":                 "line 2: .*YAML",
+	"rules:\n\t- name: a":                 "line 2: .*YAML.*a tab",
+	"rules:\n- name:\u00a0a\n  rate: 1/s": "line 2 has .*no-break space",
 	"rules:\n- rate: 1/s":                 "line 2: .*no name",
 	"rules:\n- name: a":                   "line 2: .*no rate",
 	"rules:\n- name: a\n  rate: 5":        `line 3: .*rate "5"`,
@@ -133,6 +134,12 @@ func TestABrokenFileIsReportedWithItsLineAndCause(t *testing.T) {
 		require.ErrorIs(t, err, sluice.ErrInvalid, "%.80s", text)
 		assert.Regexp(t, `rules.yaml: .*`+want, err.Error())
 	}
+}
+
+func TestAliasesCannotMultiplyAFile(t *testing.T) {
+	text := "rules:\n- {name: a, rate: 1/s, when: &w {query:a: [" + strings.Repeat(strings.Repeat("x", 500)+",", 64) + "]}}\n"
+	_, err := load(t, text+strings.Repeat("- {when: *w}\n", 100))
+	assert.ErrorContains(t, err, "aliases")
 }
 
 // enforce loads one rule of 1/hour, and returns whether a request passes it.
