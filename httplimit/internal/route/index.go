@@ -43,21 +43,24 @@ func (x *Index) child(segment string) *Index {
 }
 
 // Match appends the ids of the patterns that match r, in no order and perhaps
-// twice. It reads the path both as sent and cleaned: "/files/a%2Fb" is one file
-// to some servers and a file in a folder to others.
+// repeated. It reads the path decoded and not, cleaned and not: "/files/a%2Fb" is
+// one file to some servers and a file in a folder to others.
 func (x *Index) Match(ids []int, r *http.Request) []int {
 	if x.literal == nil && x.wildcard == nil && x.ends == nil {
 		return ids
 	}
-	clean := Clean(r.URL.Path)
-	ids = x.walk(ids, r, clean, false)
+	ids = x.search(ids, r, r.URL.Path, false)
 	if r.URL.RawPath != "" {
-		return x.walk(ids, r, r.URL.RawPath, true)
-	}
-	if clean != r.URL.Path {
-		return x.walk(ids, r, r.URL.Path, false)
+		ids = x.search(ids, r, r.URL.RawPath, true)
 	}
 	return ids
+}
+
+func (x *Index) search(ids []int, r *http.Request, path string, escaped bool) []int {
+	if clean := Clean(path); clean != path {
+		ids = x.walk(ids, r, clean, escaped)
+	}
+	return x.walk(ids, r, path, escaped)
 }
 
 func (x *Index) walk(ids []int, r *http.Request, path string, escaped bool) []int {

@@ -94,7 +94,7 @@ func unescape(segment string) string {
 	return segment
 }
 
-// Clean returns a decoded path as the most forgiving server reads it: with no
+// Clean returns a path as the most forgiving server reads it: with no
 // empty, "." or ".." segments, no ";parameters", and backslashes as slashes.
 func Clean(p string) string {
 	if isClean(p) {

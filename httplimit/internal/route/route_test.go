@@ -26,7 +26,7 @@ var cases = []struct{ pattern, yes, no string }{
 	{"/{$}", "GET /|GET /a/..", "GET /a"},
 	{"/api/", "GET /api|GET /api/|GET /api/a/b|GET /api/../x|GET /api%2Fx", "GET /apis|GET /"},
 	{"/api/{rest...}", "GET /api/|GET /api/a/b", "GET /x/api/"},
-	{"/users/{id}/posts", "GET /users/7/posts|GET /users/a%2Fb/posts|GET /users/%2e%2e/posts|GET /users/;/posts", "GET /users/posts|GET /users/a/b/posts"},
+	{"/users/{id}/posts", "GET /users/7/posts|GET /users/a%2Fb/posts|GET /x/../users/a%2Fb/posts|GET /users/%2e%2e/posts|GET /users/;/posts", "GET /users/posts|GET /users/a/b/posts"},
 	{"/caf%C3%A9", "GET /café|GET /CAF%C3%89", "GET /cafe"},
 	{"API.example.com/", "GET http://api.example.com/x|GET http://Api.Example.com.:8080/", "GET http://example.com/"},
 	{"api./v1", "GET http://api/v1", "GET /api/v1"},
