@@ -51,7 +51,7 @@ func run(ctx context.Context, o options, out io.Writer, log *slog.Logger) (err e
 	if o.redis != nil {
 		client := redis.NewClient(o.redis)
 		defer client.Close()
-		store, err := redislimit.New(client, redislimit.Config{})
+		store, err := redislimit.New(client, redislimit.Config{Timeout: o.redisTimeout})
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -23,6 +24,7 @@ type options struct {
 	listen, metrics, rules string
 	upstream               *url.URL       // nil: the built-in one
 	redis                  *redis.Options // nil: count in memory
+	redisTimeout           time.Duration
 	trusted                []netip.Prefix
 }
 
@@ -58,11 +60,12 @@ func (o *options) define(flags *flag.FlagSet) {
 		o.redis, err = redis.ParseURL(s)
 		return err
 	})
+	flags.DurationVar(&o.redisTimeout, "redis-timeout", 250*time.Millisecond, "how long to wait for Redis before deciding in memory")
 	flags.Func("trusted-proxies", "comma-separated addresses or `networks` whose X-Forwarded-For is believed", o.trust)
 }
 
 func (o *options) trust(list string) error {
-	for _, s := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+	for s := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
 		if addr, err := netip.ParseAddr(s); err == nil {
 			s = netip.PrefixFrom(addr, addr.BitLen()).String()
 		}

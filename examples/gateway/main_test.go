@@ -136,7 +136,8 @@ func TestARequestInProgressOutlivesTheSignal(t *testing.T) {
 
 func TestGatewaysShareLimitsThroughRedisAndOutliveItsFailure(t *testing.T) {
 	server := miniredis.RunT(t)
-	one, two := start(t, "-redis", "redis://"+server.Addr()), start(t, "-redis", "redis://"+server.Addr())
+	args := []string{"-redis", "redis://" + server.Addr(), "-redis-timeout", "30s"}
+	one, two := start(t, args...), start(t, args...)
 	assert.Equal(t, 3, one.logins(3))
 	assert.Equal(t, 2, two.logins(3))
 
