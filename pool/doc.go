@@ -30,6 +30,8 @@
 //
 // A handler may submit more items with the context it was given, or one derived
 // from it. Submit then never blocks, even past Queue, so fan-out cannot deadlock;
-// TrySubmit still respects Queue. Both are accepted during Drain. The context is
-// good only until the handler returns.
+// TrySubmit still respects Queue. Both are accepted during Drain.
+//
+// A handler's context is good only until the handler returns. A result of Map must
+// not depend on it, as an unread HTTP body does.
 package pool

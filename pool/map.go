@@ -102,7 +102,8 @@ func mapInOrder[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f
 		first    = new(slot[In, Out])
 		window   = int64(cfg.Workers + cmp.Or(cfg.Queue, crew.DefaultQueue))
 		consumed atomic.Int64
-		outcome  = make(chan error, 1)
+		readErr  error
+		readDone = make(chan struct{})
 	)
 	go crew.Catch(func() {
 		s, read := first, int64(0)
@@ -120,12 +121,12 @@ func mapInOrder[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f
 		}
 	}, func(panicked error) {
 		_ = c.Drain(context.Background()) // the loop below reports the crew's error
-		outcome <- cmp.Or(panicked, err)
-		close(outcome)
+		readErr = cmp.Or(panicked, err)
+		close(readDone)
 	})
 	defer func() {
 		c.Close()
-		<-outcome
+		<-readDone
 	}()
 
 	for s := first; finished.await(s.done.Load, c.Done()); s = s.next {
@@ -141,5 +142,6 @@ func mapInOrder[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f
 		yield(*new(Out), err) // before joining the reader: this may be what ends the source
 		return nil
 	}
-	return <-outcome
+	<-readDone
+	return readErr
 }

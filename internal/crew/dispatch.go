@@ -26,14 +26,14 @@ func (c *Crew[T, S]) dispatchIf(ready bool) {
 	switch {
 	case c.pacing && !ready:
 		c.cancelPacing()
-	case ready && !c.pacing && !c.summoned:
+	case !ready || c.pacing || c.summoned:
+	case c.idle > 0:
 		c.summoned = true
-		if c.idle > 0 {
-			c.idle--
-			c.parked.Signal()
-		} else {
-			c.hire()
-		}
+		c.idle--
+		c.parked.Signal()
+	case len(c.workers) < c.cfg.Workers: // otherwise one is awake, and has yet to look
+		c.summoned = true
+		c.hire()
 	}
 }
 

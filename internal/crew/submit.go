@@ -38,11 +38,12 @@ func (c *Crew[T, S]) Submit(ctx context.Context, name string, item T, block bool
 	}
 	switch {
 	// A handler that waited for room could be waiting for itself.
-	case l.hasRoom() && c.hasRoom(), block && fanOut:
+	case l.hasRoom() && c.hasRoom() && c.line.Len() == 0, block && fanOut:
 		c.accept(l, item)
 	case block:
 		waiter := c.lobby.Join(&l.blocked, submission[T, S]{lane: l, item: item})
 		c.Refresh(l)
+		c.dispatch()
 		return c.lobby.Wait(ctx, &c.mu.Mutex, waiter, c.gaveUp)
 	default:
 		l.Stats.Refused++

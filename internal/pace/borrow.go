@@ -54,7 +54,7 @@ func (s *Sender[T]) TakeOffer() (ok bool) {
 	return ok
 }
 
-// PutBack, inside Do, returns n unused tokens, of which the bucket keeps what fits.
+// PutBack returns n unused tokens, inside Do. The bucket keeps what fits.
 func (s *Sender[T]) PutBack(n int64) {
 	s.hand.Tokens += n
 	s.given -= n

@@ -193,19 +193,21 @@ func (s *Sender[T]) free() int64 { return int64(s.Burst - len(s.c)) }
 // advance brings the hand up to the present. Only callers who are served keep
 // the slack alive: those who merely look, through Do, do not.
 func (s *Sender[T]) advance(served bool) {
+	var taken int64
 	if s.lent > 0 {
-		left := s.spare.Swap(0)
-		if left < s.lent {
-			served, s.clock.seen = true, arith.Never // at some time since the last reading
-		}
-		s.hand.Tokens += left
-		s.given += s.lent - left
+		taken = s.lent - s.spare.Swap(0)
+		s.hand.Tokens += s.lent
 		s.lent = 0
+	}
+	if taken > 0 {
+		served, s.clock.seen = true, arith.Never // at some time since the last reading
 	}
 	m := s.clock.peek()
 	if served {
 		s.clock.seen = m.Now
 	}
 	s.hand.Advance(s.Rate, m.Now, s.room, m.Slack)
+	s.hand.Tokens -= taken
+	s.given += taken
 	s.room = s.free()
 }
