@@ -79,6 +79,7 @@ func quota(l sluice.Limit) int64 {
 type demand struct {
 	id    countID
 	limit sluice.Limit
+	place int   // in the call
 	cost  int64 // of all the call's claims on this count
 	last  bool  // of those claims: the one that charges
 }
@@ -100,7 +101,7 @@ func demands(ctx context.Context, ds []demand, cs []sluice.Claim) ([]demand, err
 		if err := cmp.Or(check.NotNegative("N", c.N), c.Limit.Validate(), countable(c.Limit)); err != nil {
 			return nil, err
 		}
-		ds = append(ds, demand{id: identify(c), limit: c.Limit, cost: min(int64(max(c.N, 1)), maxCount+1), last: true})
+		ds = append(ds, demand{id: identify(c), limit: c.Limit, place: i, cost: min(int64(max(c.N, 1)), maxCount+1), last: true})
 	}
 	if len(ds) > 1 {
 		addUp(ds)

@@ -17,3 +17,10 @@ func (s *Store) UseClockKey(key string) {
 		end}
 	`, key) + s.link.script.source)
 }
+
+// Accounts returns the number of counts that r remembers.
+func (r *Replica) Accounts() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.accounts)
+}

@@ -18,6 +18,9 @@ const (
 	// for the one ahead for at most this fraction of the timeout, so a distant
 	// server costs one round trip, not two.
 	maxFlights = 16
+	// overlap is how many keys, for each flight ahead, are worth leaving at once
+	// with. The server then has the next batch at hand while callers wake up.
+	overlap = 24
 
 	maxStrikes = 2 // failed round trips in a row that make an outage; one may be a stale connection
 	probePause = 25 * time.Millisecond
@@ -88,7 +91,8 @@ func (l *lane) next() *batch {
 	for l.queue.Len() > 0 {
 		b := *l.queue.At(0)
 		dead := len(b.requests) == 0 || b.ctx.Err() != nil
-		ready := len(l.flights) == 0 || len(l.flights) < maxFlights && (b.overdue || b.keys >= maxBatch)
+		flights := len(l.flights)
+		ready := flights == 0 || flights < maxFlights && (b.overdue || b.keys >= min(flights*overlap, maxBatch))
 		if !dead && !ready {
 			b.hurryLater()
 			return nil

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
@@ -67,10 +69,15 @@ func admitted(t *testing.T, s sluice.Store, c sluice.Claim, times int) (n int) {
 	return n
 }
 
+// look returns a call that reports on c, and is always refused.
+func look(c sluice.Claim) []sluice.Claim {
+	return []sluice.Claim{c, claim(sluice.FixedWindow, "paused", 0, time.Second)}
+}
+
 // remaining returns what is left of a claim's quota, and charges nothing.
 func remaining(t *testing.T, s sluice.Store, c sluice.Claim) int {
 	t.Helper()
-	ds, err := s.TakeAll(bg, []sluice.Claim{c, claim(sluice.FixedWindow, "paused", 0, time.Second)})
+	ds, err := s.TakeAll(bg, look(c))
 	require.NoError(t, err)
 	return ds[0].Remaining
 }
@@ -78,6 +85,43 @@ func remaining(t *testing.T, s sluice.Store, c sluice.Claim) int {
 func eachAlgorithm(t *testing.T, test func(*testing.T, sluice.Algorithm)) {
 	for _, a := range storetest.Algorithms() {
 		t.Run(a.String(), func(t *testing.T) { test(t, a) })
+	}
+}
+
+// together starts a goroutine for each item, once the one before has blocked, and waits for them.
+func together[T any](items []T, call func(T)) {
+	var wg sync.WaitGroup
+	for _, item := range items {
+		wg.Go(func() { call(item) })
+		synctest.Wait()
+	}
+	wg.Wait()
+}
+
+func upTo(n int) []int {
+	items := make([]int, n)
+	for i := range items {
+		items[i] = i
+	}
+	return items
+}
+
+// hammer has goroutines make calls until stop, which returns how many they made.
+func hammer(goroutines int, call func(g int)) (stop func() int) {
+	var wg sync.WaitGroup
+	var stopped atomic.Bool
+	var calls atomic.Int64
+	for g := range goroutines {
+		wg.Go(func() {
+			for ; !stopped.Load(); calls.Add(1) {
+				call(g)
+			}
+		})
+	}
+	return func() int {
+		stopped.Store(true)
+		wg.Wait()
+		return int(calls.Load())
 	}
 }
 

@@ -99,17 +99,7 @@ func (k *link) group(requests []*request) [][]*request {
 	if !k.sharded {
 		return [][]*request{requests}
 	}
-	var groups [][]*request
-	index := make(map[string]int)
-	for _, r := range requests {
-		i, ok := index[r.keys[0]]
-		if !ok {
-			i, groups = len(groups), append(groups, nil)
-			index[r.keys[0]] = i
-		}
-		groups[i] = append(groups[i], r)
-	}
-	return groups
+	return groupBy(requests, func(r *request) string { return r.keys[0] })
 }
 
 // process makes the calls in one round trip, and leaves each its own outcome.
@@ -131,12 +121,20 @@ func (k *link) process(ctx context.Context, runs []*run, command, script string)
 
 func encode(command, script string, requests []*request) []any {
 	args := append(make([]any, 0, len(requests)+5), command, script, nil)
-	numbers := append(make([]byte, 0, 40*len(requests)), '[')
-	for _, r := range requests {
+	numbers := append(make([]byte, 0, 48*len(requests)), '[')
+	for len(requests) > 0 {
+		r, repeats := requests[0], 0
+		for requests = requests[1:]; len(requests) > 0 && requests[0].repeats(r); requests = requests[1:] {
+			repeats++
+			requests[0].turn = int64(repeats)
+		}
 		for _, key := range r.keys {
 			args = append(args, key)
 		}
-		for _, n := range r.args {
+		for i, n := range r.args {
+			if i == argArgument {
+				n += int64(repeats)
+			}
 			numbers = append(strconv.AppendInt(numbers, n, 10), ',')
 		}
 	}
@@ -153,18 +151,20 @@ func (r *run) deliver() {
 		err = fmt.Errorf("redislimit: %w", err)
 	}
 	next := 1
-	for _, q := range r.requests {
+	for i, q := range r.requests {
 		switch {
 		case err != nil:
 			q.err = err
+		case q.turn > 0:
+			q.reply, q.now, q.err = r.requests[i-1].reply, r.requests[i-1].now, r.requests[i-1].err
 		case next < len(reply) && reply[next] < 0:
 			q.err = fmt.Errorf("redislimit: cannot read key %q as a count", q.keys[^reply[next]])
 			next++
-		case next+q.width > len(reply):
+		case next+q.width() > len(reply):
 			q.err = errors.New("redislimit: the reply from Redis is too short")
 		default:
-			q.now, q.reply = reply[0], reply[next:next+q.width]
-			next += q.width
+			q.now, q.reply = reply[0], reply[next:next+q.width()]
+			next += q.width()
 		}
 	}
 }

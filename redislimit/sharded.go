@@ -4,78 +4,52 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/sluice/sluice"
 )
-
-// A part is the demands of one call on one count.
-type part struct {
-	demands []demand
-	places  []int // in the call
-}
 
 // takeApart decides demands on counts that may live on different servers.
 //
 // Charging at once and refunding would save a round trip. But then a client that
 // its own limit refuses would keep a shared limit full of charges awaiting refund.
-func (s *Store) takeApart(caller context.Context, op int64, ds []demand, out []sluice.Decision) error {
+func (s *Store) takeApart(caller context.Context, ds []demand, charge bool, out []sluice.Decision) error {
 	ctx, cancel := context.WithTimeout(caller, s.link.timeout)
 	defer cancel()
-	parts := divide(ds)
-	rs, errs := s.round(ctx, opPeek, parts)
-	allowed := op == opTake && cmp.Or(errs...) == nil && allFit(rs)
-	answers := rs
-	if allowed {
-		rs, errs = s.round(ctx, opTake, parts)
-		allowed = cmp.Or(errs...) == nil && allFit(rs)
-		var refunds []*request
-		for i, r := range rs {
-			switch d := parts[i].demands[len(parts[i].demands)-1]; {
-			case errs[i] != nil:
-			case allowed || !fits(r.reply):
+	parts := groupBy(ds, func(d demand) countID { return d.id })
+	answers, errs := s.round(ctx, parts, false)
+	if charge && cmp.Or(errs...) == nil && !slices.ContainsFunc(answers, func(r *request) bool { return !r.fits() }) {
+		var charges, refunds []*request
+		charges, errs = s.round(ctx, parts, true)
+		for i, r := range charges {
+			if d := parts[i][len(parts[i])-1]; errs[i] == nil && r.granted() {
+				refunds = append(refunds, newRequest(opRefund, r.now).add(r.keys[0], termsOf(d.limit), 0, d.cost))
+			} else {
 				answers[i] = r
-			default:
-				refunds = append(refunds, newRequest(opRefund).add(r.keys[0], termsOf(d.limit), r.now, d.cost, 1))
 			}
 		}
-		s.refund(ctx, refunds)
+		if len(refunds) == len(parts) {
+			answers = charges
+		} else {
+			s.refund(ctx, refunds)
+		}
 	}
 	if err := cmp.Or(errs...); errors.Is(err, context.DeadlineExceeded) && caller.Err() == nil {
 		return s.link.timedOut
 	} else if err != nil {
 		return err
 	}
-	for i, p := range parts {
-		for j, place := range p.places {
-			decide(out[place:place+1], p.demands[j:j+1], answers[i].reply[j*takeReply:], allowed)
-		}
+	for i, part := range parts {
+		decide(out, part, answers[i])
 	}
 	return nil
 }
 
-// divide groups the demands that are not paused by their count.
-func divide(ds []demand) []part {
-	var parts []part
-	index := make(map[countID]int)
-	for place, d := range ds {
-		if d.paused() {
-			continue
-		}
-		i, ok := index[d.id]
-		if !ok {
-			i, parts = len(parts), append(parts, part{})
-			index[d.id] = i
-		}
-		parts[i].demands, parts[i].places = append(parts[i].demands, d), append(parts[i].places, place)
-	}
-	return parts
-}
-
 // round sends a request for each part, all at once.
-func (s *Store) round(ctx context.Context, op int64, parts []part) ([]*request, []error) {
+func (s *Store) round(ctx context.Context, parts [][]demand, charge bool) ([]*request, []error) {
 	rs := make([]*request, len(parts))
-	for i, p := range parts {
-		rs[i] = s.request(op, p.demands)
+	for i, part := range parts {
+		rs[i] = s.request(part, charge)
 	}
 	return rs, s.link.callAll(ctx, rs)
 }
@@ -94,11 +68,17 @@ func (s *Store) refund(ctx context.Context, rs []*request) {
 	}
 }
 
-func allFit(rs []*request) bool {
-	for _, r := range rs {
-		if !fits(r.reply) {
-			return false
+// groupBy divides items by their key, and keeps their order.
+func groupBy[T any, K comparable](items []T, key func(T) K) [][]T {
+	var groups [][]T
+	index := make(map[K]int)
+	for _, item := range items {
+		i, ok := index[key(item)]
+		if !ok {
+			i, groups = len(groups), append(groups, nil)
+			index[key(item)] = i
 		}
+		groups[i] = append(groups[i], item)
 	}
-	return true
+	return groups
 }

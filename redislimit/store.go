@@ -68,17 +68,21 @@ func (s *Store) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decisi
 		return nil
 	}
 
-	op := int64(opTake)
-	for i := range ds {
-		if ds[i].paused() {
-			op, out[i] = opPeek, ds[i].pause()
+	// A paused claim is refused here. The others are then only looked at.
+	charge, asked := true, ds[:0]
+	for _, d := range ds {
+		if d.paused() {
+			charge, out[d.place] = false, d.pause()
+		} else {
+			asked = append(asked, d)
 		}
 	}
-	if s.link.sharded && slices.ContainsFunc(ds, func(d demand) bool { return d.id != ds[0].id }) {
-		err = s.takeApart(ctx, op, ds, out)
-	} else if r := s.request(op, ds); len(r.keys) > 0 {
+	if s.link.sharded && slices.ContainsFunc(asked, func(d demand) bool { return d.id != asked[0].id }) {
+		err = s.takeApart(ctx, asked, charge, out)
+	} else if len(asked) > 0 {
+		r := s.request(asked, charge)
 		if err = s.link.call(ctx, r); err == nil {
-			decide(out, ds, r.reply, op == opTake && fits(r.reply))
+			decide(out, asked, r)
 		}
 	}
 
@@ -93,42 +97,32 @@ func (s *Store) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decisi
 	return err
 }
 
-// request returns an opTake or opPeek with an entry for each demand that is not paused.
-func (s *Store) request(op int64, ds []demand) *request {
-	r := newRequest(op)
+// request returns the opTake that charges the demands, or only looks at them.
+func (s *Store) request(ds []demand, charge bool) *request {
+	r := newRequest(opTake, 0)
+	if charge {
+		r.args[argArgument] = 1
+	}
 	for i := range ds {
-		if d := &ds[i]; !d.paused() {
-			var cost int64
-			if d.last {
-				cost = d.cost
-			}
-			r.add(d.id.name(s.prefix), termsOf(d.limit), quota(d.limit)-d.cost, cost, takeReply)
+		d, cost := &ds[i], int64(0)
+		if d.last {
+			cost = d.cost
 		}
+		r.add(d.id.name(s.prefix), termsOf(d.limit), quota(d.limit)-d.cost, cost)
 	}
 	return r
 }
 
-// fits reports whether no entry of a reply has to wait.
-func fits(reply []int64) bool {
-	for i := 1; i < len(reply); i += takeReply {
-		if reply[i] > 0 {
-			return false
-		}
-	}
-	return true
-}
-
-// decide fills in the decisions for the demands that are not paused.
-func decide(out []sluice.Decision, ds []demand, reply []int64, allowed bool) {
+// decide fills in the decisions for the demands of a request that has its reply.
+func decide(out []sluice.Decision, ds []demand, r *request) {
 	for i := range ds {
-		if d := &ds[i]; !d.paused() {
-			out[i] = sluice.Decision{
-				Allowed:    allowed,
-				Remaining:  int(max(quota(d.limit)-reply[0], 0)),
-				RetryAfter: micros(reply[1]),
-				ResetAfter: micros(reply[2]),
-			}
-			reply = reply[takeReply:]
+		d := &ds[i]
+		used, retryAfter, resetAfter := r.outcome(i, d.cost)
+		out[d.place] = sluice.Decision{
+			Allowed:    r.granted(),
+			Remaining:  int(max(quota(d.limit)-used, 0)),
+			RetryAfter: retryAfter,
+			ResetAfter: resetAfter,
 		}
 	}
 }

@@ -2,18 +2,24 @@ package redislimit_test
 
 import (
 	"fmt"
+	"math"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/redistest"
 	"github.com/sluice/sluice/internal/storetest"
 	"github.com/sluice/sluice/redislimit"
 )
 
-// runContract runs the contract on real time, each test under its own prefix.
+// runContract runs the contract on the real clock, each test under its own prefix.
 func runContract(t *testing.T, client redis.UniversalClient) {
 	var stores atomic.Int32
 	storetest.Run(t, storetest.Subject{Tick: time.Microsecond, RealClock: true, New: func(t *testing.T) sluice.Store {
@@ -31,4 +37,129 @@ func TestContractOnAFakeClock(t *testing.T) {
 func TestContractOnAServer(t *testing.T) {
 	t.Parallel()
 	runContract(t, redistest.Start(t).Client())
+}
+
+func TestBadSettingsAreErrors(t *testing.T) {
+	t.Parallel()
+	client := newFake(t).client()
+	for field, cfg := range map[string]redislimit.Config{"Timeout": {Timeout: -1}, "Prefix": {Prefix: "a{}"}} {
+		_, err := redislimit.New(client, cfg)
+		assertInvalid(t, err, field)
+		_, err = redislimit.NewReplica(client, redislimit.ReplicaConfig{Config: cfg, Replicas: 1})
+		assertInvalid(t, err, field)
+	}
+	_, err := redislimit.New(nil, redislimit.Config{})
+	assertInvalid(t, err, "client")
+	for field, cfgs := range map[string][]redislimit.ReplicaConfig{
+		"Replicas":  {{}, {Replicas: -1}},
+		"SyncEvery": {{Replicas: 1, SyncEvery: -1}},
+		"Slack":     {{Replicas: 1, Slack: -0.1}, {Replicas: 1, Slack: 1.1}, {Replicas: 1, Slack: math.NaN()}},
+	} {
+		for _, cfg := range cfgs {
+			_, err = redislimit.NewReplica(client, cfg)
+			assertInvalid(t, err, field)
+		}
+	}
+
+	s := newStore(t, client, redislimit.Config{})
+	_, err = s.Take(bg, claim(sluice.SlidingLog, "k", 1, math.MaxInt64))
+	assertInvalid(t, err, "Rate")
+	if math.MaxInt > math.MaxInt32 {
+		_, err = s.Take(bg, claim(sluice.TokenBucket, "k", math.MaxInt, time.Second))
+		assertInvalid(t, err, "Burst")
+	}
+}
+
+func assertInvalid(t *testing.T, err error, field string) {
+	t.Helper()
+	require.ErrorIs(t, err, sluice.ErrInvalid)
+	assert.ErrorContains(t, err, field)
+}
+
+func TestEveryKeyExpires(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s := newStore(t, server.Client(), redislimit.Config{Timeout: patient})
+	for _, a := range storetest.Algorithms() {
+		assert.True(t, take(t, s, claim(a, "k", 5000, 20*time.Millisecond)).Allowed)
+		assert.True(t, take(t, s, claim(a, "tiny", 1, time.Nanosecond)).Allowed)
+	}
+	assert.True(t, take(t, s, claim(sluice.TokenBucket, "fast", 5000, time.Second)).Allowed)
+	redistest.Await(t, "the keys to expire", func() bool { return len(server.Admin.Keys(bg, "*").Val()) == 0 })
+}
+
+// Counts outlive the release that wrote them, so this test may be added to but not changed.
+func TestFormatVersion1(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t)
+		s := newStore(t, f.client(), redislimit.Config{})
+		require.NoError(t, f.Set("sluice:v1:tb:{k}", "[4,30000000,946684800000000,10,60000000]"))
+		require.NoError(t, f.Set("sluice:v1:fw:60000000000:{k}", "[946684860000000,4]"))
+		require.NoError(t, f.Set("sluice:v1:sw:60000000000:{k}", "[946684810000000,1,946684850000000,3]"))
+		for back, member := range map[float64]string{
+			946684810000000: "[946684810000000,1,4503599627370495]",
+			946684850000000: "[946684850000000,3,2]", // the total has wrapped
+		} {
+			_, err := f.ZAdd("sluice:v1:sl:60000000000:{k}", back, member)
+			require.NoError(t, err)
+		}
+		for a, retry := range map[sluice.Algorithm]time.Duration{
+			sluice.TokenBucket: 3 * time.Second, sluice.FixedWindow: time.Minute,
+			sluice.SlidingWindow: 10 * time.Second, sluice.SlidingLog: 10 * time.Second,
+		} {
+			c := claim(a, "k", 10, time.Minute)
+			c.N = 7
+			d := take(t, s, c)
+			assert.Equal(t, 6, d.Remaining, a)
+			assert.Equal(t, retry, d.RetryAfter, a)
+		}
+
+		f.FlushAll()
+		for _, key := range []string{"", "user:1", strings.Repeat("a", 1_000_000)} {
+			take(t, s, claim(sluice.TokenBucket, key, 1, time.Minute))
+		}
+		assert.Equal(t, []string{
+			"sluice:v1:tb:{#cdc76e5c9914fb9281a1c7e284d73e67}",
+			"sluice:v1:tb:{#e3b0c44298fc1c149afbf4c8996fb924}",
+			"sluice:v1:tb:{user:1}",
+		}, f.Keys())
+	})
+}
+
+func TestForeignValueFailsOnlyItsOwnCalls(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t)
+		s := newStore(t, f.client(), redislimit.Config{})
+		f.delay.Store(int64(time.Millisecond))
+		f.HSet("sluice:v1:tb:{hash}", "a", "b")
+		require.NoError(t, f.Set("sluice:v1:tb:{text}", "hello"))
+		require.NoError(t, f.Set("sluice:v1:tb:{json}", `[1,2,3,{},5]`))
+		together([]string{"first", "hash", "hash", "good", "text", "json", "last"}, func(key string) {
+			d, err := s.Take(bg, claim(sluice.TokenBucket, key, 1, time.Hour))
+			if f.TTL("sluice:v1:tb:{"+key+"}") > 0 {
+				assert.True(t, d.Allowed, "%s: %v", key, err)
+			} else {
+				assert.ErrorContains(t, err, "{"+key+"}")
+			}
+		})
+		f.CheckGet(t, "sluice:v1:tb:{text}", "hello")
+		assert.Equal(t, sluice.Stats{Admitted: 3, Failed: 4}, s.Stats())
+	})
+}
+
+func TestLogKeepsOnlyLiveMarks(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t)
+		s := newStore(t, f.client(), redislimit.Config{})
+		for range 30 {
+			take(t, s, claim(sluice.SlidingLog, "k", 100, 10*time.Second))
+			time.Sleep(time.Second)
+		}
+		marks, err := f.ZMembers(f.Keys()[0])
+		require.NoError(t, err)
+		assert.Len(t, marks, 10)
+	})
 }

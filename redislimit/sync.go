@@ -135,9 +135,8 @@ func (r *Replica) bills(n int) ([]*account, []*request) {
 	for i := range copies {
 		a := &copies[i]
 		key := a.id.name(r.prefix)
-		q := newRequest(opSettle).add(key, a.terms, a.quota, a.total, 2+len(a.forecast.back))
+		q := newRequest(opSettle, a.settled(now)).add(key, a.terms, a.quota, a.total)
 		q.keys = append(q.keys, key+":"+r.name+strconv.FormatUint(a.serial, 36))
-		q.args = append(q.args, a.settled(now))
 		requests[i] = q
 	}
 	return accounts, requests

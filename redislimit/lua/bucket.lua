@@ -1,12 +1,13 @@
 -- A token bucket is the string [used,part,at,rate,per]. Progress toward the next
 -- token's return is part out of per, and grows by rate each microsecond after at.
 
-algorithms[1] = function()
+local function bucket()
   -- The quotient and remainder of (a*b + c) / d, for operands below 2^52.
   local function muldiv(a, b, c, d)
     local sum = a * b + c
     if sum < 2^53 then
-      return floor(sum / d), sum % d
+      local rem = sum % d
+      return (sum - rem) / d, rem
     end
     -- Long multiplication, with every term held as its quotient and remainder.
     local quo, rem, bquo, brem = floor(c / d), c % d, floor(b / d), b % d
@@ -28,9 +29,9 @@ algorithms[1] = function()
   end
 
   local function load(key)
-    local text = call('GET', key)
-    local s = text and decode(text) or {0, 0, now, 1, 1}
-    local c = {used = s[1] + 0, part = s[2] + 0, at = s[3], rate = s[4] + 0, per = s[5] + 0, algorithm = false, dirty = false}
+    local s = decode(call('GET', key) or '[0,0,0,1,1]')
+    -- Adding 0 fails here, and not in the middle of a batch, if one is no number.
+    local c = {used = s[1] + 0, part = s[2] + 0, at = s[3], rate = s[4] + 0, per = s[5] + 0}
     if now > c.at then -- the clock may have stepped back
       release(c, muldiv(now - c.at, c.rate, c.part, c.per))
       c.at = now
@@ -39,6 +40,9 @@ algorithms[1] = function()
   end
 
   local function wait(c, level)
+    if c.used <= level then
+      return 0
+    end
     local short = muldiv(c.used - level - 1, c.per, c.per - c.part - 1, c.rate)
     short = short + (c.at - now)
     return short < 9e15 and short + 1 or 9e15 -- about as much as a time.Duration holds
@@ -51,17 +55,12 @@ algorithms[1] = function()
     c.used, c.rate, c.per = c.used + n, rate, per
   end
 
-  -- What has come back since the charge may have been that very charge, so it is
-  -- taken off the refund.
+  -- Tokens that have come back since the charge may have been its own, so they are
+  -- taken off the refund. If the rate has changed, nobody knows how many they are.
   local function refund(c, n, rate, per, at)
     if c.rate == rate and c.per == per then
       local back, part = muldiv(math.max(c.at - at, 0), rate, 0, per)
-      if part > c.part then
-        back, part = back + 1, part - per
-      end
-      if back < n then
-        release(c, n - back, c.part - part)
-      end
+      release(c, math.max(n - back - (part > c.part and 1 or 0), 0), c.part)
     end
   end
 

@@ -2,7 +2,7 @@
 -- at which n tokens come back. No two have the same back. Total is the sum of n
 -- up to that mark, modulo 2^52, so the tokens in use follow from the two ends.
 
-algorithms[4] = function()
+local function log()
   local BACK, N, TOTAL, MODULUS = 1, 2, 3, 2^52
   local present = format('%d', now)
 
@@ -38,6 +38,9 @@ algorithms[4] = function()
   end
 
   local function wait(c, level)
+    if c.used <= level then
+      return 0
+    end
     level = level - c.fresh
     if level < 0 then
       return c.due - now

@@ -1,103 +1,97 @@
 -- Serves a batch of requests. ARGV[1] is one JSON array that holds, for each
--- request, its operation, its number of entries, and five numbers an entry:
--- algorithm, rate, per and two that depend on the operation. Each entry has its
--- count's key in KEYS. See request.go for the operations and their replies.
+-- request, its operation, its number of entries, an argument, and five numbers an
+-- entry: algorithm, rate, per and two more. Each entry has its count's key in
+-- KEYS. See request.go for the operations and their replies.
 --
 -- Each count is read once and written once, however many requests name it.
 
-local TAKE, PEEK, REFUND, SETTLE = 1, 2, 3, 4
-local STEPS, RECEIPT_GRACE = 8, 10000000
+local TAKE, REFUND, SETTLE = 1, 2, 3
+local keys, args = KEYS, decode(ARGV[1])
+local algorithms, counts = {false, false, false, false}, {}
+local reply, r = {now, 0, 0, 0, 0}, 1 -- growing a table is dear, so it has room for a lone claim
 
-local args, reply, replied = decode(ARGV[1]), {now}, 1
-local made, counts, opened = {}, {}, {}
-
--- Returns nothing if the key holds something else, which fails only its requests.
-local function open(key, kind)
-  local algorithm = made[kind] or algorithms[kind]()
-  made[kind] = algorithm
-  local ok, c = pcall(algorithm.load, key)
-  if ok then
-    c.algorithm, counts[key], opened[#opened + 1] = algorithm, c, key
-    return c
-  end
-end
-
-local function wait(c, level)
-  return c.used > level and c.algorithm.wait(c, level) or 0
-end
-
--- Each operation gets the index in args of its first entry, and that in KEYS.
-
-local function take(a, k, entries, allowed)
-  for i = 0, entries - 1 do
-    allowed = allowed and counts[KEYS[k + i]].used <= args[a + 5 * i + 3]
-  end
-  for i = 0, allowed and entries - 1 or -1 do
-    local c, e = counts[KEYS[k + i]], a + 5 * i
-    if args[e + 4] > 0 then
-      c.algorithm.charge(c, args[e + 4], args[e + 1], args[e + 2])
-      c.dirty = true
-    end
-  end
-  for i = 0, entries - 1 do
-    local c = counts[KEYS[k + i]]
-    reply[replied + 1] = c.used
-    reply[replied + 2] = allowed and 0 or wait(c, args[a + 5 * i + 3])
-    reply[replied + 3] = wait(c, 0)
-    replied = replied + 3
-  end
-end
-
--- The receipt says how much of a replica's running total has been charged, so a
--- request that is repeated, late or out of order charges nothing twice.
-local function settle(c, receipt, rate, per, quota, total, paid)
-  paid = math.max(paid, tonumber(call('GET', receipt) or 0))
-  local n = math.min(total - paid, quota - c.used)
-  if n > 0 then
-    c.algorithm.charge(c, n, rate, per)
-    c.dirty, paid = true, paid + n
-    call('SET', receipt, format('%d', paid), 'PX', lifetime(wait(c, 0) + RECEIPT_GRACE))
-  end
-  reply[replied + 1], reply[replied + 2] = paid, c.used
-  for step = 0, STEPS do
-    reply[replied + 3 + step] = wait(c, math.max(math.min(c.used - 1, floor(c.used * (STEPS - step) / STEPS)), 0))
-  end
-  replied = replied + 3 + STEPS
-end
-
-local a, k = 1, 1
+local a, k = 1, 1 -- where the request's entries begin, in args and in keys
 while args[a] do
-  local op, entries, unreadable = args[a], args[a + 1], nil
-  a = a + 2
+  local op, entries, argument, unreadable = args[a], args[a + 1], args[a + 2], nil
+  a = a + 3
+
   for i = 0, entries - 1 do
-    local key = KEYS[k + i]
-    if not (counts[key] or open(key, args[a + 5 * i])) then
-      unreadable = i
+    local key, kind = keys[k + i], args[a + 5 * i]
+    if not counts[key] then
+      local algorithm = algorithms[kind] or kind == 1 and bucket() or kind == 4 and log() or window(kind == 2)
+      algorithms[kind] = algorithm
+      local ok, c = pcall(algorithm.load, key)
+      if ok then
+        c.algorithm, counts[key] = algorithm, c
+      else -- the key holds something else, which fails only the requests that name it
+        unreadable = i
+      end
     end
   end
 
   if unreadable then
-    replied = replied + 1
-    reply[replied] = -1 - unreadable
-  elseif op == TAKE or op == PEEK then
-    take(a, k, entries, op == TAKE)
+    r = r + 1
+    reply[r] = -1 - unreadable
+
+  elseif op == TAKE then
+    local granted = argument
+    for i = 0, entries - 1 do
+      local room, cost = args[a + 5 * i + 3] - counts[keys[k + i]].used, args[a + 5 * i + 4]
+      if room < 0 then
+        granted = 0
+      elseif room < (granted - 1) * cost then
+        granted = floor(room / cost) + 1
+      end
+    end
+    for i = 0, granted > 0 and entries - 1 or -1 do
+      local c, e = counts[keys[k + i]], a + 5 * i
+      if args[e + 4] > 0 then
+        c.algorithm.charge(c, granted * args[e + 4], args[e + 1], args[e + 2])
+        c.dirty = true
+      end
+    end
+    r = r + 1
+    reply[r] = granted
+    for i = 0, entries - 1 do
+      local c = counts[keys[k + i]]
+      reply[r + 1] = c.used
+      reply[r + 2] = granted > 0 and granted == argument and 0 or c.algorithm.wait(c, args[a + 5 * i + 3])
+      reply[r + 3] = c.algorithm.wait(c, 0)
+      r = r + 3
+    end
+
   elseif op == REFUND then
-    local c = counts[KEYS[k]]
-    c.algorithm.refund(c, args[a + 4], args[a + 1], args[a + 2], args[a + 3])
-    c.dirty, replied = true, replied + 1
-    reply[replied] = c.used
+    local c = counts[keys[k]]
+    c.algorithm.refund(c, args[a + 4], args[a + 1], args[a + 2], argument)
+    c.dirty = true
+    r = r + 1
+    reply[r] = c.used
+
   else
-    settle(counts[KEYS[k]], KEYS[k + 1], args[a + 1], args[a + 2], args[a + 3], args[a + 4], args[a + 5])
+    -- The receipt says how much of a Replica's running total has been charged, so
+    -- a request that is repeated, late or out of order charges nothing twice.
+    local STEPS, GRACE = 8, 10000000
+    local c, receipt, quota, total = counts[keys[k]], keys[k + 1], args[a + 3], args[a + 4]
+    local paid = math.max(argument, tonumber(call('GET', receipt) or 0))
+    local n = math.min(total - paid, quota - c.used)
+    if n > 0 then
+      c.algorithm.charge(c, n, args[a + 1], args[a + 2])
+      c.dirty = true
+      paid = paid + n
+      call('SET', receipt, format('%d', paid), 'PX', lifetime(c.algorithm.wait(c, 0) + GRACE))
+    end
+    reply[r + 1], reply[r + 2] = paid, c.used
+    for step = 0, STEPS do
+      local level = math.min(c.used - 1, floor(c.used * (STEPS - step) / STEPS))
+      reply[r + 3 + step] = c.algorithm.wait(c, math.max(level, 0))
+    end
+    r = r + 3 + STEPS
   end
 
-  a, k = a + 5 * entries, k + entries
-  if op == SETTLE then -- it has one more of each
-    a, k = a + 1, k + 1
-  end
+  a, k = a + 5 * entries, k + (op == SETTLE and 2 or entries)
 end
 
-for _, key in ipairs(opened) do
-  local c = counts[key]
+for key, c in pairs(counts) do
   if c.dirty then
     c.algorithm.save(c, key)
   end

@@ -13,12 +13,12 @@ local function lifetime(wait)
   return format('%d', floor(wait / 1000) + 2)
 end
 
--- An algorithm keeps a count of the tokens in use, as in package meter. It is
--- made only if a request needs it, and has these functions:
+-- An algorithm keeps a count of the tokens in use, as in package meter. Redis
+-- makes every function anew on each run, so an algorithm is made only if a request
+-- needs it. It has these functions:
 --
 --   load(key)                   the count as of now, with its field used
---   wait(c, level)              the time until at most level < c.used are in use
+--   wait(c, level)              the time until at most level are in use
 --   charge(c, n, rate, per)     puts n more in use
 --   refund(c, n, rate, per, at) undoes as much of a charge as is surely safe
 --   save(c, key)                writes the count, with an expiry
-local algorithms = {}

@@ -8,8 +8,7 @@ local function window(fixed)
   end
 
   local function load(key)
-    local text = call('GET', key)
-    local stored, marks, used = text and decode(text) or {}, {}, 0
+    local stored, marks, used = decode(call('GET', key) or '[]'), {}, 0
     for i = 1, #stored, 2 do
       if stored[i] > now and stored[i + 1] > 0 then
         marks[#marks + 1] = stored[i]
@@ -17,7 +16,7 @@ local function window(fixed)
         used = used + stored[i + 1]
       end
     end
-    return {used = used, marks = marks, algorithm = false, dirty = false}
+    return {used = used, marks = marks, algorithm = false, dirty = false} -- made at its full size
   end
 
   local function wait(c, level)
@@ -28,6 +27,7 @@ local function window(fixed)
         return marks[i - 1] - now
       end
     end
+    return 0
   end
 
   local function charge(c, n, _, per)
@@ -62,6 +62,3 @@ local function window(fixed)
 
   return {load = load, wait = wait, charge = charge, refund = refund, save = save}
 end
-
-algorithms[2] = function() return window(true) end
-algorithms[3] = function() return window(false) end

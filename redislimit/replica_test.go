@@ -1,0 +1,225 @@
+package redislimit_test
+
+import (
+	"context"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/redislimit"
+)
+
+func newReplica(t *testing.T, client redis.UniversalClient, cfg redislimit.ReplicaConfig) *redislimit.Replica {
+	t.Helper()
+	r, err := redislimit.NewReplica(client, cfg)
+	require.NoError(t, err)
+	t.Cleanup(r.Close)
+	return r
+}
+
+// A site is three Replicas with default settings, and a Store on the same counts.
+type site struct {
+	*fake
+	replicas []*redislimit.Replica
+	store    *redislimit.Store
+}
+
+// eachSite runs a test in a bubble for each algorithm.
+func eachSite(t *testing.T, test func(*testing.T, site, sluice.Algorithm)) {
+	t.Parallel()
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		synctest.Test(t, func(t *testing.T) {
+			s := site{fake: newFake(t)}
+			s.store = newStore(t, s.client(), redislimit.Config{})
+			for range 3 {
+				s.replicas = append(s.replicas, newReplica(t, s.client(), redislimit.ReplicaConfig{Replicas: 3}))
+			}
+			test(t, s, a)
+		})
+	})
+}
+
+// greedy has the replicas take all they can, and returns when each claim was admitted.
+func greedy(t *testing.T, replicas []*redislimit.Replica, c sluice.Claim, span time.Duration) (at []time.Time) {
+	for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(7 * time.Millisecond) {
+		for _, r := range replicas {
+			for take(t, r, c).Allowed {
+				at = append(at, time.Now())
+			}
+		}
+	}
+	return at
+}
+
+// assertWithin checks that no span holds more than the limit allows, plus excess.
+func assertWithin(t *testing.T, at []time.Time, l sluice.Limit, excess int) {
+	t.Helper()
+	for i, first := range at {
+		for j, last := range at[i:] {
+			periods := int(last.Sub(first)/l.Rate.Per) + 1
+			if l.Algorithm == sluice.FixedWindow {
+				periods = int(last.Truncate(l.Rate.Per).Sub(first.Truncate(l.Rate.Per))/l.Rate.Per) + 1
+			}
+			allowed := periods * l.Rate.N
+			if l.Algorithm == sluice.TokenBucket {
+				allowed = l.Burst + int(last.Sub(first)*time.Duration(l.Rate.N)/l.Rate.Per)
+			}
+			if j+1 > allowed+excess {
+				t.Fatalf("%d admitted from %v to %v, want at most %d+%d", j+1, first, last, allowed, excess)
+			}
+		}
+	}
+}
+
+func TestReplicaAdmitsItsSlackBetweenExchanges(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		r, c := s.replicas[0], claim(a, "k", 100, time.Hour)
+		var wait time.Duration
+		for i := range 10 {
+			time.Sleep(wait)
+			assert.Equal(t, 99-10*i, take(t, r, c).Remaining)
+			assert.Equal(t, 9, admitted(t, r, c, 20))
+			wait = take(t, r, c).RetryAfter
+		}
+		time.Sleep(200 * time.Millisecond)
+		wait = take(t, r, c).RetryAfter
+		time.Sleep(wait - time.Millisecond)
+		assert.False(t, take(t, r, c).Allowed)
+		time.Sleep(time.Millisecond)
+		assert.True(t, take(t, r, c).Allowed, "after RetryAfter")
+		assert.EqualValues(t, 101, r.Stats().Admitted)
+
+		large := claim(a, "large", 100, time.Hour)
+		large.N = 30
+		assert.Equal(t, 1, admitted(t, r, large, 2), "one claim is always within the slack")
+	})
+}
+
+func TestReplicasKeepTheBoundAndTheRate(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		s.delay.Store(int64(80 * time.Millisecond))
+		c := claim(a, "k", 100, 2*time.Second)
+		at := greedy(t, s.replicas, c, 10*time.Second)
+		assertWithin(t, at, c.Limit, 30)
+		assert.GreaterOrEqual(t, len(at), 450)
+	})
+}
+
+func TestExcessIsPaidBack(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		c := claim(a, "k", 100, time.Minute)
+		c.N = 100
+		require.True(t, take(t, s.store, c).Allowed)
+		c.N = 1
+		for _, r := range s.replicas {
+			assert.Equal(t, 10, admitted(t, r, c, 20), "it has not heard yet")
+		}
+		time.Sleep(time.Minute + 500*time.Millisecond)
+		assert.Equal(t, 70, remaining(t, s.store, c))
+	})
+}
+
+func TestIdleReplicaLearnsOfTheOthers(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		c := claim(a, "k", 100, long)
+		take(t, s.replicas[0], c)
+		assert.GreaterOrEqual(t, len(greedy(t, s.replicas[1:2], c, 2*time.Second)), 99)
+		assert.False(t, take(t, s.replicas[0], c).Allowed)
+	})
+}
+
+func TestResentExchangeChargesOnce(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		r, c := s.replicas[0], claim(a, "k", 100, long)
+		admitted(t, r, c, 4)
+		synctest.Wait()
+		s.loseReply.Store(true)
+		time.Sleep(150 * time.Millisecond)
+		admitted(t, r, c, 3)
+		time.Sleep(time.Second)
+		assert.EqualValues(t, 1, r.Stats().Failed)
+		assert.Equal(t, 93, remaining(t, s.store, c))
+		assert.Equal(t, 92, take(t, r, c).Remaining)
+	})
+}
+
+func TestCutOffReplicasKeepToTheirShare(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		c := claim(a, "k", 90, 3*time.Second)
+		s.hung.Store(true)
+		at := greedy(t, s.replicas[:1], c, 30*time.Second)
+		third := claim(a, "k", 30, 3*time.Second)
+		assertWithin(t, at, third.Limit, 9) // the slack, before it notices
+		assert.GreaterOrEqual(t, len(at), 270)
+		assert.Equal(t, 30, admitted(t, s.replicas[0], claim(a, "new", 90, long), 50))
+		assert.Equal(t, 1, admitted(t, s.replicas[0], claim(a, "small", 2, long), 50))
+
+		s.hung.Store(false)
+		time.Sleep(time.Second)
+		assert.Equal(t, 60, remaining(t, s.store, claim(a, "new", 90, long)))
+		assert.GreaterOrEqual(t, remaining(t, s.store, c), 60, "what came back meanwhile is not owed")
+		assert.Greater(t, len(greedy(t, s.replicas[:1], c, 6*time.Second)), 140, "the whole rate again")
+	})
+}
+
+func TestCutAddsNoShareOnTopOfWhatWasUsed(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		c := claim(a, "k", 300, 10*time.Second)
+		take(t, s.replicas[1], c)
+		take(t, s.replicas[2], c)
+		at := greedy(t, s.replicas[:1], c, 1500*time.Millisecond)
+		time.Sleep(300 * time.Millisecond)
+		s.hung.Store(true)
+		at = append(at, greedy(t, s.replicas, c, 30*time.Second)...)
+		assertWithin(t, at, c.Limit, 90)
+		assert.Greater(t, len(at), 850)
+	})
+}
+
+func TestReplicaTakeAllIsAllOrNothing(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		r, wide, narrow := s.replicas[0], claim(a, "wide", 1000, long), claim(a, "narrow", 20, long)
+		for i := range 5 {
+			ds, err := r.TakeAll(bg, []sluice.Claim{wide, narrow, wide})
+			require.NoError(t, err)
+			assert.Equal(t, i < 2, ds[0].Allowed)
+			assert.Equal(t, max(998-2*i, 996), ds[2].Remaining)
+		}
+		assert.Equal(t, sluice.Decision{RetryAfter: long, ResetAfter: long}, take(t, r, claim(a, "wide", 0, long)))
+		dead, cancel := context.WithCancel(bg)
+		cancel()
+		_, err := r.Take(dead, wide)
+		require.ErrorIs(t, err, context.Canceled)
+
+		r.Close()
+		assert.Equal(t, 996, remaining(t, s.store, wide), "Close settles")
+		_, err = r.Take(bg, wide)
+		assert.ErrorIs(t, err, sluice.ErrClosed)
+	})
+}
+
+func TestReplicaForgetsAndFallsIdle(t *testing.T) {
+	t.Parallel()
+	for _, hung := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFake(t)
+			r := newReplica(t, f.client(), redislimit.ReplicaConfig{Replicas: 1, SyncEvery: 10 * time.Millisecond})
+			f.hung.Store(hung)
+			for i := range 30 {
+				take(t, r, claim(sluice.SlidingLog, strconv.Itoa(i), 1, time.Second))
+			}
+			time.Sleep(20 * time.Second)
+			assert.Zero(t, r.Accounts())
+			assert.Empty(t, f.Keys(), "counts and receipts expire")
+			f.roundTrips.Store(0)
+			time.Sleep(time.Hour)
+			assert.Zero(t, f.roundTrips.Load())
+		})
+	}
+}

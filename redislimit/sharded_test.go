@@ -1,0 +1,174 @@
+package redislimit_test
+
+import (
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/redislimit"
+)
+
+// opaque hides a client's type, so that a Store must assume it has many servers.
+type opaque struct{ redis.UniversalClient }
+
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	client := cluster.Client()
+	t.Run("Contract", func(t *testing.T) { runContract(t, client) })
+
+	t.Run("SlotMovesUnderLoad", func(t *testing.T) {
+		s, c := newStore(t, client, redislimit.Config{Timeout: patient}), claim(sluice.SlidingLog, "moving", 1_000_000, long)
+		take(t, s, c)
+		stop := hammer(8, func(g int) {
+			_, err := s.Take(bg, c)
+			assert.NoError(t, err)
+			// Other keys make the batches pipelines, and one shares the slot.
+			_, err = s.Take(bg, claim(sluice.TokenBucket, []string{"moving", "still"}[g%2], 1_000_000, long))
+			assert.NoError(t, err)
+		})
+		for range 2 {
+			cluster.MoveSlot("sluice:v1:sl:86400000000000000:{moving}", func() {
+				for _, node := range cluster {
+					node.Do("SCRIPT", "FLUSH")
+				}
+				before := s.Stats().Admitted
+				redistest.Await(t, "calls", func() bool { return t.Failed() || s.Stats().Admitted > before+100 })
+			})
+		}
+		assert.Equal(t, 1_000_000-1-stop(), remaining(t, s, c), "each call is charged once")
+	})
+
+	t.Run("RacingTakeAllsAreAllOrNothing", func(t *testing.T) {
+		s := newStore(t, client, redislimit.Config{Timeout: patient})
+		eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+			wide, narrow := claim(a, "wide", 1000, long), claim(a, "narrow", 20, long)
+			var passed atomic.Int32
+			var wg sync.WaitGroup
+			for range 64 {
+				wg.Go(func() {
+					if ds, err := s.TakeAll(bg, []sluice.Claim{wide, narrow}); assert.NoError(t, err) && ds[0].Allowed {
+						passed.Add(1)
+					}
+				})
+			}
+			wg.Wait()
+			assert.EqualValues(t, 20, passed.Load())
+			assert.Equal(t, 980, remaining(t, s, wide))
+		})
+	})
+
+	t.Run("ReplicaSettles", func(t *testing.T) {
+		cfg := redislimit.Config{Prefix: "replica:", Timeout: patient}
+		r := newReplica(t, client, redislimit.ReplicaConfig{Config: cfg, Replicas: 2})
+		keys := []string{"", "a", "b", "{", "}", "{}", "x{y}"}
+		for _, key := range keys {
+			assert.Equal(t, 3, admitted(t, r, claim(sluice.TokenBucket, key, 100, long), 3))
+		}
+		r.Close()
+		for _, key := range keys {
+			assert.Equal(t, 97, remaining(t, newStore(t, client, cfg), claim(sluice.TokenBucket, key, 100, long)), key)
+		}
+	})
+
+	t.Run("FrozenNodeLeavesTheOthersWorking", func(t *testing.T) {
+		take(t, newStore(t, client, redislimit.Config{Timeout: patient}), claim(sluice.TokenBucket, "lost", 5, long))
+		s := newStore(t, client, redislimit.Config{Timeout: 500 * time.Millisecond})
+		lost, frozen := claim(sluice.TokenBucket, "lost", 5, long), cluster.Owner("sluice:v1:tb:{lost}")
+		var safe sluice.Claim
+		for i := 0; safe.Key == "" || cluster.Owner("sluice:v1:tb:{"+safe.Key+"}") == frozen; i++ {
+			safe = claim(sluice.TokenBucket, strconv.Itoa(i), 5, long)
+			recovers(t, s, safe)
+			take(t, s, safe)
+		}
+		frozen.Freeze()
+		require.Error(t, failsFast(t, s, lost))
+		_, err := s.TakeAll(bg, []sluice.Claim{safe, lost})
+		require.Error(t, err)
+		assert.Equal(t, 3, take(t, s, safe).Remaining)
+		frozen.Thaw()
+		assert.GreaterOrEqual(t, recovers(t, s, lost), 2)
+	})
+}
+
+func TestRingKeepsEachKeyOnItsShard(t *testing.T) {
+	t.Parallel()
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": redistest.StartTCP(t).Addr, "b": redistest.StartTCP(t).Addr}})
+	defer ring.Close()
+	s := newStore(t, ring, redislimit.Config{Timeout: patient})
+	var wg sync.WaitGroup
+	for i := range 200 {
+		wg.Go(func() {
+			_, err := s.Take(bg, claim(sluice.FixedWindow, strconv.Itoa(i%20), 3, long))
+			assert.NoError(t, err)
+		})
+	}
+	wg.Wait()
+	assert.Equal(t, sluice.Stats{Admitted: 60, Refused: 140}, s.Stats())
+}
+
+// lostRace makes a TakeAll of c and another claim, which a rival takes between the
+// check and the charge. meanwhile runs between the charge and the refund.
+func lostRace(t *testing.T, c sluice.Claim, meanwhile func(rival *redislimit.Store)) (rival *redislimit.Store) {
+	f := newFake(t)
+	rival = newStore(t, f.client(), redislimit.Config{})
+	s, scarce := newStore(t, opaque{f.client()}, redislimit.Config{Timeout: time.Hour}), claim(sluice.FixedWindow, "scarce", 1, long)
+	f.before = func() {
+		before := f.before
+		f.before = nil
+		switch f.roundTrips.Load() {
+		case 3:
+			take(t, rival, scarce)
+		case 6:
+			meanwhile(rival)
+		}
+		f.before = before
+	}
+	ds, err := s.TakeAll(bg, []sluice.Claim{c, scarce})
+	require.NoError(t, err)
+	f.before = nil
+	assert.Equal(t, sluice.Decision{Remaining: 10}, ds[0])
+	assert.False(t, ds[1].Allowed)
+	assert.Positive(t, ds[1].RetryAfter)
+	return rival
+}
+
+func TestRefundUndoesTheCharge(t *testing.T) {
+	t.Parallel()
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		synctest.Test(t, func(t *testing.T) {
+			c, later := claim(a, "k", 10, time.Hour), claim(a, "k", 10, time.Hour)
+			c.N = 4
+			s := lostRace(t, c, func(rival *redislimit.Store) {
+				for i := range 3 {
+					time.Sleep(time.Millisecond)
+					assert.Equal(t, 5-i, take(t, rival, later).Remaining)
+				}
+			})
+			assert.Equal(t, 7, admitted(t, s, later, 10))
+		})
+	})
+}
+
+func TestLateRefundCreatesNoTokens(t *testing.T) {
+	t.Parallel()
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		synctest.Test(t, func(t *testing.T) {
+			c := claim(a, "k", 10, time.Second)
+			s := lostRace(t, c, func(rival *redislimit.Store) {
+				time.Sleep(time.Second)
+				assert.Equal(t, 10, admitted(t, rival, c, 10))
+			})
+			assert.False(t, take(t, s, c).Allowed)
+		})
+	})
+}
