@@ -54,8 +54,8 @@ func TestShares(t *testing.T) {
 		"Strict keeps a Min":        {strict(limits(100, tier{}, tier{}, tier{Min: perSec(10)})), []float64{90, 0, 10}},
 		"Mins fill Total":           {limits(100, tier{Min: perSec(1)}, tier{Min: perSec(99)}), []float64{1, 99}},
 		"a low Min equal to its Max": {
-			limits(54, between(3, 10), between(3, 9), tier{Min: perSec(3)}, between(3, 3), tier{Min: perSec(26)}, between(16, 16)),
-			[]float64{3, 3, 3, 3, 26, 16},
+			limits(35, between(3, 3), between(3, 10), between(2, 6), between(11, 35), between(1, 3), between(1, 1), between(3, 4), between(11, 11)),
+			[]float64{3, 3, 2, 11, 1, 1, 3, 11},
 		},
 	} {
 		t.Run(name, func(t *testing.T) { requireShares(t, c.limits, c.want) })

@@ -153,10 +153,10 @@ func TestUrgentItemStartsWhileBulkIsStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := dispatch(t, priority.Config[time.Duration]{Limits: limits(10, tier{}, tier{}), Workers: 4}, work)
 		submit(t, d, "b", slices.Repeat(times{time.Minute}, 10)...)
-		sleep(250 * ms)
+		sleep(time.Second)
 		submit(t, d, "a", 0)
 		sleep(time.Second)
-		assert.Equal(t, sluice.Stats{Admitted: 1, Completed: 1, Waited: 50 * ms}, d.Stats()["a"])
+		assert.Equal(t, sluice.Stats{Admitted: 1, Completed: 1}, d.Stats()["a"])
 	})
 }
 
