@@ -68,6 +68,15 @@ type Limit struct {
 	Burst int
 }
 
+// Quota returns the most that the limit admits at once: a token bucket's Burst,
+// or a window's N. A larger cost can never fit.
+func (l Limit) Quota() int {
+	if l.Algorithm == TokenBucket {
+		return l.Burst
+	}
+	return l.Rate.N
+}
+
 // Validate returns an error that wraps [ErrInvalid] and names the field, unless
 // the limit is well formed. A rate of 0 is well formed: it admits nothing.
 func (l Limit) Validate() error {

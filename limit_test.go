@@ -48,6 +48,11 @@ func TestValidateNamesTheField(t *testing.T) {
 	assert.NoError(t, sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(0), Burst: 1}.Validate())
 }
 
+func TestQuota(t *testing.T) {
+	assert.Equal(t, 3, sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(5), Burst: 3}.Quota())
+	assert.Equal(t, 5, sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(5)}.Quota())
+}
+
 func TestRetryAfterWrapsItsCause(t *testing.T) {
 	require.ErrorIs(t, sluice.RetryAfter(time.Second, io.EOF), io.EOF)
 	require.EqualError(t, sluice.RetryAfter(time.Second, io.EOF), "retry after 1s: EOF")
