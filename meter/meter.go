@@ -69,6 +69,8 @@ func (m *Meter) lock() {
 	}
 }
 
+// unlock opens the lane and unlocks m. Reservations, which cannot use the lane,
+// unlock mu alone and leave it to the next caller who can.
 func (m *Meter) unlock() {
 	if !m.paced {
 		m.openLane()

@@ -42,7 +42,7 @@ func (m *Meter) Reserve(n int) (*Reservation, error) {
 		return r, nil
 	}
 	m.lock()
-	defer m.unlock()
+	defer m.mu.Unlock()
 	switch n := int64(n); {
 	case m.ledger.paused():
 		return nil, errNoTime
@@ -101,7 +101,7 @@ func (r *Reservation) Delay() time.Duration {
 func (r *Reservation) Cancel() {
 	m := r.meter
 	m.lock()
-	defer m.unlock()
+	defer m.mu.Unlock()
 	later := int64(min(m.charged-r.charged, math.MaxInt64))
 	switch {
 	case m.now > r.at:
