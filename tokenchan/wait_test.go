@@ -170,3 +170,16 @@ func TestPauseHoldsBackStoredTokens(t *testing.T) {
 		})
 	}
 }
+
+func TestTokensPutBackDoNotAddToABareReceive(t *testing.T) {
+	for _, burst := range []int{1, 2} {
+		exactly(t, full(sluice.PerSecond(1), burst), func(t *testing.T, b bucket) {
+			ctx, cancel := context.WithCancel(bg)
+			w := b.join(ctx, 10)
+			<-b.C()
+			cancel()
+			<-w
+			assert.Equal(t, burst, 1+b.takeAll(), "tokens granted at one instant")
+		})
+	}
+}
