@@ -132,7 +132,7 @@ func (ks *keys[T]) Changed(l *crew.Lane[T, key], m pace.Moment) {
 	case !k.listed:
 		if at := ks.forgetAt(l); at != arith.Never {
 			k.listed = true
-			ks.resting.add(arith.Add(at.Truncate(sweepEvery), sweepEvery), l)
+			ks.resting.add(arith.Add((at-1).Truncate(sweepEvery), sweepEvery), l)
 		}
 	}
 }

@@ -42,7 +42,7 @@ func (g *Gate) serve(m pace.Moment) {
 		v.due, wake = m.Now, min(wake, g.lines[v.tier].backBy)
 	}
 	g.clock.Expect(v.due)
-	g.alarm.Set(m.Now, wake)
+	g.alarm.Batch(m, wake)
 }
 
 // grant serves and sheds waiters until the scheduler has no token, or chooses a

@@ -43,7 +43,7 @@ func (b *Bucket) collect(ctx context.Context, w *wait, n int64) (err error) {
 			return err
 		}
 	}
-	var have int64
+	have, others := int64(0), int64(-1) // others: what they had taken when this call blocked
 	for err == nil {
 		b.collected.Store(n)
 		for got := int64(1); have < n && got > 0; have += got {
@@ -53,13 +53,18 @@ func (b *Bucket) collect(ctx context.Context, w *wait, n int64) (err error) {
 			break
 		}
 		b.collected.Store(have)
+		if have > 0 && others < 0 {
+			b.feeder.Do(func() { others = b.feeder.Given() - have })
+		}
 		if err = b.receive(ctx, w, b.C()); err == nil {
 			have++
 		}
 	}
 	if err != nil && have > 0 {
 		b.feeder.Do(func() {
-			b.feeder.PutBack(have)
+			if b.feeder.PutBack(have); b.feeder.Given() > others {
+				b.feeder.LeaveRoom() // a full Burst on top of a receive from C would be one too many
+			}
 			b.collected.Store(0)
 		})
 	}

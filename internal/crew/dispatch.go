@@ -1,6 +1,7 @@
 package crew
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sluice/sluice/internal/arith"
@@ -61,10 +62,11 @@ func (c *Crew[T, S]) choose() (l *Lane[T, S]) {
 
 // chooseByClock also sheds what is overdue, and sets the alarm for the next look.
 func (c *Crew[T, S]) chooseByClock() *Lane[T, S] {
-	m, wake := c.clock.Last(), c.resume
-	if m.Now >= c.resume {
-		c.resume, wake = 0, arith.Never
+	if c.resume > 0 && c.clock.Last().Now >= c.resume {
+		c.resume = 0
+		c.clock.Restart()
 	}
+	m, wake := c.clock.Last(), cmp.Or(c.resume, arith.Never)
 	free := c.running < c.cfg.Workers && c.resume == 0
 	next := Choice[T, S]{Due: arith.Never, Chore: arith.Never}
 	if c.cfg.Chooser != nil {
@@ -77,7 +79,7 @@ func (c *Crew[T, S]) chooseByClock() *Lane[T, S] {
 	} else if free && c.queued > 0 {
 		next.Lane = &c.only
 	}
-	c.alarm.Set(m.Now, min(wake, next.Due, next.Chore))
+	c.alarm.Batch(m, min(wake, next.Due, next.Chore))
 	if next.Lane != nil && !c.pacing {
 		next.Due = m.Now // any delay in getting a worker there is the crew's own
 	}

@@ -60,6 +60,9 @@ func (s *Sender[T]) PutBack(n int64) {
 	s.given -= n
 }
 
+// LeaveRoom keeps the bucket one token short of full, inside Do.
+func (s *Sender[T]) LeaveRoom() { s.hand.Tokens = min(s.hand.Tokens, s.free()-1) }
+
 // SetRate changes the rate. While it is 0, stored tokens are held back too.
 func (s *Sender[T]) SetRate(r sluice.Rate) error {
 	err := check.RateOrPause("Rate", r)

@@ -36,6 +36,7 @@ type Clock struct {
 	origin    time.Time
 	last      Moment
 	due, wake time.Duration
+	most      time.Duration // that the slack may grow to, as time passes
 	seen      time.Duration // when a caller last showed up
 }
 
@@ -53,18 +54,21 @@ func (c *Clock) Read() Moment {
 
 // peek is a reading that no caller asked for, and so keeps no slack alive.
 func (c *Clock) peek() Moment {
-	m := Moment{Now: time.Since(c.origin)}
-	if m.Now-HandOff < c.seen {
-		m.Slack = max(c.last.Slack-(m.Now-c.last.Now)/fade, 0)
+	now := time.Since(c.origin)
+	elapsed := now - c.last.Now
+	if c.most = max(c.most-elapsed/fade, 0); now-HandOff >= c.seen {
+		c.most = 0
 	}
-	if late := m.Now - c.due; late > 0 {
-		if m.Now > c.wake {
-			late += HandOff // catching up takes time too
+	slack := min(c.last.Slack+elapsed, c.most)
+	if late := min(now-c.due, MaxLate); late > 0 {
+		slack, c.seen = max(slack, late), now
+		if now > c.wake {
+			late = min(late+HandOff, MaxLate) // catching up takes time too
 		}
-		m.Slack, c.seen = max(m.Slack, min(late, MaxLate)), m.Now
+		c.most = max(c.most, late)
 	}
-	c.last = m
-	return m
+	c.last = Moment{now, slack}
+	return c.last
 }
 
 // Last returns the latest reading.
@@ -79,35 +83,8 @@ func (c *Clock) Expect(due time.Duration) {
 	c.due, c.wake = due, due
 }
 
-// Restart forgets the lateness so far, which a new rate must not turn into tokens.
+// Restart forgets the lateness so far, which a new rate or the end of a pause
+// must not turn into tokens.
 func (c *Clock) Restart() {
-	c.last.Slack, c.due, c.wake = 0, arith.Never, arith.Never
-}
-
-// Alarm is a timer that is set to a Clock's times. The caller serializes Set.
-type Alarm struct {
-	timer *time.Timer
-	at    time.Duration
-}
-
-// NewAlarm returns an Alarm that is not set.
-func NewAlarm() Alarm {
-	a := Alarm{timer: time.NewTimer(arith.Never), at: arith.Never}
-	a.timer.Stop()
-	return a
-}
-
-// C returns the channel on which the alarm rings.
-func (a *Alarm) C() <-chan time.Time { return a.timer.C }
-
-// Set replaces the time at which the alarm rings. arith.Never turns it off.
-func (a *Alarm) Set(now, at time.Duration) {
-	switch {
-	case at == a.at && at > now:
-	case at == arith.Never:
-		a.timer.Stop()
-	default:
-		a.timer.Reset(at - now)
-	}
-	a.at = at
+	c.last.Slack, c.most, c.due, c.wake = 0, 0, arith.Never, arith.Never
 }

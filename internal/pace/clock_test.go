@@ -18,7 +18,7 @@ func TestSlackIsThePacersOwnLateness(t *testing.T) {
 		"nobody waits": {arith.Never, time.Second, 0},
 		"early":        {10 * ms, 5 * ms, 0},
 		"on time":      {10 * ms, 10 * ms, 0},
-		"late":         {10 * ms, 13 * ms, 3*ms + pace.HandOff},
+		"late":         {10 * ms, 13 * ms, 3 * ms},
 		"stalled":      {10 * ms, time.Hour, pace.MaxLate},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -9,10 +9,6 @@ import (
 	"github.com/sluice/sluice/internal/arith"
 )
 
-// tick is the shortest sleep at rates above one a tick. Tokens then go out in
-// batches, which costs far less than a wake-up each.
-const tick = time.Millisecond
-
 // Sender sends on a channel at a rate, from one goroutine: the feeder.
 //
 // It is a token bucket whose tokens are the channel's buffer plus one more,
@@ -27,14 +23,13 @@ type Sender[T any] struct {
 	Config
 	c chan T
 
-	clock    Clock
-	alarm    Alarm
-	nextTick time.Duration
-	hand     arith.Balance // tokens earned and not yet sent
-	room     int64         // the most tokens that the hand may hold
-	given    int64         // tokens sent or taken
-	lent     int64         // what spare held when the feeder blocked
-	stopped  bool
+	clock   Clock
+	alarm   Alarm
+	hand    arith.Balance // tokens earned and not yet sent
+	room    int64         // the most tokens that the hand may hold
+	given   int64         // tokens sent or taken
+	lent    int64         // what spare held when the feeder blocked
+	stopped bool
 
 	spare  atomic.Int64 // late tokens beyond the one on offer
 	asleep atomic.Bool  // the feeder is in Send, with nothing to offer
@@ -131,7 +126,7 @@ func (s *Sender[T]) sleep() {
 	}
 	wake := due
 	if arith.Faster(s.Rate, sluice.Every(tick)) {
-		wake = max(due, s.tick())
+		wake = max(due, s.alarm.tick(s.clock.last.Now))
 	}
 	ring := s.block(wake)
 	s.clock.due, s.clock.wake = due, wake
@@ -157,7 +152,7 @@ func (s *Sender[T]) offer(v T) (sent bool) {
 	if s.Share && s.hand.Tokens > 1 {
 		s.lent, s.hand.Tokens = s.hand.Tokens-1, 1
 		s.spare.Store(s.lent)
-		expiry = s.tick()
+		expiry = s.alarm.tick(s.clock.last.Now)
 	}
 	select {
 	case s.c <- v:
@@ -179,13 +174,6 @@ func (s *Sender[T]) block(wake time.Duration) <-chan time.Time {
 		return nil
 	}
 	return s.alarm.C()
-}
-
-func (s *Sender[T]) tick() time.Duration {
-	if now := s.clock.last.Now; s.nextTick <= now {
-		s.nextTick = now + tick
-	}
-	return s.nextTick
 }
 
 func (s *Sender[T]) free() int64 { return int64(s.Burst - len(s.c)) }
