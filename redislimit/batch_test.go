@@ -47,8 +47,7 @@ func TestCallersShareARoundTripInArrivalOrder(t *testing.T) {
 			c.N = 2
 			together(upTo(15), func(i int) {
 				d, err := s.Take(bg, c)
-				assert.NoError(t, err)
-				assert.Equal(t, i < 10, d.Allowed, i)
+				assert.Equal(t, i < 10, d.Allowed, "%d: %v", i, err)
 				assert.Equal(t, i >= 10, d.RetryAfter > 0, i)
 				assert.Equal(t, max(19-2*i, 1), d.Remaining, i)
 			})

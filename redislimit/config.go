@@ -24,7 +24,7 @@ func (c Config) prefix() string         { return cmp.Or(c.Prefix, "sluice:") }
 func (c Config) timeout() time.Duration { return cmp.Or(c.Timeout, 250*time.Millisecond) }
 
 func (c Config) validate(client redis.UniversalClient) error {
-	if client == nil {
+	if client == nil || client == (*redis.Client)(nil) {
 		return check.Invalid("client", "nil")
 	}
 	if strings.Contains(c.Prefix, "{}") {

@@ -242,9 +242,10 @@ func (r *Replica) Stats() sluice.Stats {
 	return r.stats
 }
 
-// Close fails later calls with [sluice.ErrClosed], makes one last exchange, and
-// waits for it as [Store.Close] does. It leaves the client open, and may be called
-// repeatedly and concurrently.
+// Close fails later calls with [sluice.ErrClosed], and makes one last exchange,
+// so that Redis is charged with what was admitted. If Redis is down, that takes a
+// few times Timeout. It leaves the client open, and may be called repeatedly and
+// concurrently.
 func (r *Replica) Close() {
 	r.mu.Lock()
 	if !r.closed {

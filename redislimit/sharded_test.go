@@ -1,6 +1,11 @@
 package redislimit_test
 
 import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -20,21 +25,64 @@ import (
 // opaque hides a client's type, so that a Store must assume it has many servers.
 type opaque struct{ redis.UniversalClient }
 
+// lossy is a connection that loses the reply to a charge while lose is set.
+type lossy struct {
+	net.Conn
+	lose    *atomic.Bool
+	charged bool
+}
+
+func (c *lossy) Write(p []byte) (int, error) {
+	c.charged = bytes.Contains(p, []byte("[1,1,1,")) // one take, of one entry, once
+	return c.Conn.Write(p)
+}
+
+func (c *lossy) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.charged && c.lose.Load() {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t)
 	client := cluster.Client()
 	t.Run("Contract", func(t *testing.T) { runContract(t, client) })
 
+	t.Run("LostRepliesAreChargedOnce", func(t *testing.T) {
+		var lose atomic.Bool
+		client := redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: []string{cluster[0].Addr},
+			Dialer: func(_ context.Context, network, addr string) (net.Conn, error) {
+				conn, err := net.Dial(network, addr)
+				return &lossy{Conn: conn, lose: &lose}, err
+			},
+		})
+		defer client.Close()
+		s := newStore(t, client, redislimit.Config{Timeout: patient})
+		// One key puts both counts on one node, so that they go in one pipeline.
+		a, b := claim(sluice.TokenBucket, "lossy", 10, long), claim(sluice.SlidingLog, "lossy", 10, long)
+		take(t, s, a)
+		lose.Store(true)
+		_, err := s.Take(bg, a)
+		require.ErrorIs(t, err, io.EOF)
+		_, err = s.TakeAll(bg, []sluice.Claim{a, b})
+		require.ErrorIs(t, err, io.EOF)
+		assert.Equal(t, 7, recovers(t, s, a))
+		assert.Equal(t, 9, recovers(t, s, b))
+	})
+
 	t.Run("SlotMovesUnderLoad", func(t *testing.T) {
 		s, c := newStore(t, client, redislimit.Config{Timeout: patient}), claim(sluice.SlidingLog, "moving", 1_000_000, long)
 		take(t, s, c)
 		stop := hammer(8, func(g int) {
-			_, err := s.Take(bg, c)
-			assert.NoError(t, err)
 			// Other keys make the batches pipelines, and one shares the slot.
-			_, err = s.Take(bg, claim(sluice.TokenBucket, []string{"moving", "still"}[g%2], 1_000_000, long))
-			assert.NoError(t, err)
+			other := claim(sluice.TokenBucket, []string{"moving", "still"}[g%2], 1_000_000, long)
+			_, err := s.Take(bg, c)
+			_, otherErr := s.Take(bg, other)
+			assert.NoError(t, errors.Join(err, otherErr))
 		})
 		for range 2 {
 			cluster.MoveSlot("sluice:v1:sl:86400000000000000:{moving}", func() {

@@ -24,7 +24,7 @@ type Store struct {
 }
 
 // New returns a Store that uses client, which stays the caller's to close. It
-// does not connect, so it succeeds while Redis is down.
+// does not connect, so it succeeds while Redis is down. Add the client's hooks first.
 func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 	if err := cfg.validate(client); err != nil {
 		return nil, err

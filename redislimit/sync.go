@@ -31,9 +31,7 @@ func (r *Replica) run() {
 			open = false
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), r.link.timeout)
-	defer cancel()
-	r.exchange(ctx, nil)
+	r.exchange()
 }
 
 // keepInSync makes exchanges until no account is left, or returns false on Close.
@@ -52,7 +50,7 @@ func (r *Replica) keepInSync() bool {
 		if !r.sweep() {
 			return true
 		}
-		r.exchange(context.Background(), r.stop)
+		r.exchange()
 		// Even on a slow link, callers get a moment to use the Slack just freed, or
 		// every other exchange would leave empty.
 		took := r.now() - began
@@ -101,20 +99,15 @@ func (r *Replica) enqueue(a *account) {
 }
 
 // exchange settles the queued accounts, a round at a time. It gives up when a
-// whole round fails, or when stop is closed.
-func (r *Replica) exchange(ctx context.Context, stop <-chan struct{}) {
+// whole round fails.
+func (r *Replica) exchange() {
 	r.mu.Lock()
 	left := r.queue.Len()
 	r.mu.Unlock()
 	for ; left > 0; left -= round {
 		accounts, requests := r.bills(min(left, round))
-		if len(requests) > 0 && !r.book(accounts, requests, r.link.callAll(ctx, requests)) {
+		if len(requests) > 0 && !r.book(accounts, requests, r.link.callAll(context.Background(), requests)) {
 			return
-		}
-		select {
-		case <-stop:
-			return
-		default:
 		}
 	}
 }
