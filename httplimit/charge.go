@@ -20,14 +20,6 @@ type charge struct {
 	behind  bool // others are held for this count, and the Decision is a forecast
 }
 
-// quota is the most that the limit admits at once.
-func (c *charge) quota() int {
-	if c.Limit.Algorithm == sluice.TokenBucket {
-		return c.Limit.Burst
-	}
-	return c.Limit.Rate.N
-}
-
 func (c *charge) refuses() bool { return c.RetryAfter > 0 }
 
 // refuse turns the request away with no word from a Store, and with no hold.
@@ -81,7 +73,7 @@ func (cs charges) count() {
 // decide puts the charges to the Store or, if that fails, to the one in memory.
 func (m *Middleware) decide(ctx context.Context, cs charges) error {
 	for i := range cs {
-		if c := &cs[i]; c.N > c.quota() && c.Limit.Rate.N > 0 {
+		if c := &cs[i]; c.N > c.Limit.Quota() && c.Limit.Rate.N > 0 {
 			cs.forget()
 			c.refuse(arith.Never)
 			return nil

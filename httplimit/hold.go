@@ -4,12 +4,23 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
 )
 
 const maxReadAhead = 64 << 10
+
+// held is a refused request that waits.
+type held struct {
+	place
+	m       *Middleware
+	request *http.Request
+	start   time.Time
+	set     *ruleSet
+	charges charges // under set
+}
 
 // hold keeps a refused request until its charges are allowed, or cannot be in
 // time. It returns them as last decided, under the rules then in force.
@@ -18,40 +29,66 @@ func (m *Middleware) hold(r *http.Request, set *ruleSet, cs charges) (_ charges,
 		return cs, nil
 	}
 	readAhead(r) // before taking a place, which a slow sender could otherwise keep
-	ctx, start := r.Context(), time.Now()
-	p := place{lines: &m.held}
-	defer func() { p.finish(cs, err != nil) }()
+	h := held{place: place{lines: &m.lines}, m: m, request: r, start: time.Now(), set: set, charges: slices.Clone(cs)}
+	defer func() { h.finish(h.charges, err != nil) }()
 
-	for inTime, now := true, start; inTime && !cs.allowed(); now = time.Now() {
-		c, deadline := cs.tightest(), start.Add(cs.patience())
-		if !c.refuses() || c.RetryAfter > deadline.Sub(now) {
+	for !h.charges.allowed() {
+		c, left := h.charges.tightest(), h.charges.patience()-time.Since(h.start)
+		if !c.refuses() || c.RetryAfter > left {
 			break
 		}
-		if p.leads(c) {
-			err = sleep(ctx, c.RetryAfter, set.replaced)
-		} else {
-			var joined bool
-			if joined, inTime = p.join(ctx, c, deadline); !joined {
-				break
-			}
-			err = ctx.Err()
+		turn, ok := h.await(c, left)
+		if !ok {
+			break
 		}
-		if err != nil {
+		if turn == nil {
+			left = c.RetryAfter
+		}
+		if err := h.sleep(left, turn); err != nil {
 			return nil, err
-		}
-		if current := m.rules.Load(); current.closed {
-			return nil, sluice.ErrClosed
-		} else if current != set {
-			set, cs = current, m.match(cs[:0], current, r).enforced()
 		}
 		// Whoever ran out of time in a line has this one try out of turn, since a
 		// window may free the quota of many at the very deadline.
-		cs.forget()
-		if err := m.decide(ctx, cs); err != nil {
+		h.charges.forget()
+		if c := h.chargeIn(h.charges); c == nil || c.lineID() != h.line.id {
+			m.lines.putBehind(h.charges) // new rules have sent it to another line
+		}
+		if err := m.decide(r.Context(), h.charges); err != nil {
 			return nil, err
 		}
 	}
-	return cs, nil
+	return h.charges, nil
+}
+
+// sleep returns after d, or when the turn comes, with the charges up to date. New
+// rules wake a leader, whose turn is nil. The others keep their order by sleeping
+// on, unless they no longer need what their line waits for.
+func (h *held) sleep(d time.Duration, turn <-chan struct{}) error {
+	ctx, timer := h.request.Context(), time.NewTimer(d)
+	defer timer.Stop()
+	for {
+		due := true
+		select {
+		case <-timer.C:
+		case <-turn:
+		case <-ctx.Done():
+		case <-h.set.replaced:
+			due = turn == nil
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if set := h.m.rules.Load(); set.closed {
+			return sluice.ErrClosed
+		} else if set != h.set {
+			h.set, h.charges = set, h.m.match(h.charges[:0], set, h.request).enforced()
+		}
+		c := h.chargeIn(h.charges)
+		if due || c == nil {
+			return nil
+		}
+		timer.Reset(c.maxWait - time.Since(h.start))
+	}
 }
 
 // readAhead moves a small body into memory. An HTTP/1 server notices that the

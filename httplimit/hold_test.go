@@ -231,6 +231,81 @@ func TestNewRulesReachTheHeld(t *testing.T) {
 	})
 }
 
+func TestNewRulesReleaseThoseBehindOneWhoStays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour}
+		tl := newTimeline(t, config{}, r)
+		tl.send(2)
+		tl.send(1, "Exempt: yes")
+		tl.send(2)
+		time.Sleep(time.Second)
+		r.Match = func(r *http.Request) bool { return r.Header.Get("Exempt") == "" }
+		require.NoError(t, tl.SetRules([]rule{r}))
+		assert.Equal(t, []string{"200 at 0s", "200 at 1m0s", "200 at 1s", "200 at 2m0s", "200 at 3m0s"}, tl.results())
+	})
+}
+
+func TestALongerMaxWaitReachesTheWholeLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(3), MaxWait: 30 * time.Second})
+		for _, gap := range []time.Duration{20, 20, 0} {
+			tl.passed(1)
+			time.Sleep(gap * time.Second)
+		}
+		tl.send(3)
+		require.NoError(t, tl.SetRules([]rule{{Name: "r", Limit: perMinute(3), MaxWait: time.Hour}}))
+		assert.Equal(t, []string{"200 at 1m0s", "200 at 1m20s", "200 at 1m40s"}, tl.results())
+	})
+}
+
+func TestALineKeepsItsOrderThroughANewRateOnADistantStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t, 0)
+		store.delay = 100 * time.Millisecond
+		tl := newTimeline(t, config{Store: store}, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
+		for range 30 {
+			tl.send(1)
+			time.Sleep(time.Second)
+		}
+		require.NoError(t, tl.SetRules([]rule{{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour}}))
+		time.Sleep(time.Second / 2)
+		tl.send(1)
+		var last time.Duration
+		for _, answer := range tl.results() {
+			at, err := time.ParseDuration(strings.TrimPrefix(answer, "200 at "))
+			require.NoError(t, err)
+			require.Greater(t, at, last)
+			last = at
+		}
+	})
+}
+
+// mute is a Store that refuses, and does not say for how long.
+type mute struct{ sluice.Store }
+
+func (mute) Take(context.Context, sluice.Claim) (sluice.Decision, error) {
+	return sluice.Decision{}, nil
+}
+
+func TestARefusalThatNamesNoTimeIsNotHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tl := newTimeline(t, config{Store: mute{}}, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
+		tl.send(1)
+		assert.Equal(t, []string{"429 at 0s retry 1"}, tl.results())
+	})
+}
+
+func TestWaitedNeverTurnsNegative(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const decade = 10 * 365 * 24 * time.Hour
+		limit := sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.Rate{N: 30, Per: decade}}
+		tl := newTimeline(t, config{}, rule{Name: "r", Limit: limit, MaxWait: decade})
+		tl.send(60)
+		tl.results()
+		assert.Equal(t, time.Duration(30*uint64(decade)-1<<63), tl.Stats()["r"].Waited)
+	})
+}
+
 func TestHoldingUnderContentionLosesNobodyAndStaysUnderTheLimit(t *testing.T) {
 	rules := []rule{
 		{Name: "all", Key: global, Limit: bucket(2000, 10), MaxWait: 20 * time.Millisecond},

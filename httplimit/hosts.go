@@ -3,18 +3,22 @@ package httplimit
 import (
 	"context"
 	"maps"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
 )
 
-// hosts paces and pauses the hosts of a Transport. Their counts are in the Store.
+// hosts is the Store of a Transport, changed so that it refuses a paused host. A
+// KeyLimiter on it then waits out a pause as it does the rate, in arrival order
+// and without spending a token.
 type hosts struct {
-	store sluice.Store
+	sluice.Store
 	limit sluice.Limit
 
-	mu      turnLock
+	mu      sync.Mutex
 	busy    map[string]*host // those that are paused or waited for
 	sweepAt int              // the size of busy at which to look for ended pauses
 	closed  bool
@@ -22,21 +26,24 @@ type hosts struct {
 }
 
 type host struct {
-	turn
+	limiter     *sluice.KeyLimiter
+	waiters     map[context.Context]context.CancelFunc
 	pausedUntil time.Time
-	interrupt   context.CancelFunc // of the caller who has the turn
 }
 
-func (h *host) idle() bool { return h.holders == 0 && !time.Now().Before(h.pausedUntil) }
+func (h *host) pauseLeft() time.Duration { return max(time.Until(h.pausedUntil), 0) }
+
+func (h *host) idle() bool { return len(h.waiters) == 0 && h.pauseLeft() == 0 }
 
 // wait returns nil when a request may go to the host, and has been charged.
 func (hs *hosts) wait(ctx context.Context, key string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if hs.open(key) {
+	if !hs.inUse.Load() || hs.open(key) {
 		// With nobody to overtake, callers need not take turns at a distant Store.
-		if d, err := hs.store.Take(ctx, sluice.Claim{Key: key, Limit: hs.limit}); err == nil && d.Allowed {
+		d, err := hs.Store.Take(ctx, sluice.Claim{Key: key, Limit: hs.limit})
+		if err == nil && d.Allowed && (!hs.inUse.Load() || hs.pauseLeft(key) == 0) {
 			return nil
 		}
 	}
@@ -44,9 +51,6 @@ func (hs *hosts) wait(ctx context.Context, key string) error {
 }
 
 func (hs *hosts) open(key string) bool {
-	if !hs.inUse.Load() {
-		return true
-	}
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	hs.inUse.Store(hs.closed || len(hs.busy) > 0)
@@ -54,11 +58,7 @@ func (hs *hosts) open(key string) bool {
 }
 
 func (hs *hosts) waitInLine(ctx context.Context, key string) error {
-	limiter, err := sluice.ForKey(hs.store, key, hs.limit)
-	if err != nil {
-		return err
-	}
-	ctx, interrupt := context.WithCancel(ctx)
+	waiter, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 
 	hs.mu.Lock()
@@ -67,39 +67,39 @@ func (hs *hosts) waitInLine(ctx context.Context, key string) error {
 		return sluice.ErrClosed
 	}
 	h := hs.host(key)
-	if err := h.take(ctx, &hs.mu, 1); err != nil {
-		return err
+	h.waiters[waiter] = interrupt
+	hs.mu.Unlock()
+	err := h.limiter.Wait(waiter)
+	hs.mu.Lock()
+	if delete(h.waiters, waiter); h.idle() {
+		delete(hs.busy, key)
 	}
-	defer func() {
-		if h.pass(0); h.idle() {
-			delete(hs.busy, key)
-		}
-	}()
-	h.interrupt = interrupt
+	if hs.closed {
+		return sluice.ErrClosed
+	}
+	return err
+}
 
-	// The token comes last: one granted as a pause began is not kept for its end,
-	// where it would go out together with the next.
-	for granted := false; ; {
-		pause := time.Until(h.pausedUntil)
-		switch {
-		case hs.closed:
-			return sluice.ErrClosed
-		case err != nil:
-			if ctx.Err() == nil { // the Store has failed for long; the rest need not each find out
-				h.queue.WakeAll(err)
-			}
-			return err
-		case granted && pause <= 0:
-			return nil
+// Take looks for a pause before it asks the Store, and again once that has answered.
+func (hs *hosts) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	if hs.pauseLeft(c.Key) == 0 {
+		if d, err := hs.Store.Take(ctx, c); err != nil || hs.pauseLeft(c.Key) == 0 {
+			return d, err
 		}
-		hs.mu.Unlock()
-		if granted = pause <= 0; granted {
-			err = limiter.Wait(ctx)
-		} else {
-			err = sleep(ctx, pause, nil)
-		}
-		hs.mu.Lock()
 	}
+	return sluice.Decision{RetryAfter: hs.pauseLeft(c.Key)}, nil
+}
+
+func (hs *hosts) pauseLeft(key string) time.Duration {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	if hs.closed {
+		return arith.Never
+	}
+	if h := hs.busy[key]; h != nil {
+		return h.pauseLeft()
+	}
+	return 0
 }
 
 // pause keeps requests from the host for d, unless they are kept longer already.
@@ -112,14 +112,15 @@ func (hs *hosts) pause(key string, d time.Duration) {
 		maps.DeleteFunc(hs.busy, func(_ string, h *host) bool { return h.idle() })
 		hs.sweepAt = 2 * len(hs.busy)
 	}
-	if h, until := hs.host(key), time.Now().Add(d); until.After(h.pausedUntil) {
-		h.pausedUntil = until
+	if h := hs.host(key); d > h.pauseLeft() {
+		h.pausedUntil = time.Now().Add(d)
 	}
 }
 
 func (hs *hosts) host(key string) *host {
 	if hs.busy[key] == nil {
-		hs.busy[key] = new(host)
+		limiter, _ := sluice.ForKey(hs, key, hs.limit) // NewTransport has checked the limit
+		hs.busy[key] = &host{limiter: limiter, waiters: map[context.Context]context.CancelFunc{}}
 		hs.inUse.Store(true)
 	}
 	return hs.busy[key]
@@ -131,9 +132,8 @@ func (hs *hosts) close() {
 	hs.closed = true
 	hs.inUse.Store(true)
 	for _, h := range hs.busy {
-		h.queue.WakeAll(sluice.ErrClosed)
-		if h.interrupt != nil {
-			h.interrupt()
+		for _, interrupt := range h.waiters {
+			interrupt()
 		}
 	}
 }

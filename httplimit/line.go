@@ -1,14 +1,15 @@
 package httplimit
 
 import (
-	"context"
+	"container/list"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 )
 
-// The most requests held for one key, and by one Middleware.
+// The most requests held in one line, and by one Middleware.
 const (
 	maxLine = 1024
 	maxHeld = 10_000
@@ -16,7 +17,7 @@ const (
 
 // lines are the held requests, lined up by what they wait for.
 type lines struct {
-	mu   turnLock
+	mu   sync.Mutex // guards every line too
 	byID map[lineID]*line
 	held int
 }
@@ -30,12 +31,14 @@ type lineID struct {
 
 func (c *charge) lineID() lineID { return lineID{c.Key, c.Limit} }
 
+// line passes a turn from member to member, in arrival order. Only those who have
+// it ask the Store, so a thousand members poll it no more than one does.
 type line struct {
-	turn
 	id      lineID
-	members int
-	cost    int64 // of all the members
-	spare   int   // the least quota left after a member was admitted in this turn, or unknown
+	leaders int       // the members who have the turn
+	queue   list.List // the others, as *place
+	cost    int64     // of all the members
+	spare   int       // the least quota left after a leader of this turn was admitted, or unknown
 
 	last    sluice.Decision // what the Store last told a member,
 	at      time.Time       // and when
@@ -72,11 +75,32 @@ func (l *line) forecast(c *charge) {
 	c.Decision = sluice.Decision{RetryAfter: shift(l.last.RetryAfter), ResetAfter: shift(l.last.ResetAfter)}
 }
 
+// passTurn gives a turn that nobody has to the next in line, and to as many more
+// as the spare quota covers: one at a time, a line would move no faster than round
+// trips to the Store, whatever the rate.
+func (l *line) passTurn() {
+	if l.leaders > 0 {
+		return
+	}
+	for l.queue.Len() > 0 {
+		p := l.queue.Front().Value.(*place)
+		if l.leaders > 0 && p.cost > l.spare {
+			break
+		}
+		l.queue.Remove(p.queued)
+		l.spare -= p.cost
+		l.leaders++
+		p.queued = nil
+		close(p.turn)
+	}
+	l.spare = unknown
+}
+
 // putBehind refuses the charges for which others are already held. Otherwise a
 // newcomer would take the quota that came due for them, just before they woke.
 func (ls *lines) putBehind(cs charges) {
 	for i := range cs {
-		if c := &cs[i]; c.maxWait > 0 && c.N <= c.quota() && c.rule.waiting.Load() > 0 {
+		if c := &cs[i]; c.maxWait > 0 && c.rule.waiting.Load() > 0 && c.N <= c.Limit.Quota() {
 			ls.mu.Lock()
 			if l := ls.byID[c.lineID()]; l != nil {
 				l.forecast(c)
@@ -89,76 +113,77 @@ func (ls *lines) putBehind(cs charges) {
 
 // place is one held request's place in a line.
 type place struct {
-	lines   *lines
-	line    *line // nil: in none
-	hasTurn bool
-	cost    int64
-	rule    *rule // the one that holds it, or did last
-	since   time.Time
+	lines  *lines
+	line   *line         // nil: in none
+	queued *list.Element // nil once it has the turn
+	turn   chan struct{} // closed when it gets the turn
+	cost   int
+	rule   *rule // the one that holds it, or did last
+	since  time.Time
 }
 
-// leads reports whether p has the turn in c's line, and if so notes c's refusal.
-func (p *place) leads(c *charge) bool {
-	if !p.hasTurn || p.line.id != c.lineID() {
-		return false
-	}
-	p.lines.mu.Lock()
-	defer p.lines.mu.Unlock()
-	p.line.note(c)
-	return true
-}
-
-// join moves p to the back of c's line and waits for the turn, until the deadline
-// or the end of ctx. It does not join a line that is full, or too long to be
-// served in time.
-func (p *place) join(ctx context.Context, c *charge, deadline time.Time) (joined, hasTurn bool) {
-	ctx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
+// await places p to wait for c, which was refused. It returns the channel on which
+// p's turn comes, or nil if p already leads c's line. It does not join a line that
+// is full, or too long to be served in the time left.
+func (p *place) await(c *charge, left time.Duration) (turn <-chan struct{}, ok bool) {
 	ls := p.lines
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
+	if p.line != nil && p.line.id == c.lineID() && p.queued == nil {
+		p.line.note(c)
+		return nil, true
+	}
 	p.leave()
 
 	l := ls.byID[c.lineID()]
 	if l == nil {
 		l = &line{id: c.lineID(), spare: unknown}
 		l.note(c)
-	} else if l.forecast(c); l.members == maxLine || c.RetryAfter > time.Until(deadline) {
-		return false, false
+	} else {
+		l.forecast(c)
 	}
-	if ls.held == maxHeld {
-		return false, false
-	}
-	if ls.byID == nil {
-		ls.byID = map[lineID]*line{}
+	if c.RetryAfter > left || l.leaders+l.queue.Len() == maxLine || ls.held == maxHeld {
+		return nil, false
 	}
 	ls.byID[l.id] = l
-	p.line, p.cost, p.rule, p.since = l, int64(c.N), c.rule, time.Now()
+	*p = place{lines: ls, line: l, queued: l.queue.PushBack(p), turn: make(chan struct{}), cost: c.N, rule: c.rule, since: time.Now()}
 	p.tally(+1)
-	p.hasTurn = l.take(ctx, &ls.mu, c.N) == nil
-	return true, p.hasTurn
+	l.passTurn()
+	return p.turn, true
 }
 
 func (p *place) tally(n int) {
 	p.lines.held += n
-	p.line.members += n
-	p.line.cost += int64(n) * p.cost
+	p.line.cost += int64(n * p.cost)
 	p.rule.waiting.Add(int64(n))
 }
 
 func (p *place) leave() {
-	if p.line == nil {
+	l := p.line
+	if l == nil {
 		return
 	}
 	p.rule.waited.Add(int64(time.Since(p.since)))
 	p.tally(-1)
-	if p.hasTurn && p.line.pass(p.line.spare) {
-		p.line.spare = unknown
+	if p.queued != nil {
+		l.queue.Remove(p.queued)
+	} else {
+		l.leaders--
 	}
-	if p.line.members == 0 {
-		delete(p.lines.byID, p.line.id)
+	if l.passTurn(); l.leaders == 0 {
+		delete(p.lines.byID, l.id)
 	}
-	p.line, p.hasTurn = nil, false
+	p.line = nil
+}
+
+// chargeIn returns the one among cs that is for the count that p waits for, or nil.
+func (p *place) chargeIn(cs charges) *charge {
+	for i := range cs {
+		if p.line != nil && cs[i].Key == p.line.id.key {
+			return &cs[i]
+		}
+	}
+	return nil
 }
 
 // finish gives up the place for good, with the charges as last decided.
@@ -168,10 +193,8 @@ func (p *place) finish(cs charges, dropped bool) {
 	}
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
-	for i := range cs {
-		if c := &cs[i]; c.Allowed && p.line != nil && p.line.id == c.lineID() {
-			p.line.note(c)
-		}
+	if c := p.chargeIn(cs); c != nil && c.Allowed {
+		p.line.note(c)
 	}
 	p.leave()
 }

@@ -36,7 +36,7 @@ type Config struct {
 // Every rule that matches a request applies, and all are charged or none. A
 // request that does not fit is held, in arrival order, if it can be admitted
 // within the smallest MaxWait of the rules that refuse it. Otherwise it is refused
-// at once. At most 1,024 requests are held for one key, and 10,000 in all.
+// at once. At most 1,024 requests are held for one key and limit, and 10,000 in all.
 //
 // The headers X-RateLimit-Limit, -Remaining and -Reset (the seconds until the
 // whole quota is back) describe the tightest rule. A refusal adds Retry-After.
@@ -51,7 +51,7 @@ type Middleware struct {
 
 	swapping sync.Mutex // held to replace rules
 	rules    atomic.Pointer[ruleSet]
-	held     lines
+	lines    lines
 }
 
 // New returns a Middleware, which the caller must close. Errors wrap
@@ -73,6 +73,7 @@ func New(c Config) (*Middleware, error) {
 	if m.onError == nil {
 		m.onError = func(error) {}
 	}
+	m.lines.byID = map[lineID]*line{}
 	m.rules.Store(set)
 	return m, nil
 }
@@ -99,11 +100,14 @@ func (m *Middleware) admit(w http.ResponseWriter, r *http.Request) (allowed bool
 		return false, sluice.ErrClosed
 	}
 	var room [3]charge
-	cs := m.shadow(r.Context(), m.match(room[:0], set, r))
+	cs := m.match(room[:0], set, r)
+	if set.hasShadows {
+		cs = m.shadow(r.Context(), cs)
+	}
 	if len(cs) == 0 {
 		return true, nil
 	}
-	m.held.putBehind(cs)
+	m.lines.putBehind(cs)
 	err = m.decide(r.Context(), cs)
 	if err == nil && !cs.allowed() && cs.patience() > 0 {
 		cs, err = m.hold(r, set, cs)
@@ -120,18 +124,12 @@ func (m *Middleware) admit(w http.ResponseWriter, r *http.Request) (allowed bool
 
 // shadow settles each shadow rule's charge on its own, and returns the others.
 func (m *Middleware) shadow(ctx context.Context, cs charges) charges {
-	found := false
 	for i := range cs {
-		if alone := cs[i : i+1]; alone[0].rule.Shadow {
-			if found = true; m.decide(ctx, alone) == nil {
-				alone.count()
-			}
+		if alone := cs[i : i+1]; alone[0].rule.Shadow && m.decide(ctx, alone) == nil {
+			alone.count()
 		}
 	}
-	if found {
-		return cs.enforced()
-	}
-	return cs
+	return cs.enforced()
 }
 
 // SetRules replaces all the rules at once, also for requests that are being held.

@@ -16,7 +16,7 @@ import (
 // already canonical, and the values share one string and one array.
 func setHeaders(h http.Header, c *charge) {
 	names := [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Retry-After"}
-	numbers := []int64{int64(c.quota()), int64(c.Remaining), seconds(c.ResetAfter), max(seconds(c.RetryAfter), 1)}
+	numbers := []int64{int64(c.Limit.Quota()), int64(c.Remaining), seconds(c.ResetAfter), max(seconds(c.RetryAfter), 1)}
 	if c.Allowed {
 		numbers = numbers[:3]
 	} else if c.RetryAfter == arith.Never {

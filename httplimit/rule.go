@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit/internal/route"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
 )
 
@@ -66,19 +67,20 @@ func (c *counters) stats() sluice.Stats {
 		Dropped:  c.dropped.Load(),
 		Failed:   c.failed.Load(),
 		Waiting:  int(c.waiting.Load()),
-		Waited:   time.Duration(c.waited.Load()),
+		Waited:   arith.Total(c.waited.Load()),
 	}
 }
 
 // ruleSet never changes, so requests read it without a lock.
 type ruleSet struct {
-	rules     []rule
-	byName    map[string]*counters
-	patterns  route.Index // of positions in rules
-	unindexed []int       // the rules with no Pattern
-	hasFuncs  bool
-	closed    bool          // this is the set that Close leaves
-	replaced  chan struct{} // closed when another set takes over
+	rules      []rule
+	byName     map[string]*counters
+	patterns   route.Index // of positions in rules
+	unindexed  []int       // the rules with no Pattern
+	hasFuncs   bool
+	hasShadows bool
+	closed     bool          // this is the set that Close leaves
+	replaced   chan struct{} // closed when another set takes over
 }
 
 // compile checks the rules. Those with a name in inherited keep its counters.
@@ -92,6 +94,7 @@ func compile(rules []Rule, inherited map[string]*counters, checkLimit func(sluic
 		s.byName[r.Name] = cmp.Or(inherited[r.Name], new(counters))
 		name := url.QueryEscape(r.Name)
 		s.rules = append(s.rules, rule{r, s.byName[r.Name], name + ":key:", name + ":ip:"})
+		s.hasShadows = s.hasShadows || r.Shadow
 		s.hasFuncs = s.hasFuncs || r.Match != nil || r.Key != nil || r.LimitFor != nil || r.Cost != nil
 	}
 	return s, nil

@@ -68,7 +68,7 @@ func NewTransport(c TransportConfig) (*Transport, error) {
 		}
 		c.Store = t.own
 	}
-	t.hosts.store, t.hosts.limit, t.hosts.busy = c.Store, c.Limit, map[string]*host{}
+	t.hosts.Store, t.hosts.limit, t.hosts.busy = c.Store, c.Limit, map[string]*host{}
 	return t, nil
 }
 

@@ -32,8 +32,9 @@ func (b *body) Close() error { b.closed = true; return nil }
 // replies, such as "429|Retry-After: 7", and then 200s.
 type origin struct {
 	*httplimit.Transport
-	start time.Time
-	wg    sync.WaitGroup
+	start   time.Time
+	latency time.Duration // of each reply
+	wg      sync.WaitGroup
 
 	mu         sync.Mutex
 	script     []string
@@ -47,6 +48,7 @@ type base struct{ *origin }
 func (b base) CloseIdleConnections() { b.idleClosed = true }
 
 func (b base) RoundTrip(r *http.Request) (*http.Response, error) {
+	defer time.Sleep(b.latency)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	arrival := fmt.Sprint(r.URL.Host, r.URL.Path, " at ", time.Since(b.start))
@@ -117,6 +119,27 @@ func TestRetryAfterPausesTheWholeHostAndNoOther(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		o.fetch("http://a/5", "http://b/")
 		assert.Equal(t, []string{"a/1 at 0s", "a/2 at 1s", "b/ at 3s", "a/3 at 8s", "a/4 at 9s", "a/5 at 10s"}, o.arrived())
+	})
+}
+
+func TestAPauseWastesNoToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := newOrigin(t, transportConfig{Limit: perMinute(1)}, "429|Retry-After: 70")
+		o.latency = time.Second
+		o.fetch("http://a/1", "http://a/2")
+		assert.Equal(t, []string{"a/1 at 0s", "a/2 at 1m11s"}, o.arrived())
+	})
+}
+
+func TestAPauseStopsARequestThatIsAskingADistantStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t, 0)
+		store.delay = 100 * time.Millisecond
+		o := newOrigin(t, transportConfig{Limit: bucket(10, 10), Store: store}, "429|Retry-After: 7")
+		o.fetch("http://a/1")
+		time.Sleep(50 * time.Millisecond)
+		o.fetch("http://a/2")
+		assert.Equal(t, []string{"a/1 at 100ms", "a/2 at 7.2s"}, o.arrived())
 	})
 }
 
@@ -214,6 +237,17 @@ func TestCloseWakesEveryWaitingRequest(t *testing.T) {
 		closed("http://new/")
 		assert.Len(t, o.arrived(), 2)
 		assert.Zero(t, time.Since(o.start))
+	})
+}
+
+func TestCloseStopsARequestThatIsAskingADistantStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t, 0)
+		store.delay = time.Second
+		o := newOrigin(t, transportConfig{Limit: bucket(1, 1), Store: store})
+		o.fetch("http://a/")
+		o.Close()
+		assert.Empty(t, o.arrived())
 	})
 }
 
