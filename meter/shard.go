@@ -1,16 +1,16 @@
 package meter
 
 import (
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spin"
 )
 
 // A shard is one lock's share of a Store: few enough keys that sweeping or
 // growing it holds nobody up for long.
 type shard struct {
-	mu                sync.Mutex
+	mu                spin.Mutex
 	now               time.Duration // the latest time any holder of mu has brought
 	firstEnd          time.Duration // no count ends before this
 	admitted, refused uint64

@@ -22,6 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/ring"
+	"github.com/sluice/sluice/internal/spin"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
@@ -56,7 +57,7 @@ type Crew[T, S any] struct {
 	wg   sync.WaitGroup // the workers, and the reporter of drops
 	done chan struct{}  // closed when all have been joined
 
-	mu      mutex
+	mu      spin.Mutex
 	only    Lane[T, S] // used if there is no Chooser
 	seq     uint64     // of the last item accepted
 	queued  int
