@@ -57,10 +57,7 @@ func (k *KeyLimiter) Wait(ctx context.Context) error { return k.WaitN(ctx, 1) }
 func (k *KeyLimiter) WaitN(ctx context.Context, n int) error {
 	claim := k.claim
 	claim.N = n
-	quota := claim.Limit.Rate.N
-	if claim.Limit.Algorithm == TokenBucket {
-		quota = claim.Limit.Burst
-	}
+	quota := claim.Limit.Quota()
 	switch err := ctx.Err(); {
 	case err != nil || n == 0:
 		return err

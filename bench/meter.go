@@ -126,17 +126,18 @@ func meterWaitTable() table {
 		title: "Meter: share of the rate that waiters get",
 		about: "Callers loop on Wait, on a token bucket with a burst of 1.",
 		unit:  percentOf(),
-		goal:  between(97, 100),
+		goal:  between(99, 101),
 	}
-	waits := func(l sluice.Limiter) func() bool {
-		return func() bool { return l.Wait(context.Background()) == nil }
+	meterBucket := func(l demand) bucket {
+		m := must(meter.New(bucketLimit(sluice.PerSecond(l.rate), l.burst)))
+		return bucket{m.Wait, m.Allow, func() {}}
 	}
 	for _, perSecond := range []int{1000, 30_000, 1e6} {
-		l := bucketLimit(sluice.PerSecond(perSecond), 1)
 		for _, n := range []int{1, 16} {
+			l := demand{rate: perSecond, burst: 1, waiters: n}
 			t.rows = append(t.rows, row{label: crowdLabel(commas(perSecond)+"/s", n), entries: []entry{
-				ours("meter", shareOfBound(l, n, func() func() bool { return waits(must(meter.New(l))) })),
-				peer("x/time/rate", shareOfBound(l, n, func() func() bool { return waits(timeRateLimiter(l)) })),
+				ours("meter", flow(bucketMaker(meterBucket).callers).share(l)),
+				peer("x/time/rate", flow(bucketMaker(xtimeBucket).callers).share(l)),
 			}})
 		}
 	}

@@ -20,21 +20,9 @@ type bucket struct {
 	rate    sluice.Rate
 }
 
-func (b *bucket) advance(now time.Duration) int64 {
-	b.balance.Advance(b.rate, now, 0, 0)
-	return -b.balance.Tokens
-}
-
-// fill is advance, but lets the bucket overfill by extra tokens and slack's worth.
-func (b *bucket) fill(now time.Duration, extra int64, slack time.Duration) int64 {
-	if extra > 0 || slack > 0 {
-		// From the tokens in use to the ceiling must not be more than an int64 holds.
-		room := math.MaxInt64 + min(b.balance.Tokens, 0)
-		extra = min(extra, room)
-		if late, _ := arith.MulDiv(int64(slack), int64(b.rate.N), 0, int64(b.rate.Per)); late > room-extra {
-			extra, slack = room, 0
-		}
-	}
+// advance brings the bucket up to now, and returns the tokens in use. It may
+// overfill by extra tokens and slack's worth.
+func (b *bucket) advance(now time.Duration, extra int64, slack time.Duration) int64 {
 	b.balance.Advance(b.rate, now, extra, slack)
 	return -b.balance.Tokens
 }
@@ -42,9 +30,7 @@ func (b *bucket) fill(now time.Duration, extra int64, slack time.Duration) int64
 func (b *bucket) due(level int64) time.Duration { return b.balance.Due(b.rate, -level) }
 
 func (b *bucket) setRate(r sluice.Rate) {
-	if b.balance.Part != 0 {
-		b.balance.Rescale(b.rate, r)
-	}
+	b.balance.Rescale(b.rate, r)
 	b.rate = r
 }
 
@@ -53,7 +39,7 @@ func (b *bucket) setRate(r sluice.Rate) {
 // that time is part of the debt: book returns it, in the units of Part.
 func (b *bucket) book(at time.Duration, n, extra int64) (spilled int64) {
 	bal, before, per := &b.balance, b.balance, int64(b.rate.Per)
-	b.fill(at, extra, 0)
+	b.advance(at, extra, 0)
 	unearned, part := arith.MulDiv(int64(at-before.At), int64(b.rate.N), per-1-bal.Part, per)
 	bal.Tokens -= n
 	bal.Tokens -= min(unearned, math.MaxInt64+min(bal.Tokens, 0))

@@ -25,7 +25,7 @@ func (c count) missing() bool { return c == count{} }
 func (c count) advance(now time.Duration) int64 {
 	switch {
 	case c.bucket != nil:
-		return c.bucket.advance(now)
+		return c.bucket.advance(now, 0, 0)
 	case c.window != nil:
 		return c.window.advance(now)
 	}
@@ -44,16 +44,18 @@ func (c count) due(level int64) time.Duration {
 	return 0
 }
 
-// quota returns the most tokens that l lets be in use at once.
-func quota(l *sluice.Limit) int64 {
-	if l.Algorithm == sluice.TokenBucket {
-		return int64(l.Burst)
+// charge charges n to a count that has been advanced to now.
+func (c count) charge(l *sluice.Limit, now time.Duration, n int64) {
+	if c.bucket != nil {
+		c.bucket.setRate(l.Rate)
+		c.bucket.balance.Tokens -= n
+	} else {
+		c.window.charge(l, now, n)
 	}
-	return int64(l.Rate.N)
 }
 
 func tooLarge(n uint64, l *sluice.Limit) error {
-	return fmt.Errorf("%w: %d, and at most %d fit", sluice.ErrTooLarge, n, quota(l))
+	return fmt.Errorf("%w: %d, and at most %d fit", sluice.ErrTooLarge, n, l.Quota())
 }
 
 // A clock tells the time since the Unix epoch, to which windows are aligned. It

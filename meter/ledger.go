@@ -21,79 +21,81 @@ func newLedger(l sluice.Limit) ledger { return ledger{limit: l, bucket: bucket{r
 
 func (g *ledger) isBucket() bool { return g.limit.Algorithm == sluice.TokenBucket }
 func (g *ledger) paused() bool   { return g.limit.Rate.N == 0 }
+func (g *ledger) quota() int64   { return int64(g.limit.Quota()) }
+
+func (g *ledger) count() count {
+	if g.isBucket() {
+		return count{bucket: &g.bucket}
+	}
+	return count{window: &g.window}
+}
 
 // advance brings the count up to now. A bucket may overfill for a waiter who
 // wants more than Burst, and by the slack of a timer that was late. A window
 // cannot, since its bound is exact.
 func (g *ledger) advance(now time.Duration, wanted int64, slack time.Duration) {
 	if g.isBucket() {
-		g.used = g.bucket.fill(now, g.extra(wanted), slack)
+		g.used = g.bucket.advance(now, g.extra(wanted), slack)
 	} else {
 		g.used = g.window.advance(now)
 	}
 }
 
-func (g *ledger) extra(wanted int64) int64 { return max(wanted-int64(g.limit.Burst), 0) }
+func (g *ledger) extra(wanted int64) int64 { return max(wanted-g.quota(), 0) }
 
-func (g *ledger) fits(n int64) bool { return g.used <= quota(&g.limit)-n && !g.paused() }
+func (g *ledger) fits(n int64) bool { return g.used <= g.quota()-n && !g.paused() }
 
 // neverFits reports a cost that no amount of waiting makes room for.
-func (g *ledger) neverFits(n int64) bool { return !g.isBucket() && !g.paused() && n > quota(&g.limit) }
+func (g *ledger) neverFits(n int64) bool { return !g.isBucket() && !g.paused() && n > g.quota() }
 
 // due returns when n will fit. That time may be past.
 func (g *ledger) due(n int64) time.Duration {
-	switch level := quota(&g.limit) - n; {
-	case g.paused():
+	if g.paused() {
 		return arith.Never
-	case g.isBucket():
-		return g.bucket.due(level)
-	default:
-		return g.window.due(level)
 	}
+	return g.count().due(g.quota() - n)
 }
 
 // charge charges n at the time to which the ledger has been advanced.
 func (g *ledger) charge(now time.Duration, n int64) {
-	if g.isBucket() {
-		g.bucket.balance.Tokens -= n
-	} else {
-		g.window.charge(&g.limit, now, n)
-	}
+	g.count().charge(&g.limit, now, n)
 	g.used += n
 }
 
 // A booking is a charge that can be refunded.
 type booking struct {
-	at      time.Duration // Never if nothing was charged
+	at      time.Duration
 	n       int64
 	before  mark          // a window's newest
 	spilled int64         // from a bucket, because at was rounded up
 	per     time.Duration // that spilled is out of
 }
 
-// book charges n at the first time that it fits, from the given one on, unless
-// that time or the count would overflow.
-func (g *ledger) book(from time.Duration, n int64) booking {
+// book charges n at the first time that it fits, from the given one on, and
+// returns that time. If the time or the count would overflow, it charges nothing
+// and returns Never. It notes in b what a refund needs.
+func (g *ledger) book(b *booking, from time.Duration, n int64) time.Duration {
 	due := g.due(n)
-	b := booking{at: max(from, due), n: n, before: g.window.newest, per: g.limit.Rate.Per}
-	switch {
-	case b.at == arith.Never || g.used > math.MaxInt64-n:
-		return booking{at: arith.Never}
-	case g.isBucket() && b.at > g.bucket.balance.At:
-		if spilled := g.bucket.book(b.at, n, g.extra(n)); b.at == due {
-			b.spilled = spilled
-		}
-		g.used = -g.bucket.balance.Tokens
-	default:
-		g.charge(b.at, n)
+	at := max(from, due)
+	if at == arith.Never || g.used > math.MaxInt64-n {
+		return arith.Never
 	}
-	return b
+	b.at, b.n, b.before, b.per = at, n, g.window.newest, g.limit.Rate.Per
+	if !g.isBucket() || at <= g.bucket.balance.At {
+		g.charge(at, n)
+		return at
+	}
+	if spilled := g.bucket.book(at, n, g.extra(n)); at == due {
+		b.spilled = spilled
+	}
+	g.used = -g.bucket.balance.Tokens
+	return at
 }
 
 // refund gives back what it safely can of a booking whose time has not passed,
 // given the tokens charged since. Later bookings keep their times, and whoever
 // took the place of this one could come too close to them.
-func (g *ledger) refund(b booking, later int64) {
+func (g *ledger) refund(b *booking, later int64) {
 	switch {
 	case !g.isBucket():
 		if later == 0 {
@@ -120,7 +122,7 @@ func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (refundable bool) {
 		g.bucket.setRate(l.Rate)
 		return refundable
 	}
-	used := min(g.used, quota(&l))
+	used := min(g.used, int64(l.Quota()))
 	*g = newLedger(l)
 	g.advance(now, 0, 0)
 	if used > 0 {

@@ -97,7 +97,7 @@ func (m *Meter) grant(n int64) {
 func (m *Meter) Allow() bool { return m.AllowN(1) }
 
 // AllowN takes n tokens if they are all there now. It is true for 0, and false
-// for a negative n.
+// for an n that is negative or above the limit's Quota.
 func (m *Meter) AllowN(n int) bool {
 	if n <= 0 {
 		return n == 0
@@ -105,7 +105,7 @@ func (m *Meter) AllowN(n int) bool {
 	ok, decided := m.takeInLane(int64(n))
 	if !decided {
 		m.lock()
-		ok = m.take(int64(n))
+		ok = n <= m.ledger.limit.Quota() && m.take(int64(n)) // late tokens must not make room for more
 		m.unlock()
 	}
 	if !ok {
@@ -124,7 +124,7 @@ func (m *Meter) TakeAvailable(n int) int {
 	defer m.unlock()
 	got := int64(n)
 	if !m.ledger.fits(got) {
-		got = min(got, quota(&m.ledger.limit)-m.ledger.used)
+		got = min(got, m.ledger.quota()-m.ledger.used)
 	}
 	if got <= 0 || !m.take(got) {
 		m.refused.Add(1)
@@ -161,7 +161,7 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 		case req.reservation != nil:
 			req.at = 0 // its old time must not hold back those behind it
 			if m.ledger.neverFits(req.n) {
-				req.n = quota(&l)
+				req.n = m.ledger.quota()
 			}
 		case m.ledger.neverFits(req.n):
 			m.release(w, tooLarge(uint64(req.n), &l))
@@ -177,5 +177,5 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 func (m *Meter) Stats() sluice.Stats {
 	m.lock()
 	defer m.unlock()
-	return sluice.Stats{Admitted: m.admitted.Load(), Refused: m.refused.Load(), Waiting: m.waiting, Waited: m.waited}
+	return sluice.Stats{Admitted: m.admitted.Load(), Refused: m.refused.Load(), Waiting: m.waiting, Waited: arith.Total(m.waited)}
 }

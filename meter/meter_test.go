@@ -36,7 +36,7 @@ func newMeter(t *testing.T, l sluice.Limit) *meter.Meter {
 func drained(t *testing.T, l sluice.Limit) *meter.Meter {
 	t.Helper()
 	m := newMeter(t, l)
-	require.True(t, m.AllowN(storetest.Quota(l)))
+	require.True(t, m.AllowN(l.Quota()))
 	return m
 }
 

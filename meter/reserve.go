@@ -34,11 +34,14 @@ type Reservation struct {
 // An n above Burst, or a window's N, is [sluice.ErrTooLarge]. A paused Meter has
 // no time to give, and fails with [sluice.ErrFull].
 func (m *Meter) Reserve(n int) (*Reservation, error) {
-	r := &Reservation{meter: m}
-	if n <= 0 {
-		if err := check.NotNegative("n", n); err != nil {
-			return nil, err
-		}
+	// This much is inlined, so the Reservation can stay on the caller's stack.
+	return m.reserve(&Reservation{meter: m}, n)
+}
+
+func (m *Meter) reserve(r *Reservation, n int) (*Reservation, error) {
+	if n < 0 {
+		return nil, check.NotNegative("n", n)
+	} else if n == 0 {
 		return r, nil
 	}
 	m.lock()
@@ -46,14 +49,12 @@ func (m *Meter) Reserve(n int) (*Reservation, error) {
 	switch n := int64(n); {
 	case m.ledger.paused():
 		return nil, errNoTime
-	case n > quota(&m.ledger.limit):
+	case n > m.ledger.quota():
 		return nil, tooLarge(uint64(n), &m.ledger.limit)
 	case m.line.Len() == 0:
 		r.at = m.enter(r, m.now, n)
 	default:
-		if r.at = m.bookBehindLine(n); r.at != arith.Never {
-			r.place = m.lobby.Join(&m.line, request{n: n, at: r.at, reservation: r})
-		}
+		r = m.reserveInLine(n)
 	}
 	if r.at == arith.Never {
 		return nil, errNoTime
@@ -65,25 +66,37 @@ func (m *Meter) Reserve(n int) (*Reservation, error) {
 
 // enter puts r on the ledger, no sooner than from, and returns the time it got.
 func (m *Meter) enter(r *Reservation, from time.Duration, n int64) time.Duration {
-	r.place, r.booking = nil, m.ledger.book(max(from, m.now), n)
+	at := m.ledger.book(&r.booking, max(from, m.now), n)
 	m.charged += uint64(r.booking.n)
-	r.era, r.charged = m.era, m.charged
-	return r.booking.at
+	r.place, r.era, r.charged = nil, m.era, m.charged
+	return at
 }
 
-// bookBehindLine returns when n fits if everybody in line is served first.
-func (m *Meter) bookBehindLine(n int64) time.Duration {
+// reserveInLine returns a reservation for when n fits if everybody in line is
+// served first. Unless that is Never, it joins the line.
+func (m *Meter) reserveInLine(n int64) *Reservation {
 	if m.plan == nil {
-		plan, endless := m.ledger, false
-		m.eachInLine(func(w *waitq.Waiter[request]) {
-			endless = endless || plan.book(max(w.Value.at, m.now), w.Value.n).at == arith.Never
-		})
-		if endless {
-			return arith.Never
-		}
+		plan := m.ledger
 		m.plan = &plan
+		m.eachInLine(func(w *waitq.Waiter[request]) { m.extendPlan(max(w.Value.at, m.now), w.Value.n) })
 	}
-	return m.plan.book(m.now, n).at
+	r := &Reservation{meter: m, at: m.extendPlan(m.now, n)}
+	if r.at != arith.Never {
+		r.place = m.lobby.Join(&m.line, request{n: n, at: r.at, reservation: r})
+	}
+	return r
+}
+
+// extendPlan books n in the plan and returns its time. That is Never if there is
+// no plan, and a booking at Never ends the plan.
+func (m *Meter) extendPlan(from time.Duration, n int64) time.Duration {
+	if m.plan != nil {
+		if at := m.plan.book(new(booking), from, n); at != arith.Never {
+			return at
+		}
+	}
+	m.plan = nil
+	return arith.Never
 }
 
 // Delay returns how long from now the holder must wait; 0 means not at all.
@@ -95,9 +108,10 @@ func (r *Reservation) Delay() time.Duration {
 }
 
 // Cancel says that the tokens will not be used, and gives back what it safely
-// can: all of them if none were taken since, and none once their time has passed.
-// Later reservations keep their times, so a bucket gives back only what they did
-// not count on, and a window nothing. A second Cancel does nothing.
+// can: all of them if none were taken since. Later reservations keep their times,
+// so a bucket gives back only what they did not count on, and a window nothing.
+// Nothing comes back once the time has passed, or SetLimit has raised a bucket's
+// rate or started a new count. A second Cancel does nothing.
 func (r *Reservation) Cancel() {
 	m := r.meter
 	m.lock()
@@ -111,11 +125,13 @@ func (r *Reservation) Cancel() {
 	case m.now > r.booking.at || r.era != m.era: // a new limit may have booked it sooner
 		return
 	default:
-		m.ledger.refund(r.booking, later)
+		m.ledger.refund(&r.booking, later)
 	}
 	if later == 0 {
 		m.charged -= uint64(r.booking.n) // the reservation before it is the latest again
 	}
 	r.place, r.booking, m.plan = nil, booking{}, nil
-	m.serve()
+	if m.paced {
+		m.serve()
+	}
 }

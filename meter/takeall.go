@@ -79,7 +79,7 @@ func (s *Store) sort(parts []part, cs []sluice.Claim) ([]part, error) {
 			cost = min(cost+uint64(max(cs[rest[same].claim].N, 1)), math.MaxInt64+1)
 		}
 		for i := range rest[:same] {
-			if l := &cs[rest[i].claim].Limit; cost > uint64(quota(l)) && l.Rate.N > 0 {
+			if l := &cs[rest[i].claim].Limit; cost > uint64(l.Quota()) && l.Rate.N > 0 {
 				return nil, tooLarge(cost, l)
 			}
 			rest[i].cost = cost

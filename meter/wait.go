@@ -46,9 +46,7 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 	}
 	w := m.lobby.Join(&m.line, request{n: int64(n), at: m.now})
 	m.waiting++
-	if m.plan != nil && m.plan.book(m.now, int64(n)).at == arith.Never {
-		m.plan = nil
-	}
+	m.extendPlan(m.now, int64(n))
 	m.serve()
 	return m.lobby.Wait(ctx, &m.mu, w, m.gaveUp)
 }
@@ -66,7 +64,7 @@ func (m *Meter) release(w *waitq.Waiter[request], err error) {
 
 func (m *Meter) countWait(req request) {
 	m.waiting--
-	m.waited = arith.Add(m.waited, m.now-req.at)
+	m.waited += m.now - req.at
 }
 
 // catchUp serves the line, with the tokens that a late alarm has cost it.

@@ -16,12 +16,9 @@ import (
 const Never = time.Duration(math.MaxInt64)
 
 // Add returns t+d for d >= 0, or Never if that overflows.
-func Add(t, d time.Duration) time.Duration {
-	if t > Never-d {
-		return Never
-	}
-	return t + d
-}
+func Add(t, d time.Duration) time.Duration { return add(t, d) }
+
+func add[N ~int64](a, b N) N { return min(a, math.MaxInt64-b) + b }
 
 // Total returns a running sum of durations for Stats.Waited: one that overflowed
 // starts again from 0, as a counter that was reset, instead of turning negative.
@@ -69,10 +66,10 @@ func (b *Balance) Advance(r sluice.Rate, now time.Duration, ceiling int64, slack
 	if slack > 0 {
 		over, overPart = MulDiv(int64(slack), int64(r.N), 0, int64(r.Per))
 	}
-	if room := ceiling + over - b.Tokens; earned > room || earned == room && b.Part > overPart {
-		earned, b.Part = room, overPart
+	b.Tokens = add(b.Tokens, earned)
+	if top := add(ceiling, over); b.Tokens > top || b.Tokens == top && b.Part > overPart {
+		b.Tokens, b.Part = top, overPart
 	}
-	b.Tokens += earned
 }
 
 // Due returns the first time, not before At, at which the balance holds the given
@@ -87,10 +84,10 @@ func (b *Balance) Due(r sluice.Rate, tokens int64) time.Duration {
 }
 
 // Rescale keeps the progress toward the next token across a change of rate,
-// rounding down. Advance the balance at the old rate first.
+// rounding down. Advance the balance at the old rate first, unless that is unset.
 func (b *Balance) Rescale(from, to sluice.Rate) {
 	if from.Per != to.Per {
-		b.Part, _ = MulDiv(b.Part, int64(to.Per), 0, int64(from.Per))
+		b.Part, _ = MulDiv(b.Part, int64(to.Per), 0, max(int64(from.Per), 1))
 	}
 }
 

@@ -85,6 +85,25 @@ func TestExtremesSaturate(t *testing.T) {
 	assert.False(t, arith.Faster(sluice.PerMinute(60), sluice.PerSecond(1)))
 }
 
+func TestCeilingFarAboveTheBalanceDoesNotOverflow(t *testing.T) {
+	fastest := sluice.Rate{N: math.MaxInt32, Per: 1}
+	for _, slack := range []time.Duration{0, 1, arith.Never} {
+		b := arith.Balance{Tokens: -math.MaxInt64}
+		b.Advance(fastest, 1, math.MaxInt64, slack)
+		assert.Equal(t, arith.Balance{Tokens: math.MaxInt32 - math.MaxInt64, At: 1}, b)
+
+		b = arith.Balance{Tokens: 5}
+		b.Advance(fastest, time.Hour, math.MaxInt64, slack)
+		assert.Equal(t, arith.Balance{Tokens: math.MaxInt64, At: time.Hour}, b)
+	}
+}
+
+func TestRescaleFromAnUnsetRateMakesNoProgress(t *testing.T) {
+	var b arith.Balance
+	b.Rescale(sluice.Rate{}, sluice.PerSecond(1))
+	assert.Zero(t, b)
+}
+
 func TestTimeThatStepsBackEarnsNothing(t *testing.T) {
 	b := arith.Balance{At: time.Minute}
 	b.Advance(sluice.PerSecond(1), time.Second, 100, 0)

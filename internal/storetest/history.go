@@ -58,7 +58,7 @@ func History(seed uint64, steps int, unit time.Duration, algorithms ...sluice.Al
 		step.Idle = time.Duration(thousandths) * (unit / 1000)
 		for range pick(rng, 1, 1, 1, 1, 2, 3) {
 			c := sluice.Claim{Key: pick(rng, "a", "a", "b"), Limit: pick(rng, limits...)}
-			quota := Quota(c.Limit)
+			quota := c.Limit.Quota()
 			c.N = pick(rng, 0, 1, 1, rng.IntN(quota/4+1), rng.IntN(quota/4+1), rng.IntN(quota+2))
 			if rng.IntN(50) == 0 {
 				c.Limit.Rate.N = 0

@@ -34,14 +34,6 @@ func keyOf(c sluice.Claim) countKey {
 	return countKey{c.Key, c.Limit.Algorithm, c.Limit.Rate.Per}
 }
 
-// Quota returns the most that l admits at once.
-func Quota(l sluice.Limit) int {
-	if l.Algorithm == sluice.TokenBucket {
-		return l.Burst
-	}
-	return l.Rate.N
-}
-
 // TakeAll decides the claims at the given time, which never goes back.
 func (m *Model) TakeAll(at time.Time, cs []sluice.Claim) ([]sluice.Decision, error) {
 	now := time.Duration(at.UnixNano())
@@ -56,7 +48,7 @@ func (m *Model) TakeAll(at time.Time, cs []sluice.Claim) ([]sluice.Decision, err
 	}
 	ds, allowed := make([]sluice.Decision, len(cs)), true
 	for i, c := range cs {
-		switch level := Quota(c.Limit) - costs[keyOf(c)]; {
+		switch level := c.Limit.Quota() - costs[keyOf(c)]; {
 		case c.Limit.Rate.N == 0:
 			ds[i].RetryAfter, ds[i].ResetAfter = c.Limit.Rate.Per, c.Limit.Rate.Per
 		case level < 0:
@@ -74,7 +66,7 @@ func (m *Model) TakeAll(at time.Time, cs []sluice.Claim) ([]sluice.Decision, err
 	for i, c := range cs {
 		if count := m.counts[keyOf(c)]; c.Limit.Rate.N > 0 {
 			ds[i].Allowed = allowed
-			ds[i].Remaining = max(Quota(c.Limit)-count.used(now), 0)
+			ds[i].Remaining = max(c.Limit.Quota()-count.used(now), 0)
 			ds[i].ResetAfter = m.wait(count, now, 0)
 		}
 	}
