@@ -30,8 +30,8 @@ type Moment struct {
 // from its callers'. Go's timers fire about a millisecond late, so a pacer that
 // held only Burst tokens on waking would deliver a fraction of any high rate.
 //
-// On an exact clock, such as synctest's, nothing is late and Slack stays 0.
-// A Clock is not safe for concurrent use.
+// On an exact clock, such as synctest's, no timer is late: Slack stays 0, or within
+// the tick that a Sender chose to sleep. A Clock is not safe for concurrent use.
 type Clock struct {
 	origin    time.Time
 	last      Moment
