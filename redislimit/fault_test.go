@@ -2,9 +2,12 @@ package redislimit_test
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -131,6 +134,45 @@ func TestSentinelFailover(t *testing.T) {
 	master.Kill()
 	assert.Equal(t, 2, recovers(t, s, c))
 	assert.Equal(t, 2, admitted(t, s, c, 3))
+}
+
+func TestCancelsAndCloseUnderLoad(t *testing.T) {
+	t.Parallel()
+	server, cfg := redistest.Start(t), redislimit.Config{Timeout: patient}
+	observer := newStore(t, server.Client(), cfg)
+	for key, s := range map[string]interface {
+		sluice.Store
+		Stats() sluice.Stats
+		Close()
+	}{
+		"store":   newStore(t, server.Client(), cfg),
+		"replica": newReplica(t, server.Client(), redislimit.ReplicaConfig{Config: cfg, Replicas: 1, SyncEvery: time.Millisecond}),
+	} {
+		const quota = 1_000_000_000
+		c := claim(sluice.SlidingWindow, key, quota, long)
+		var granted, unanswered atomic.Int64
+		stop := hammer(32, func(g int) {
+			ctx, cancel := context.WithTimeout(bg, time.Duration(g)*20*time.Microsecond)
+			defer cancel()
+			if g%4 == 0 {
+				ctx = bg
+			}
+			if d, err := s.Take(ctx, c); err != nil {
+				unanswered.Add(1)
+				assert.True(t, errors.Is(err, sluice.ErrClosed) || errors.Is(err, ctx.Err()), err)
+			} else if d.Allowed {
+				granted.Add(1)
+			}
+			runtime.Gosched()
+		})
+		redistest.Await(t, "calls", func() bool { return granted.Load() > 2000 })
+		s.Close()
+		stop()
+		assert.EqualValues(t, granted.Load(), s.Stats().Admitted, key)
+		charged := int64(quota - remaining(t, observer, c))
+		assert.GreaterOrEqual(t, charged, granted.Load(), key)
+		assert.LessOrEqual(t, charged, granted.Load()+unanswered.Load(), key)
+	}
 }
 
 // A new connection takes several round trips, which together outlast the Timeout.

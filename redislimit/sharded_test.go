@@ -40,6 +40,7 @@ func (c *lossy) Write(p []byte) (int, error) {
 func (c *lossy) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if c.charged && c.lose.Load() {
+		c.Close()
 		return 0, io.EOF
 	}
 	return n, err

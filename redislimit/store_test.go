@@ -36,7 +36,15 @@ func TestContractOnAFakeClock(t *testing.T) {
 
 func TestContractOnAServer(t *testing.T) {
 	t.Parallel()
-	runContract(t, redistest.Start(t).Client())
+	server := redistest.Start(t)
+	// The user has only the commands that docs/redis.md asks for.
+	acl := "ACL SETUSER default -@all +eval +evalsha +time +get +set +del +pexpire +zadd +zcard +zrange +zrangebyscore +zrem +zremrangebyscore"
+	var command []any
+	for word := range strings.FieldsSeq(acl) {
+		command = append(command, word)
+	}
+	server.Do(command...)
+	runContract(t, server.Client())
 }
 
 func TestBadSettingsAreErrors(t *testing.T) {
