@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,8 +28,8 @@ func httpTables() []table {
 // A guard wraps a handler in a limit of so many requests an hour for each client.
 type guard func(quota int, next http.Handler) (h http.Handler, stop func())
 
-func guardWith(rules []httplimit.Rule, next http.Handler) (http.Handler, func()) {
-	m := must(httplimit.New(httplimit.Config{Rules: rules}))
+func guardWith(rules []httplimit.Rule, next http.Handler, trusted ...netip.Prefix) (http.Handler, func()) {
+	m := must(httplimit.New(httplimit.Config{Rules: rules, TrustedProxies: trusted}))
 	return m.Wrap(next), m.Close
 }
 
@@ -36,21 +37,37 @@ func hourly(quota int) sluice.Limit {
 	return sluice.Limit{Algorithm: sluice.SlidingWindow, Rate: sluice.PerHour(quota)}
 }
 
-func sluiceGuard(quota int, next http.Handler) (http.Handler, func()) {
-	return guardWith([]httplimit.Rule{{Name: "api", Limit: hourly(quota)}}, next)
+func sluiceGuard(trusted ...netip.Prefix) guard {
+	return func(quota int, next http.Handler) (http.Handler, func()) {
+		return guardWith([]httplimit.Rule{{Name: "api", Limit: hourly(quota)}}, next, trusted...)
+	}
 }
 
-func httprateGuard(quota int, next http.Handler) (http.Handler, func()) {
-	return httprate.LimitBy(quota, time.Hour, func(r *http.Request) (string, error) {
-		ip, _, err := net.SplitHostPort(r.RemoteAddr)
-		return httprate.CanonicalizeIP(ip), err
-	})(next), nil
+func peerAddress(r *http.Request) (string, error) {
+	ip, _, err := net.SplitHostPort(r.RemoteAddr)
+	return httprate.CanonicalizeIP(ip), err
 }
 
-func goLimiterGuard(quota int, next http.Handler) (http.Handler, func()) {
-	store := must(memorystore.New(&memorystore.Config{Tokens: uint64(quota), Interval: time.Hour}))
-	return must(golimiter.NewMiddleware(store, golimiter.IPKeyFunc())).Handle(next), func() { check(store.Close(context.Background())) }
+func forwardedFor(r *http.Request) (string, error) {
+	return httprate.CanonicalizeIP(r.Header.Get("X-Forwarded-For")), nil
 }
+
+func httprateGuard(key httprate.KeyFunc) guard {
+	return func(quota int, next http.Handler) (http.Handler, func()) {
+		return httprate.LimitBy(quota, time.Hour, key)(next), nil
+	}
+}
+
+func goLimiterGuard(headers ...string) guard {
+	return func(quota int, next http.Handler) (http.Handler, func()) {
+		store := must(memorystore.New(&memorystore.Config{Tokens: uint64(quota), Interval: time.Hour}))
+		stop := func() { check(store.Close(context.Background())) }
+		return must(golimiter.NewMiddleware(store, golimiter.IPKeyFunc(headers...))).Handle(next), stop
+	}
+}
+
+// balancer is the network that requests come from. Trusted, it forwards one client.
+func balancer() netip.Prefix { return netip.MustParsePrefix("10.0.0.0/8") }
 
 // sink is a ResponseWriter that costs next to nothing.
 type sink http.Header
@@ -73,6 +90,8 @@ func requests(wrap guard, clients int, admitted bool) workload {
 			peers[i] = fmt.Sprintf("10.%d.%d.%d:50000", i>>16, i>>8&255, i&255)
 		}
 		w, r, next := sink{}, httptest.NewRequest(http.MethodGet, "/v1/acme/things0/42", nil), 0
+		r.Header.Set("X-Tenant", "tenant0")
+		r.Header.Set("X-Forwarded-For", "192.0.2.1")
 		send := func(n int) {
 			for served = 0; n > 0; n-- {
 				if r.RemoteAddr, next = peers[next], next+1; next == clients {
@@ -97,11 +116,15 @@ func middlewareRows(measure func(workload) probe) (rows []row) {
 		for _, clients := range []int{1, 100_000} {
 			load := func(g guard) probe { return measure(requests(g, clients, verdict == "admitted")) }
 			rows = append(rows, row{label: verdict + ", " + counted(clients, "client"), entries: []entry{
-				ours("httplimit", load(sluiceGuard)), peer("httprate", load(httprateGuard)), peer("go-limiter", load(goLimiterGuard)),
+				ours("httplimit", load(sluiceGuard())), peer("httprate", load(httprateGuard(peerAddress))), peer("go-limiter", load(goLimiterGuard())),
 			}})
 		}
 	}
-	return rows
+	load := func(g guard) probe { return measure(requests(g, 1, true)) }
+	return append(rows, row{label: "admitted, behind a proxy", entries: []entry{
+		ours("httplimit", load(sluiceGuard(balancer()))),
+		peer("httprate", load(httprateGuard(forwardedFor))), peer("go-limiter", load(goLimiterGuard("X-Forwarded-For"))),
+	}})
 }
 
 func middlewareTable() table {
@@ -110,7 +133,8 @@ func middlewareTable() table {
 		title: "Cost of the HTTP middleware",
 		about: "One request through one limit keyed by the client's address, with its headers and any 429, and no network. " +
 			"httplimit uses a sliding window, as a rule file does by default. httprate is `LimitBy` on the canonical peer " +
-			"address; go-limiter is its `httplimit` on `memorystore`.",
+			"address; go-limiter is its `httplimit` on `memorystore`. Behind a proxy the peers believe X-Forwarded-For as it " +
+			"comes, while httplimit checks who sent it.",
 		unit: nanoseconds(), goal: leadBy(2), chart: true,
 		rows: middlewareRows(func(w workload) probe { return w }),
 	}
@@ -122,12 +146,17 @@ func middlewareAllocTable() table {
 		title: "Allocations of the HTTP middleware",
 		about: "For each request, on the same loads.",
 		unit:  count(), goal: atMost(4), rounds: 1,
-		rows: middlewareRows(func(w workload) probe { return allocs(w) }),
+		rows: append(middlewareRows(func(w workload) probe { return allocs(w) }), row{
+			label:   "refused, by a file's rule behind a proxy",
+			entries: []entry{ours("httplimit", allocs(requests(fileGuard(literalPath, balancer())(1), 1, false)))},
+		}),
 	}
 }
 
+const literalPath = "match: GET /v1/acme/things%d/42"
+
 // fileGuard loads n rules, made by putting 0 to n-1 in one YAML field.
-func fileGuard(field string) func(n int) guard {
+func fileGuard(field string, trusted ...netip.Prefix) func(n int) guard {
 	return func(n int) guard {
 		return func(quota int, next http.Handler) (http.Handler, func()) {
 			var text strings.Builder
@@ -138,7 +167,7 @@ func fileGuard(field string) func(n int) guard {
 			defer os.RemoveAll(dir)
 			path := filepath.Join(dir, "rules.yaml")
 			check(os.WriteFile(path, []byte("rules:\n"+text.String()), 0o600))
-			return guardWith(must(rulefile.Load(path)), next)
+			return guardWith(must(rulefile.Load(path)), next, trusted...)
 		}
 	}
 }
@@ -166,8 +195,10 @@ func ruleCountTable() table {
 		about: "One admitted request, which matches one rule. Patterns are indexed; a `Match` function or a `when` is tried for each request.",
 		unit:  nanoseconds(), goal: scalesWithin(3),
 		rows: []row{
-			compare("file, literal paths", fileGuard("match: GET /v1/acme/things%d/42")),
+			compare("file, literal paths", fileGuard(literalPath)),
 			compare("file, wildcards", fileGuard("match: GET /v1/{tenant}/things%d/{id}")),
+			compare("file, behind a proxy", fileGuard(literalPath, balancer())),
+			compare("file, `when` alone", fileGuard("when: {header:X-Tenant: tenant%d}")),
 			compare("Match functions", funcGuard),
 		},
 	}

@@ -21,8 +21,11 @@ func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) charges {
 	}
 	var room [8]int
 	indexed := set.patterns.Match(room[:0], r)
-	slices.Sort(indexed)
-	for _, positions := range [][]int{slices.Compact(indexed), set.unindexed} {
+	if len(indexed) > 1 {
+		slices.Sort(indexed)
+		indexed = slices.Compact(indexed)
+	}
+	for _, positions := range [][]int{indexed, set.unindexed} {
 		for _, i := range positions {
 			if rule := &set.rules[i]; rule.Match == nil || rule.Match(v.Request) || v.sent != nil && v.matchesAsSent(rule) {
 				cs = append(cs, charge{rule: rule, maxWait: rule.MaxWait})

@@ -52,6 +52,7 @@ type Middleware struct {
 	swapping sync.Mutex // held to replace rules
 	rules    atomic.Pointer[ruleSet]
 	lines    lines
+	slabs    sync.Pool
 }
 
 // New returns a Middleware, which the caller must close. Errors wrap
@@ -73,6 +74,7 @@ func New(c Config) (*Middleware, error) {
 	if m.onError == nil {
 		m.onError = func(error) {}
 	}
+	m.slabs.New = func() any { return new(slab) }
 	m.lines.byID = map[lineID]*line{}
 	m.rules.Store(set)
 	return m, nil
@@ -117,7 +119,7 @@ func (m *Middleware) admit(w http.ResponseWriter, r *http.Request) (allowed bool
 	}
 	if len(cs) > 0 {
 		cs.count()
-		setHeaders(w.Header(), cs.tightest())
+		m.setHeaders(w.Header(), cs.tightest())
 	}
 	return cs.allowed(), nil
 }

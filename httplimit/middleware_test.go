@@ -61,6 +61,19 @@ func TestHeadersDescribeTheTightestRule(t *testing.T) {
 	})
 }
 
+func TestHeadersAreNotChangedByLaterResponses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, config{}, rule{Name: "r", Limit: perMinute(1000)})
+		var sent []http.Header
+		for range 1000 {
+			sent = append(sent, s.get().Header())
+		}
+		for i, h := range sent {
+			require.Equal(t, []string{"1000", strconv.Itoa(999 - i), "60", ""}, limitHeaders(h))
+		}
+	})
+}
+
 func TestARefusalSpendsNoOtherRule(t *testing.T) {
 	window := func(n int) sluice.Limit {
 		return sluice.Limit{Algorithm: sluice.SlidingWindow, Rate: sluice.PerMinute(n)}
@@ -115,6 +128,7 @@ func TestLimitFor(t *testing.T) {
 		require.ErrorIs(t, reported, sluice.ErrInvalid)
 		assert.Zero(t, s.passed(9))
 		assert.Equal(t, 3, s.passed(9, "Plan: paid"), "both limits share one count")
+		assert.Equal(t, "5", s.get("Plan: paid").Header().Get("X-RateLimit-Limit"))
 	})
 }
 

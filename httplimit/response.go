@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
@@ -11,31 +12,48 @@ import (
 
 // setHeaders tells the client about c's limit. A cost that can never fit gets
 // only the limit, since no time to come back would be true.
-//
-// Header.Set and Itoa would allocate twice for each header. Here the names are
-// already canonical, and the values share one string and one array.
-func setHeaders(h http.Header, c *charge) {
-	names := [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Retry-After"}
-	numbers := []int64{int64(c.Limit.Quota()), int64(c.Remaining), seconds(c.ResetAfter), max(seconds(c.RetryAfter), 1)}
-	if c.Allowed {
-		numbers = numbers[:3]
-	} else if c.RetryAfter == arith.Never {
-		numbers = numbers[:1]
+func (m *Middleware) setHeaders(h http.Header, c *charge) {
+	s := m.slabs.Get().(*slab)
+	if c.Limit == c.rule.Limit {
+		h["X-Ratelimit-Limit"] = s.value(c.rule.quota)
+	} else {
+		h["X-Ratelimit-Limit"] = s.number(int64(c.Limit.Quota()))
 	}
-	var (
-		room [80]byte
-		ends [len(names) + 1]int
-	)
-	digits := room[:0]
-	for i, n := range numbers {
-		digits = strconv.AppendInt(digits, n, 10)
-		ends[i+1] = len(digits)
+	if c.RetryAfter != arith.Never {
+		h["X-Ratelimit-Remaining"] = s.number(int64(c.Remaining))
+		h["X-Ratelimit-Reset"] = s.number(seconds(c.ResetAfter))
+		if !c.Allowed {
+			h["Retry-After"] = s.number(max(seconds(c.RetryAfter), 1))
+		}
 	}
-	text, values := string(digits), make([]string, len(numbers))
-	for i := range values {
-		values[i] = text[ends[i]:ends[i+1]]
-		h[names[i]] = values[i : i+1 : i+1]
+	m.slabs.Put(s)
+}
+
+// slab cuts header values from memory that it allocates for many at a time, where
+// Header.Set and Itoa would allocate twice for each. No piece is given out twice.
+type slab struct {
+	text   strings.Builder
+	values []string
+}
+
+func (s *slab) value(text string) []string {
+	if len(s.values) == 0 {
+		s.values = make([]string, 32)
 	}
+	value := s.values[:1:1]
+	value[0], s.values = text, s.values[1:]
+	return value
+}
+
+func (s *slab) number(n int64) []string {
+	var room [20]byte
+	if s.text.Cap()-s.text.Len() < len(room) {
+		s.text.Reset()
+		s.text.Grow(512)
+	}
+	start := s.text.Len()
+	s.text.Write(strconv.AppendInt(room[:0], n, 10))
+	return s.value(s.text.String()[start:])
 }
 
 // seconds rounds up, so that a client who waits as told is not early.

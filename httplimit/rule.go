@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -53,6 +54,7 @@ type rule struct {
 	// Keys start with these. The name in them is escaped, and the two differ, so
 	// no key that a client chooses can reach another rule's count or an address's.
 	keyPrefix, addrPrefix string
+	quota                 string // of Limit, as a header gives it
 }
 
 type counters struct {
@@ -93,7 +95,7 @@ func compile(rules []Rule, inherited map[string]*counters, checkLimit func(sluic
 		}
 		s.byName[r.Name] = cmp.Or(inherited[r.Name], new(counters))
 		name := url.QueryEscape(r.Name)
-		s.rules = append(s.rules, rule{r, s.byName[r.Name], name + ":key:", name + ":ip:"})
+		s.rules = append(s.rules, rule{r, s.byName[r.Name], name + ":key:", name + ":ip:", strconv.Itoa(r.Limit.Quota())})
 		s.hasShadows = s.hasShadows || r.Shadow
 		s.hasFuncs = s.hasFuncs || r.Match != nil || r.Key != nil || r.LimitFor != nil || r.Cost != nil
 	}

@@ -21,7 +21,7 @@ func newProxy(upstream *url.URL, trusted []netip.Prefix, warn func(error)) http.
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(upstream)
 			peer, _ := netip.ParseAddrPort(r.In.RemoteAddr)
-			if !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(peer.Addr()) }) {
+			if !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(peer.Addr().WithZone("")) }) {
 				r.SetXForwarded()
 				return
 			}

@@ -112,9 +112,12 @@ func parseRule(n *yaml.Node) (httplimit.Rule, error) {
 // matches is the rule's Match. The Middleware has tried the pattern by then, but
 // other callers of Match have not.
 func (d *draft) matches(r *http.Request) bool {
-	var room [2]int
-	return !slices.ContainsFunc(d.when, func(c condition) bool { return !c.holds(r) }) &&
-		(d.pattern == nil || len(d.pattern.Match(room[:0], r)) > 0)
+	for i := range d.when {
+		if !d.when[i].holds(r) {
+			return false
+		}
+	}
+	return d.pattern == nil || d.pattern.Any(r)
 }
 
 func (d *draft) set(field, typed string, value *yaml.Node) error {

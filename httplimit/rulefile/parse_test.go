@@ -122,10 +122,11 @@ var broken = map[string]string{
 	named("a") + "  when: {query:a}":      "line 4: .*missing",
 	named("a") + "  algorithm: leaky":     "line 4: .*want token-bucket",
 
-	named("a") + "  algorithm: token-bucket":            "line 2: .*Burst",
-	named("a") + "  algorithm: sliding-log\n  burst: 2": "line 2: .*takes none",
-	named(strings.Repeat("x", 513)):                     "line 2: .*over 512 bytes",
-	strings.Repeat("[", 20_000):                         "YAML.*depth",
+	named("a") + "  when: {header:A: x, 'header: a': y}": "line 4: .*given twice",
+	named("a") + "  algorithm: token-bucket":             "line 2: .*Burst",
+	named("a") + "  algorithm: sliding-log\n  burst: 2":  "line 2: .*takes none",
+	named(strings.Repeat("x", 513)):                      "line 2: .*over 512 bytes",
+	strings.Repeat("[", 20_000):                          "YAML.*depth",
 }
 
 func TestABrokenFileIsReportedWithItsLineAndCause(t *testing.T) {
@@ -200,6 +201,13 @@ func TestWhenNeedsEveryConditionAndAnyValue(t *testing.T) {
 	assert.True(t, passes("GET /api/?v=2", "Plan: free"))
 	assert.True(t, passes("GET /api/?v=1", "Plan: paid"))
 	assert.True(t, passes("GET /?v=1", "Plan: free"))
+}
+
+func TestAHostInWhenIsReadAsTheRequestsIs(t *testing.T) {
+	passes := enforce(t, "when: {header:Host: 'A.example:8080'}")
+	assert.True(t, passes("GET http://a.example:8080/"))
+	assert.False(t, passes("GET http://a.example./"))
+	assert.True(t, passes("GET http://b.example:8080/"))
 }
 
 func FuzzWhatLoadsCanBeEnforced(f *testing.F) {

@@ -17,29 +17,33 @@ import (
 
 var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 
-// source returns the values that one header or query parameter has in a request.
-type source func(*http.Request) []string
+// source is a header or a query parameter.
+type source struct{ header, query string }
 
-// parseSource reads "header:NAME" or "query:NAME", or returns nil.
-func parseSource(text string) source {
+// parseSource reads "header:NAME" or "query:NAME".
+func parseSource(text string) (_ source, ok bool) {
 	kind, name, _ := strings.Cut(text, ":")
 	kind, name = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(name)
-	switch {
-	case kind == "query" && name != "":
-		return func(r *http.Request) []string { return r.URL.Query()[name] }
-	case kind != "header" || !headerName.MatchString(name):
-		return nil
-	case strings.EqualFold(name, "Host"): // net/http takes it out of the header
-		return func(r *http.Request) []string { return []string{route.Hostname(r.Host)} }
+	if kind == "query" {
+		return source{query: name}, name != ""
 	}
-	name = http.CanonicalHeaderKey(name)
-	return func(r *http.Request) []string { return r.Header[name] }
+	return source{header: http.CanonicalHeaderKey(name)}, kind == "header" && headerName.MatchString(name)
+}
+
+func (s source) values(r *http.Request) []string {
+	switch s.header {
+	case "":
+		return r.URL.Query()[s.query]
+	case "Host": // net/http takes it out of the header
+		return []string{route.Hostname(r.Host)}
+	}
+	return r.Header[s.header]
 }
 
 // only returns the source's one value. Differing values count as none: servers
 // disagree on which is meant, so a client could vary the one that is ignored.
 func (s source) only(r *http.Request) string {
-	values := s(r)
+	values := s.values(r)
 	if len(values) == 0 || slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
 		return ""
 	}
@@ -76,14 +80,14 @@ func parseKeyPart(n *yaml.Node) (keyPart, error) {
 		name, badName := scalar("key", pair.Content[1])
 		text, err = kind+":"+name, cmp.Or(badKind, badName)
 	}
-	switch from := parseSource(text); {
+	switch from, ok := parseSource(text); {
 	case err != nil:
 		return nil, err
 	case strings.EqualFold(text, "ip"):
 		return nil, nil
 	case strings.EqualFold(text, "global"):
 		return func(*http.Request) string { return "global" }, nil
-	case from != nil && !strings.Contains(text, ","):
+	case ok && !strings.Contains(text, ","):
 		return from.only, nil
 	}
 	return nil, badValue("key", text, "want ip, global, header:NAME or query:NAME, or a list of them in [brackets]")
@@ -107,33 +111,40 @@ func joinKey(parts []keyPart, r *http.Request) string {
 
 // condition is one entry of "when".
 type condition struct {
-	source source
+	source
 	wanted []string
 }
 
-func (c condition) holds(r *http.Request) bool {
-	return slices.ContainsFunc(c.source(r), func(value string) bool {
-		value = strings.TrimSpace(value)
-		return slices.ContainsFunc(c.wanted, func(want string) bool { return strings.EqualFold(value, want) })
-	})
+func (c *condition) holds(r *http.Request) bool {
+	for _, value := range c.values(r) {
+		for _, want := range c.wanted {
+			if strings.EqualFold(strings.TrimSpace(value), want) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func parseWhen(n *yaml.Node) (when []condition, err error) {
-	var seen []string
 	err = eachField("when", n, func(name string, value *yaml.Node) error {
-		c := condition{source: parseSource(name)}
-		if c.source == nil {
+		from, ok := parseSource(name)
+		if !ok {
 			return badValue("when", name, "want header:NAME or query:NAME, then a colon, a space and the value")
 		}
-		if slices.Contains(seen, name) {
+		if slices.ContainsFunc(when, func(c condition) bool { return c.source == from }) {
 			return check.Invalid("when", name+" is given twice; list its values in [brackets]")
 		}
+		c := condition{source: from}
 		list, err := items("when", value)
 		for _, item := range list {
 			text, bad := scalar("when", item)
+			if from.header == "Host" {
+				text = route.Hostname(text)
+			}
 			c.wanted, err = append(c.wanted, text), cmp.Or(err, bad)
 		}
-		when, seen = append(when, c), append(seen, name)
+		when = append(when, c)
 		return err
 	})
 	return when, err

@@ -41,8 +41,8 @@ func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
 	if len(p) == 0 || !p.contain(parse(host)) {
 		return host, false
 	}
-	for _, list := range slices.Backward(r.Header["X-Forwarded-For"]) {
-		for list != "" {
+	for lines := r.Header["X-Forwarded-For"]; len(lines) > 0; lines = lines[:len(lines)-1] {
+		for list := lines[len(lines)-1]; list != ""; {
 			comma := strings.LastIndexByte(list, ',')
 			entry := strings.TrimSpace(list[comma+1:])
 			if list = list[:max(comma, 0)]; entry == "" {
@@ -62,7 +62,12 @@ func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
 }
 
 func (p Proxies) contain(addr netip.Addr) bool {
-	return slices.ContainsFunc(p, func(network netip.Prefix) bool { return network.Contains(addr) })
+	for i := range p {
+		if p[i].Contains(addr) {
+			return true
+		}
+	}
+	return false
 }
 
 // Peer returns r.RemoteAddr with no port. A peer on a Unix socket is on this
@@ -79,7 +84,7 @@ func withoutPort(s string) string {
 		host, _, _ := strings.Cut(bracketed, "]")
 		return host
 	}
-	if colon := strings.LastIndexByte(s, ':'); colon >= 0 && strings.IndexByte(s, ':') == colon {
+	if colon := strings.IndexByte(s, ':'); colon >= 0 && strings.IndexByte(s[colon+1:], ':') < 0 {
 		return s[:colon]
 	}
 	return s

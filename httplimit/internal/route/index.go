@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 )
@@ -8,6 +9,8 @@ import (
 // Index is a tree of numbered patterns, one level for each segment, so a search
 // costs about the same however many there are. The zero Index is empty.
 type Index struct {
+	name     string // of the segment that leads here
+	first    *Index // a literal child, to try before the map: most have no other
 	literal  map[string]*Index
 	wildcard *Index
 	ends     []end
@@ -37,7 +40,8 @@ func (x *Index) child(segment string) *Index {
 		x.literal = map[string]*Index{}
 	}
 	if x.literal[segment] == nil {
-		x.literal[segment] = new(Index)
+		x.literal[segment] = &Index{name: segment}
+		x.first = cmp.Or(x.first, x.literal[segment])
 	}
 	return x.literal[segment]
 }
@@ -54,6 +58,12 @@ func (x *Index) Match(ids []int, r *http.Request) []int {
 		ids = x.search(ids, r, r.URL.RawPath, true)
 	}
 	return ids
+}
+
+// Any reports whether a pattern matches r.
+func (x *Index) Any(r *http.Request) bool {
+	var room [2]int
+	return len(x.walk(room[:0], r, r.URL.Path, false)) > 0 || len(x.Match(room[:0], r)) > 0
 }
 
 func (x *Index) search(ids []int, r *http.Request, path string, escaped bool) []int {
@@ -88,7 +98,10 @@ func (x *Index) walk(ids []int, r *http.Request, path string, escaped bool) []in
 
 // below returns the literal child that segment names in any letter case, or nil.
 func (x *Index) below(segment string) *Index {
-	if next := x.literal[segment]; next != nil || x.literal == nil {
+	if x.first == nil || x.first.name == segment {
+		return x.first
+	}
+	if next := x.literal[segment]; next != nil {
 		return next
 	}
 	return x.literal[strings.ToLower(segment)]

@@ -77,7 +77,7 @@ func checkSyntax(pattern string) (err error) {
 }
 
 func (p *Pattern) allows(r *http.Request) bool {
-	return (p.method == "" || strings.EqualFold(p.method, r.Method) ||
+	return (p.method == "" || p.method == r.Method || strings.EqualFold(p.method, r.Method) ||
 		p.method == http.MethodGet && strings.EqualFold(r.Method, http.MethodHead)) &&
 		(p.host == "" || p.host == Hostname(r.Host))
 }

@@ -16,7 +16,7 @@ import (
 func matches(p route.Pattern, r *http.Request) bool {
 	var index route.Index
 	index.Add(p, 0)
-	return len(index.Match(nil, r)) > 0
+	return index.Any(r)
 }
 
 var cases = []struct{ pattern, yes, no string }{
