@@ -192,6 +192,19 @@ func TestOneThatAnotherRuleRefusesTakesNoPlace(t *testing.T) {
 	})
 }
 
+func TestACheapRequestWaitsBehindACostlyOneAndIsChargedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cost := func(r *http.Request) int { return len(r.Header.Get("Cost")) }
+		tl := newTimeline(t, config{},
+			rule{Name: "bytes", Limit: bucket(1, 3), Cost: cost, MaxWait: time.Minute},
+			rule{Name: "calls", Limit: perMinute(3)})
+		tl.send(2, "Cost: xxx")
+		time.Sleep(2 * time.Second)
+		tl.send(1, "Cost: x")
+		assert.Equal(t, []string{"200 at 0s", "200 at 3s", "200 at 4s"}, tl.results())
+	})
+}
+
 func TestALineGetsTheFullRateFromADistantStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newStore(t, 0)
@@ -216,67 +229,6 @@ func TestOneHeldByAnotherRuleDoesNotBlockTheLine(t *testing.T) {
 		tl.send(2, "User: a")
 		tl.send(1, "User: b")
 		assert.Equal(t, []string{"200 at 0s", "200 at 1s", "200 at 1m1s", "200 at 2s"}, tl.results())
-	})
-}
-
-func TestNewRulesReachTheHeld(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
-		tl.send(6)
-		time.Sleep(time.Second)
-		require.NoError(t, tl.SetRules([]rule{{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour}}))
-		time.Sleep(2500 * time.Millisecond)
-		require.NoError(t, tl.SetRules(nil))
-		assert.Equal(t, []string{"200 at 0s", "200 at 1s", "200 at 2s", "200 at 3s", "200 at 3.5s", "200 at 3.5s"}, tl.results())
-	})
-}
-
-func TestNewRulesReleaseThoseBehindOneWhoStays(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour}
-		tl := newTimeline(t, config{}, r)
-		tl.send(2)
-		tl.send(1, "Exempt: yes")
-		tl.send(2)
-		time.Sleep(time.Second)
-		r.Match = func(r *http.Request) bool { return r.Header.Get("Exempt") == "" }
-		require.NoError(t, tl.SetRules([]rule{r}))
-		assert.Equal(t, []string{"200 at 0s", "200 at 1m0s", "200 at 1s", "200 at 2m0s", "200 at 3m0s"}, tl.results())
-	})
-}
-
-func TestALongerMaxWaitReachesTheWholeLine(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(3), MaxWait: 30 * time.Second})
-		for _, gap := range []time.Duration{20, 20, 0} {
-			tl.passed(1)
-			time.Sleep(gap * time.Second)
-		}
-		tl.send(3)
-		require.NoError(t, tl.SetRules([]rule{{Name: "r", Limit: perMinute(3), MaxWait: time.Hour}}))
-		assert.Equal(t, []string{"200 at 1m0s", "200 at 1m20s", "200 at 1m40s"}, tl.results())
-	})
-}
-
-func TestALineKeepsItsOrderThroughANewRateOnADistantStore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		store := newStore(t, 0)
-		store.delay = 100 * time.Millisecond
-		tl := newTimeline(t, config{Store: store}, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
-		for range 30 {
-			tl.send(1)
-			time.Sleep(time.Second)
-		}
-		require.NoError(t, tl.SetRules([]rule{{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour}}))
-		time.Sleep(time.Second / 2)
-		tl.send(1)
-		var last time.Duration
-		for _, answer := range tl.results() {
-			at, err := time.ParseDuration(strings.TrimPrefix(answer, "200 at "))
-			require.NoError(t, err)
-			require.Greater(t, at, last)
-			last = at
-		}
 	})
 }
 

@@ -37,9 +37,6 @@ func (h *host) idle() bool { return len(h.waiters) == 0 && h.pauseLeft() == 0 }
 
 // wait returns nil when a request may go to the host, and has been charged.
 func (hs *hosts) wait(ctx context.Context, key string) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
 	if !hs.inUse.Load() || hs.open(key) {
 		// With nobody to overtake, callers need not take turns at a distant Store.
 		d, err := hs.Store.Take(ctx, sluice.Claim{Key: key, Limit: hs.limit})

@@ -132,14 +132,36 @@ func TestAPauseWastesNoToken(t *testing.T) {
 }
 
 func TestAPauseStopsARequestThatIsAskingADistantStore(t *testing.T) {
+	for name, c := range map[string]struct {
+		burst   int
+		latency time.Duration
+		want    string
+	}{
+		"on arrival": {10, 0, "a/2 at 7.2s"},
+		"in line":    {1, 1050 * time.Millisecond, "a/2 at 8.25s"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := newStore(t, 0)
+			store.delay = 100 * time.Millisecond
+			o := newOrigin(t, transportConfig{Limit: bucket(1, c.burst), Store: store}, "429|Retry-After: 7")
+			o.latency = c.latency
+			o.fetch("http://a/1")
+			time.Sleep(50 * time.Millisecond)
+			o.fetch("http://a/2")
+			assert.Equal(t, []string{"a/1 at 100ms", c.want}, o.arrived(), name)
+		})
+	}
+}
+
+func TestOnlyTheFirstInLineForAHostAsksTheStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newStore(t, 0)
-		store.delay = 100 * time.Millisecond
-		o := newOrigin(t, transportConfig{Limit: bucket(10, 10), Store: store}, "429|Retry-After: 7")
-		o.fetch("http://a/1")
-		time.Sleep(50 * time.Millisecond)
-		o.fetch("http://a/2")
-		assert.Equal(t, []string{"a/1 at 100ms", "a/2 at 7.2s"}, o.arrived())
+		o := newOrigin(t, transportConfig{Limit: bucket(1, 1), Store: store})
+		o.fetch("http://a/1", "http://a/2")
+		before := store.calls.Load()
+		o.fetch("http://a/3", "http://a/4")
+		assert.Equal(t, before, store.calls.Load(), "a newcomer could take a token that came due")
+		assert.Len(t, o.arrived(), 4)
 	})
 }
 
