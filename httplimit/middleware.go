@@ -69,7 +69,7 @@ func New(c Config) (*Middleware, error) {
 	}
 	m := &Middleware{shared: c.Store, local: local, proxies: proxies, onRefuse: c.OnRefuse, onError: c.OnError}
 	if m.onRefuse == nil {
-		m.onRefuse = http.HandlerFunc(tooManyRequests)
+		m.onRefuse = http.HandlerFunc(m.tooManyRequests)
 	}
 	if m.onError == nil {
 		m.onError = func(error) {}

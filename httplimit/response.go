@@ -61,8 +61,10 @@ func seconds(d time.Duration) int64 {
 	return int64(arith.Add(d, time.Second-1) / time.Second)
 }
 
-func tooManyRequests(w http.ResponseWriter, _ *http.Request) {
-	w.Header()["Content-Type"] = []string{"text/plain; charset=utf-8"}
+func (m *Middleware) tooManyRequests(w http.ResponseWriter, _ *http.Request) {
+	s := m.slabs.Get().(*slab)
+	w.Header()["Content-Type"] = s.value("text/plain; charset=utf-8")
+	m.slabs.Put(s)
 	w.WriteHeader(http.StatusTooManyRequests)
 	_, _ = io.WriteString(w, "Too Many Requests\n")
 }
