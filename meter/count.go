@@ -19,7 +19,7 @@ type count struct {
 	window *window
 }
 
-func (c count) missing() bool { return c == count{} }
+func (c count) missing() bool { return c.bucket == nil && c.window == nil }
 
 // advance releases the tokens that are back by now, and returns those in use.
 func (c count) advance(now time.Duration) int64 {

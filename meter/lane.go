@@ -99,9 +99,7 @@ func (m *Meter) closeLane() {
 		return
 	}
 	word := ln.word.Swap(closed)
-	if tally := word & maxTally; tally > 0 {
-		m.admitted.Add(uint64(tally))
-	}
+	m.stats.Admitted += uint64(word & maxTally)
 	// The balance is given as it would have stood at start, all in debt.
 	used := (word>>tallyBits + ln.token - 1) / ln.token
 	m.ledger.bucket.balance = arith.Balance{Tokens: -used, Part: (used*ln.token - word>>tallyBits) * ln.step, At: ln.start}

@@ -1,7 +1,6 @@
 package meter
 
 import (
-	"math"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -11,8 +10,9 @@ import (
 // A ledger is a Meter's limit and its count. A copy can be charged to see what
 // would happen, and is good until the original is charged or refunded.
 type ledger struct {
-	limit  sluice.Limit // with a Rate.N of 0 while paused
-	used   int64        // below 0 if a bucket holds tokens for waiters
+	limit  sluice.Limit // the latest with a rate above 0
+	paused bool
+	used   int64 // below 0 if a bucket holds tokens for waiters
 	bucket bucket
 	window window
 }
@@ -20,7 +20,6 @@ type ledger struct {
 func newLedger(l sluice.Limit) ledger { return ledger{limit: l, bucket: bucket{rate: l.Rate}} }
 
 func (g *ledger) isBucket() bool { return g.limit.Algorithm == sluice.TokenBucket }
-func (g *ledger) paused() bool   { return g.limit.Rate.N == 0 }
 func (g *ledger) quota() int64   { return int64(g.limit.Quota()) }
 
 func (g *ledger) count() count {
@@ -43,14 +42,14 @@ func (g *ledger) advance(now time.Duration, wanted int64, slack time.Duration) {
 
 func (g *ledger) extra(wanted int64) int64 { return max(wanted-g.quota(), 0) }
 
-func (g *ledger) fits(n int64) bool { return g.used <= g.quota()-n && !g.paused() }
+func (g *ledger) fits(n int64) bool { return g.used <= g.quota()-n && !g.paused }
 
 // neverFits reports a cost that no amount of waiting makes room for.
-func (g *ledger) neverFits(n int64) bool { return !g.isBucket() && !g.paused() && n > g.quota() }
+func (g *ledger) neverFits(n int64) bool { return !g.isBucket() && !g.paused && n > g.quota() }
 
 // due returns when n will fit. That time may be past.
 func (g *ledger) due(n int64) time.Duration {
-	if g.paused() {
+	if g.paused {
 		return arith.Never
 	}
 	return g.count().due(g.quota() - n)
@@ -62,59 +61,13 @@ func (g *ledger) charge(now time.Duration, n int64) {
 	g.used += n
 }
 
-// A booking is a charge that can be refunded.
-type booking struct {
-	at      time.Duration
-	n       int64
-	before  mark          // a window's newest
-	spilled int64         // from a bucket, because at was rounded up
-	per     time.Duration // that spilled is out of
-}
-
-// book charges n at the first time that it fits, from the given one on, and
-// returns that time. If the time or the count would overflow, it charges nothing
-// and returns Never. It notes in b what a refund needs.
-func (g *ledger) book(b *booking, from time.Duration, n int64) time.Duration {
-	due := g.due(n)
-	at := max(from, due)
-	if at == arith.Never || g.used > math.MaxInt64-n {
-		return arith.Never
-	}
-	b.at, b.n, b.before, b.per = at, n, g.window.newest, g.limit.Rate.Per
-	if !g.isBucket() || at <= g.bucket.balance.At {
-		g.charge(at, n)
-		return at
-	}
-	if spilled := g.bucket.book(at, n, g.extra(n)); at == due {
-		b.spilled = spilled
-	}
-	g.used = -g.bucket.balance.Tokens
-	return at
-}
-
-// refund gives back what it safely can of a booking whose time has not passed,
-// given the tokens charged since. Later bookings keep their times, and whoever
-// took the place of this one could come too close to them.
-func (g *ledger) refund(b *booking, later int64) {
-	switch {
-	case !g.isBucket():
-		if later == 0 {
-			g.window.undo(b.before)
-		}
-	case later == 0 && b.per == g.limit.Rate.Per:
-		g.bucket.refund(b.n, b.spilled)
-	default:
-		g.bucket.refund(max(b.n-later, 0), 0)
-	}
-}
-
 // setLimit changes the limit of a ledger that has been advanced to now. It
 // reports whether earlier bookings can still be refunded: not if the count starts
 // afresh, or if a higher rate will pay them off before their time.
 func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (refundable bool) {
-	switch {
-	case l.Rate.N == 0: // the rest is kept, so that the count outlasts the pause
-		g.limit.Rate.N, g.bucket.rate.N = 0, 0
+	switch g.paused = l.Rate.N == 0; {
+	case g.paused: // the limit is kept, so that the count outlasts the pause
+		g.bucket.rate.N = 0
 		return true
 	case l.Algorithm == g.limit.Algorithm && (g.isBucket() || l.Rate.Per == g.limit.Rate.Per):
 		refundable = !g.isBucket() || !arith.Faster(l.Rate, g.limit.Rate)

@@ -27,24 +27,28 @@ type Meter struct {
 	clock clock
 	lane  atomic.Pointer[lane] // nil unless the limit is a bucket that suits one
 
-	mu      sync.Mutex
-	now     time.Duration // when mu was locked
-	paced   bool          // there are waiters, or late tokens left by them
-	charged uint64        // tokens put on the ledger under mu; may wrap
-	ledger  ledger
-	era     int // changes when the bookings so far can no longer be refunded
-	waiting int
-	waited  time.Duration
+	mu     sync.Mutex
+	now    time.Duration // when mu was locked
+	paced  bool          // there are waiters, or late tokens left by them
+	ledger ledger
+	stats  sluice.Stats // but for admitted and refused, below
 
+	// For reservations.
+	charged uint64             // the weight put on the ledger under mu; may wrap
+	era     int                // changes when the bookings so far can no longer be refunded
+	heldUp  map[uint64]booking // cancelled before later ones, by charged just after each
+	pruneAt int                // the size past which heldUp is pruned
+	plan    *ledger            // the ledger once the whole line is served, if known
+
+	// For waiters.
 	line    waitq.Queue[request]
 	lobby   waitq.Lobby[request]
-	plan    *ledger // the ledger once the whole line is served, if known
 	pacer   pace.Clock
 	slack   time.Duration
 	alarm   *time.Timer // serves the line
 	alarmAt time.Duration
 
-	admitted, refused atomic.Uint64
+	admitted, refused atomic.Uint64 // counted without mu
 }
 
 // New returns a Meter for l, whose rate must be above 0.
@@ -90,7 +94,7 @@ func (m *Meter) take(n int64) bool {
 func (m *Meter) grant(n int64) {
 	m.ledger.charge(m.now, n)
 	m.charged += uint64(n)
-	m.admitted.Add(uint64(n))
+	m.stats.Admitted += uint64(n)
 }
 
 // Allow is AllowN(1).
@@ -147,19 +151,22 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 	}
 	m.lock()
 	defer m.unlock()
-	if l == m.ledger.limit {
+	if l == m.ledger.limit && !m.ledger.paused {
 		return nil
 	}
-	if !m.ledger.setLimit(l, m.now) {
-		m.era++
+	refundable := m.ledger.setLimit(l, m.now)
+	if !refundable {
+		m.era, m.heldUp = m.era+1, nil
 	}
-	m.lane.Store(newLane(&m.ledger.limit, m.now))
+	m.lane.Store(newLane(&l, m.now))
 	m.pacer.Restart()
 	m.slack, m.plan = 0, nil
 	m.eachInLine(func(w *waitq.Waiter[request]) {
 		switch req := &w.Value; {
 		case req.reservation != nil:
-			req.at = 0 // its old time must not hold back those behind it
+			if !refundable {
+				req.at = 0 // paid off sooner, as if it were on the ledger already
+			}
 			if m.ledger.neverFits(req.n) {
 				req.n = m.ledger.quota()
 			}
@@ -177,5 +184,8 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 func (m *Meter) Stats() sluice.Stats {
 	m.lock()
 	defer m.unlock()
-	return sluice.Stats{Admitted: m.admitted.Load(), Refused: m.refused.Load(), Waiting: m.waiting, Waited: arith.Total(m.waited)}
+	stats := m.stats
+	stats.Admitted += m.admitted.Load()
+	stats.Refused, stats.Waited = m.refused.Load(), arith.Total(stats.Waited)
+	return stats
 }

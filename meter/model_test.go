@@ -87,7 +87,7 @@ func FuzzMixedCallsAreNeverOver(f *testing.F) {
 		for range 150 {
 			u := use{at: sleep(time.Duration(rng.IntN(2)*rng.IntN(800)) * ms), n: 1 + rng.IntN(1+rng.IntN(l.Rate.N))}
 			synctest.Wait()
-			switch rng.IntN(7) {
+			switch rng.IntN(10) {
 			case 0:
 				u.n = m.TakeAvailable(u.n)
 			case 1:
@@ -96,7 +96,7 @@ func FuzzMixedCallsAreNeverOver(f *testing.F) {
 				}
 			case 2:
 				u.waiter = startWait(m, u.n)
-			case 3, 4:
+			case 3, 4, 5:
 				u.reservation = reserve(t, m, u.n)
 				u.at = u.at.Add(u.reservation.Delay())
 			default:

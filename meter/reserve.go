@@ -2,6 +2,7 @@ package meter
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"time"
 
@@ -47,7 +48,7 @@ func (m *Meter) reserve(r *Reservation, n int) (*Reservation, error) {
 	m.lock()
 	defer m.mu.Unlock()
 	switch n := int64(n); {
-	case m.ledger.paused():
+	case m.ledger.paused:
 		return nil, errNoTime
 	case n > m.ledger.quota():
 		return nil, tooLarge(uint64(n), &m.ledger.limit)
@@ -60,14 +61,14 @@ func (m *Meter) reserve(r *Reservation, n int) (*Reservation, error) {
 		return nil, errNoTime
 	}
 	r.ahead = r.at > m.now
-	m.admitted.Add(uint64(n))
+	m.stats.Admitted += uint64(n)
 	return r, nil
 }
 
 // enter puts r on the ledger, no sooner than from, and returns the time it got.
 func (m *Meter) enter(r *Reservation, from time.Duration, n int64) time.Duration {
 	at := m.ledger.book(&r.booking, max(from, m.now), n)
-	m.charged += uint64(r.booking.n)
+	m.charged += uint64(r.booking.weight)
 	r.place, r.era, r.charged = nil, m.era, m.charged
 	return at
 }
@@ -108,30 +109,55 @@ func (r *Reservation) Delay() time.Duration {
 }
 
 // Cancel says that the tokens will not be used, and gives back what it safely
-// can: all of them if none were taken since. Later reservations keep their times,
-// so a bucket gives back only what they did not count on, and a window nothing.
-// Nothing comes back once the time has passed, or SetLimit has raised a bucket's
-// rate or started a new count. A second Cancel does nothing.
+// can. Later reservations keep their times, so a bucket gives back only what they
+// did not count on, and a window nothing; the rest follows if they are cancelled
+// too. Nothing comes back once the time has passed, or SetLimit has raised a
+// bucket's rate or started a new count. A second Cancel does nothing.
 func (r *Reservation) Cancel() {
 	m := r.meter
 	m.lock()
 	defer m.mu.Unlock()
-	later := int64(min(m.charged-r.charged, math.MaxInt64))
 	switch {
 	case m.now > r.at:
 		return
 	case r.place != nil:
 		r.place.Wake(nil)
-	case m.now > r.booking.at || r.era != m.era: // a new limit may have booked it sooner
-		return
-	default:
-		m.ledger.refund(&r.booking, later)
-	}
-	if later == 0 {
-		m.charged -= uint64(r.booking.n) // the reservation before it is the latest again
+	case r.era == m.era:
+		m.refund(&r.booking, r.charged)
 	}
 	r.place, r.booking, m.plan = nil, booking{}, nil
 	if m.paced {
 		m.serve()
+	}
+}
+
+// refund gives back b, which brought m.charged to the given total, and then the
+// cancelled bookings that only b held up. It leaves b overwritten.
+func (m *Meter) refund(b *booking, charged uint64) {
+	for m.now <= b.at {
+		later := min(m.charged-charged, math.MaxInt64)
+		m.ledger.refund(b, int64(later))
+		if later > 0 {
+			m.holdUp(b, charged)
+			return
+		}
+		m.charged -= uint64(b.weight)
+		if charged = m.charged; len(m.heldUp) == 0 {
+			return
+		}
+		*b = m.heldUp[charged]
+		delete(m.heldUp, charged)
+	}
+}
+
+// holdUp keeps a cancelled booking. Those whose time has passed are dropped
+// whenever their number has doubled.
+func (m *Meter) holdUp(b *booking, charged uint64) {
+	if m.heldUp == nil {
+		m.heldUp = map[uint64]booking{}
+	}
+	if m.heldUp[charged] = *b; len(m.heldUp) > m.pruneAt {
+		maps.DeleteFunc(m.heldUp, func(_ uint64, b booking) bool { return b.at < m.now })
+		m.pruneAt = 2 * len(m.heldUp)
 	}
 }

@@ -1,6 +1,7 @@
 package meter_test
 
 import (
+	"math/rand/v2"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,6 +53,67 @@ func TestCancelGivesBackTheLatestReservations(t *testing.T) {
 	})
 }
 
+func TestCancellingAllInAnyOrderGivesAllBack(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		for seed := range uint64(20) {
+			rng := rand.New(rand.NewPCG(seed, 0))
+			m := drained(t, storetest.Limit(a, 7, time.Second))
+			var rs []*meter.Reservation
+			for range 50 {
+				rs = append(rs, reserve(t, m, 1+rng.IntN(7)))
+			}
+			for _, i := range rng.Perm(len(rs)) {
+				rs[i].Cancel()
+			}
+			startWait(m, 7).grantedAfter(t, time.Second)
+		}
+	})
+}
+
+func TestCancelledReservationsDoNotPileUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := drained(t, bucket(sluice.PerSecond(2), 1))
+		before := liveHeap()
+		for range 20_000 {
+			first := reserve(t, m, 1)
+			reserve(t, m, 1)
+			first.Cancel()
+			time.Sleep(time.Second)
+		}
+		assert.Less(t, liveHeap()-before, int64(1<<19))
+		assert.False(t, m.Allow())
+	})
+}
+
+func TestCancelOutlastsAPause(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		l := storetest.Limit(a, 1, time.Second)
+		m := drained(t, l)
+		r := reserve(t, m, 1)
+		require.NoError(t, m.SetLimit(storetest.Limit(a, 0, time.Second)))
+		require.NoError(t, m.SetLimit(l))
+		r.Cancel()
+		startWait(m, 1).grantedAfter(t, time.Second)
+	})
+}
+
+func TestReservationInLineIsChargedAtItsTimeAfterANewQuota(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		l := storetest.Limit(a, 10, time.Second)
+		m := drained(t, l)
+		w, r := startWait(m, 10), reserve(t, m, 10)
+		if a == sluice.TokenBucket {
+			l.Burst++
+		} else {
+			l.Rate.N++
+		}
+		require.NoError(t, m.SetLimit(l))
+		w.cancel()
+		time.Sleep(r.Delay())
+		assert.Equal(t, 1, m.TakeAvailable(100))
+	})
+}
+
 func TestCancelAfterItsTimeGivesNothingBack(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
 		m := newMeter(t, storetest.Limit(a, 1, time.Second))
@@ -70,6 +132,38 @@ func TestCancelKeepsWhatLaterReservationsCountOn(t *testing.T) {
 		assert.Equal(t, 6*time.Second, second.Delay())
 		assert.Equal(t, 6*time.Second, reserve(t, m, 4).Delay())
 	})
+}
+
+func TestCancelAllowsForTimesThatWereRoundedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := drained(t, bucket(sluice.PerSecond(3), 3))
+		first, second := reserve(t, m, 3), reserve(t, m, 1)
+		first.Cancel()
+		assert.Equal(t, second.Delay()+333_333_334, reserve(t, m, 3).Delay())
+	})
+}
+
+func TestCancelLeavesLaterReservationsCharged(t *testing.T) {
+	for name, reserveOne := range map[string]func(*testing.T, *meter.Meter) *meter.Reservation{
+		"behind a waiter who left": func(t *testing.T, m *meter.Meter) *meter.Reservation {
+			defer startWait(m, 5).cancel()
+			return reserve(t, m, 1)
+		},
+		"under a smaller Burst": func(t *testing.T, m *meter.Meter) *meter.Reservation {
+			require.NoError(t, m.SetLimit(bucket(sluice.PerSecond(1), 2)))
+			return reserve(t, m, 1)
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			m := drained(t, bucket(sluice.PerSecond(1), 5))
+			first, second := reserve(t, m, 5), reserveOne(t, m)
+			first.Cancel()
+			time.Sleep(second.Delay())
+			free := m.TakeAvailable(5)
+			time.Sleep(time.Hour)
+			assert.Equal(t, m.TakeAvailable(5)-1, free, name)
+		})
+	}
 }
 
 func TestCancelDoesNotRefundWhatAHigherRateHasPaid(t *testing.T) {

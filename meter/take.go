@@ -19,29 +19,44 @@ import (
 // The errors are ctx's, [sluice.ErrInvalid], [sluice.ErrTooLarge],
 // [sluice.ErrFull] and [sluice.ErrClosed].
 func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
-	var d sluice.Decision
 	if err := ctx.Err(); err != nil {
-		return d, err
+		return sluice.Decision{}, err
 	}
 	if err := validate(&c); err != nil {
-		return d, err
+		return sluice.Decision{}, err
 	}
 	l, n := &c.Limit, int64(max(c.N, 1))
 	if n > int64(l.Quota()) && l.Rate.N > 0 {
-		return d, tooLarge(uint64(n), l)
+		return sluice.Decision{}, tooLarge(uint64(n), l)
 	}
 	k := s.identify(&c)
 	sh := &s.shards[k.shard]
-	now := sh.lock(s.clock.now())
-	defer sh.mu.Unlock()
+	d, err := s.take(sh, k, l, n, sh.lock(s.clock.now()))
+	sh.mu.Unlock()
+	return d, err
+}
+
+// take decides one claim. Its shard is locked.
+func (s *Store) take(sh *shard, k id, l *sluice.Limit, n int64, now time.Duration) (sluice.Decision, error) {
 	if s.closed.Load() {
-		return d, sluice.ErrClosed
+		return sluice.Decision{}, sluice.ErrClosed
+	}
+	// A short cut for the commonest claim, which a bucket admits at the rate it has.
+	// Its end only moves later, so the sweeper need not know.
+	if l.Algorithm == sluice.TokenBucket {
+		if b := sh.buckets.find(k); b != nil && b.rate == l.Rate {
+			if left := int64(l.Burst) - n - b.advance(now, 0, 0); left >= 0 {
+				sh.admitted++
+				b.balance.Tokens -= n
+				return sluice.Decision{Allowed: true, Remaining: int(left), ResetAfter: b.due(0) - now}, nil
+			}
+		}
 	}
 	cnt := sh.find(k, l.Algorithm)
-	if d.Allowed = judge(&d, cnt, l, n, now); !d.Allowed {
+	free, fits := judge(cnt, l, n, now)
+	if !fits {
 		sh.refused++
-		d.ResetAfter = resetAfter(cnt, l, now)
-		return d, nil
+		return refusal(cnt, l, n, free, now), nil
 	}
 	if cnt.missing() {
 		if !s.makeRoom(1) {
@@ -51,9 +66,7 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 		cnt = sh.add(k, l.Algorithm, now)
 	}
 	sh.admitted++
-	d.Remaining -= int(n)
-	d.ResetAfter = s.charge(sh, cnt, l, n, now)
-	return d, nil
+	return sluice.Decision{Allowed: true, Remaining: int(free - n), ResetAfter: s.charge(sh, cnt, l, n, now)}, nil
 }
 
 func validate(c *sluice.Claim) error {
@@ -77,27 +90,23 @@ func (s *Store) identify(c *sluice.Claim) id {
 	}
 }
 
-// judge reports whether n fits, and fills in the Remaining and RetryAfter of the
-// count as it stands.
-func judge(d *sluice.Decision, cnt count, l *sluice.Limit, n int64, now time.Duration) bool {
-	free := int64(l.Quota()) - cnt.advance(now)
+// judge advances the count to now. It returns how many tokens l leaves free, which
+// may be below 0, and whether n fits.
+func judge(cnt count, l *sluice.Limit, n int64, now time.Duration) (free int64, fits bool) {
+	free = int64(l.Quota()) - cnt.advance(now)
+	return free, n <= free && l.Rate.N > 0
+}
+
+// refusal returns the Decision for a claim that was judged, and not charged.
+func refusal(cnt count, l *sluice.Limit, n, free int64, now time.Duration) sluice.Decision {
 	if l.Rate.N == 0 {
-		d.RetryAfter = l.Rate.Per
-		return false
+		return sluice.Decision{RetryAfter: l.Rate.Per, ResetAfter: l.Rate.Per}
 	}
-	d.Remaining = int(max(free, 0))
+	d := sluice.Decision{Remaining: int(max(free, 0)), ResetAfter: max(cnt.due(0)-now, 0)}
 	if n > free {
 		d.RetryAfter = cnt.due(int64(l.Quota())-n) - now
 	}
-	return n <= free
-}
-
-// resetAfter returns the ResetAfter of a claim that was not charged.
-func resetAfter(cnt count, l *sluice.Limit, now time.Duration) time.Duration {
-	if l.Rate.N == 0 {
-		return l.Rate.Per
-	}
-	return max(cnt.due(0)-now, 0)
+	return d
 }
 
 // charge charges a count of sh, and returns its ResetAfter.

@@ -18,6 +18,7 @@ type part struct {
 	cost  uint64 // of all the claims on its count
 	last  bool   // of those claims
 	count count
+	free  int64 // in the count, under this claim's limit
 }
 
 // TakeAll charges all the claims or none. Each Decision is as from [Store.Take],
@@ -103,7 +104,8 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 		p := &parts[i]
 		l := &cs[p.claim].Limit
 		p.count = s.shards[p.id.shard].find(p.id, l.Algorithm)
-		allowed = judge(&ds[p.claim], p.count, l, int64(p.cost), now) && allowed
+		free, fits := judge(p.count, l, int64(p.cost), now)
+		p.free, allowed = free, allowed && fits
 		if p.count.missing() && p.last {
 			missing++
 		}
@@ -112,7 +114,7 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 	if !allowed {
 		tally.refused++
 		for _, p := range parts {
-			ds[p.claim].ResetAfter = resetAfter(p.count, &cs[p.claim].Limit, now)
+			ds[p.claim] = refusal(p.count, &cs[p.claim].Limit, int64(p.cost), p.free, now)
 		}
 		return nil
 	}
@@ -133,8 +135,7 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 			}
 			reset = s.charge(sh, p.count, l, int64(p.cost), now)
 		}
-		d := &ds[p.claim]
-		d.Allowed, d.Remaining, d.ResetAfter = true, d.Remaining-int(p.cost), reset
+		ds[p.claim] = sluice.Decision{Allowed: true, Remaining: int(p.free - int64(p.cost)), ResetAfter: reset}
 	}
 	return nil
 }

@@ -45,7 +45,7 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 		return tooLarge(uint64(n), &m.ledger.limit)
 	}
 	w := m.lobby.Join(&m.line, request{n: int64(n), at: m.now})
-	m.waiting++
+	m.stats.Waiting++
 	m.extendPlan(m.now, int64(n))
 	m.serve()
 	return m.lobby.Wait(ctx, &m.mu, w, m.gaveUp)
@@ -63,8 +63,8 @@ func (m *Meter) release(w *waitq.Waiter[request], err error) {
 }
 
 func (m *Meter) countWait(req request) {
-	m.waiting--
-	m.waited += m.now - req.at
+	m.stats.Waiting--
+	m.stats.Waited += m.now - req.at
 }
 
 // catchUp serves the line, with the tokens that a late alarm has cost it.
@@ -80,7 +80,7 @@ func (m *Meter) serve() {
 		req := w.Value
 		m.ledger.advance(m.now, req.n, m.slack)
 		switch {
-		case req.reservation != nil && !m.ledger.paused():
+		case req.reservation != nil && !m.ledger.paused:
 			m.enter(req.reservation, req.at, req.n)
 			w.Wake(nil)
 		case m.ledger.fits(req.n):

@@ -2,6 +2,7 @@ package meter_test
 
 import (
 	"context"
+	"math"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -194,6 +195,19 @@ func TestWaiterThatNoLongerFitsAWindowFails(t *testing.T) {
 	})
 }
 
+func TestWaitedStartsAgainAfterCenturies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const century = 100 * 365 * 24 * time.Hour
+		m := drained(t, bucket(sluice.Every(2*century), 1))
+		line := []*waiter{startWait(m, 1), startWait(m, 1), startWait(m, 1)}
+		time.Sleep(century)
+		for _, w := range line {
+			w.cancel()
+		}
+		assert.Equal(t, century-(math.MaxInt64-2*century)-1, m.Stats().Waited)
+	})
+}
+
 func TestLateTokensAreKeptOnlyForCallersWhoKeepWaiting(t *testing.T) {
 	const rate = 1_000_000
 	start := time.Now()
@@ -203,6 +217,7 @@ func TestLateTokensAreKeptOnlyForCallersWhoKeepWaiting(t *testing.T) {
 	for spare := 0; spare < 2; taken += 2 + spare {
 		require.Less(t, time.Since(start), time.Minute)
 		require.NoError(t, m.WaitN(context.Background(), 2))
+		require.False(t, m.AllowN(2), "more than Burst")
 		spare = m.TakeAvailable(rate)
 		assert.LessOrEqual(t, spare, 1+rate/50, "20 ms' worth")
 	}

@@ -18,7 +18,12 @@ const Never = time.Duration(math.MaxInt64)
 // Add returns t+d for d >= 0, or Never if that overflows.
 func Add(t, d time.Duration) time.Duration { return add(t, d) }
 
-func add[N ~int64](a, b N) N { return min(a, math.MaxInt64-b) + b }
+func add[N ~int64](a, b N) N {
+	if sum := a + b; sum >= a {
+		return sum
+	}
+	return math.MaxInt64
+}
 
 // Total returns a running sum of durations for Stats.Waited: one that overflowed
 // starts again from 0, as a counter that was reset, instead of turning negative.
@@ -36,7 +41,9 @@ func Faster(a, b sluice.Rate) bool {
 func MulDiv(a, b, c, d int64) (quo, rem int64) {
 	hi, lo := bits.Mul64(uint64(a), uint64(b))
 	lo, carry := bits.Add64(lo, uint64(c), 0)
-	if hi += carry; hi < uint64(d) {
+	if hi += carry; hi == 0 && lo < uint64(d) { // common, and spares the division
+		return 0, int64(lo)
+	} else if hi < uint64(d) {
 		if q, r := bits.Div64(hi, lo, uint64(d)); q <= math.MaxInt64 {
 			return int64(q), int64(r)
 		}

@@ -1,0 +1,75 @@
+package meter
+
+import (
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/internal/arith"
+)
+
+// A booking is a charge on a ledger that can be refunded.
+type booking struct {
+	at     time.Duration
+	weight int64 // the tokens that it keeps earlier bookings from refunding
+	before mark  // a window's newest
+
+	// What a bucket has yet to refund: tokens, and parts of one out of per.
+	tokens, parts int64
+	per           time.Duration
+}
+
+// book charges n at the first time that it fits, from the given one on, and
+// returns that time. If the time or the count would overflow, it charges nothing
+// and returns Never. It notes in b what a refund needs.
+func (g *ledger) book(b *booking, from time.Duration, n int64) time.Duration {
+	due := g.due(n)
+	at := max(from, due)
+	if at == arith.Never || g.used > math.MaxInt64-n {
+		return arith.Never
+	}
+	b.at, b.weight, b.before, b.tokens, b.per = at, n, g.window.newest, n, g.limit.Rate.Per
+	if !g.isBucket() || at <= g.bucket.balance.At {
+		g.charge(at, n)
+		return at
+	}
+	if spilled := g.bucket.book(at, n, g.extra(n)); at == due {
+		b.parts = spilled // only because at was rounded up
+	} else {
+		// The bucket is not empty at that time, so an earlier refund could wipe out this charge.
+		b.weight = max(n, g.quota())
+	}
+	g.used = -g.bucket.balance.Tokens
+	return at
+}
+
+// refund gives back what it safely can of a booking whose time has not passed,
+// given the weight charged since. Later bookings keep their times, and whoever
+// took the place of this one could come too close to them. Once they are gone, a
+// second refund gives back the rest.
+func (g *ledger) refund(b *booking, later int64) {
+	if !g.isBucket() {
+		if later == 0 {
+			g.window.undo(b.before)
+		}
+		return
+	}
+	rate := g.limit.Rate
+	if b.per != rate.Per {
+		b.parts, b.per = 0, rate.Per
+	}
+	if later == 0 {
+		g.bucket.refund(b.tokens, b.parts)
+		return
+	}
+	// The later times may have been rounded up, and without this booking the bucket
+	// could overflow in that last nanosecond. So its worth is kept back too.
+	per, kept := int64(rate.Per), int64(rate.N)
+	if per%kept == 0 {
+		kept = 0
+	}
+	n := min(b.tokens, g.quota()) - later
+	if whole, over := arith.MulDiv(kept, 1, per-1, per); n >= whole {
+		g.bucket.refund(n-whole, per-1-over)
+		b.tokens, b.parts = b.tokens-n, b.parts+kept
+	}
+}
