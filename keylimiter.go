@@ -29,8 +29,19 @@ type KeyLimiter struct {
 	store Store
 	claim Claim
 
-	turn         chan struct{} // holds a value while a waiter has the turn
-	failingSince time.Time     // zero if the Store last answered; guarded by turn
+	turn   chan struct{} // holds a value while a waiter has the turn
+	outage outage        // guarded by turn
+}
+
+// An outage is a Store's failures since it last answered.
+type outage struct {
+	err         error // the latest; nil if there is no outage
+	first, last time.Time
+}
+
+// patience returns how much longer than the last failure a waiter keeps trying.
+func (o *outage) patience(arrived time.Time) time.Duration {
+	return storePatience - min(o.last.Sub(o.first), o.last.Sub(arrived))
 }
 
 // ForKey returns a Limiter that claims key in s against l, whose rate must be
@@ -85,11 +96,16 @@ func (k *KeyLimiter) WaitN(ctx context.Context, n int) error {
 // take asks the Store until it admits the claim. The caller has the turn.
 func (k *KeyLimiter) take(ctx context.Context, claim Claim, arrived time.Time) error {
 	for backoff := firstBackoff; ctx.Err() == nil; {
+		// A failure that another waiter saw counts too. A long line would otherwise
+		// have to sit out one timeout of a hung Store after another.
+		if !arrived.IsZero() && k.outage.err != nil && k.outage.patience(arrived) <= 0 {
+			return fmt.Errorf("sluice: the store has failed for %v: %w", storePatience, k.outage.err)
+		}
 		d, err := k.store.Take(ctx, claim)
 		pause := max(d.RetryAfter, 1)
 		switch {
 		case err == nil:
-			k.failingSince, backoff = time.Time{}, firstBackoff
+			k.outage.err, backoff = nil, firstBackoff
 			if d.Allowed {
 				return nil
 			}
@@ -99,17 +115,16 @@ func (k *KeyLimiter) take(ctx context.Context, claim Claim, arrived time.Time) e
 			return err
 		default:
 			now := time.Now()
-			if k.failingSince.IsZero() {
-				k.failingSince = now
+			if k.outage.err == nil {
+				k.outage.first = now
 			}
-			if arrived.IsZero() {
+			if k.outage.err, k.outage.last = err, now; arrived.IsZero() {
 				arrived = now
 			}
-			left := storePatience - min(now.Sub(k.failingSince), now.Sub(arrived))
-			if left <= 0 {
-				return fmt.Errorf("sluice: the store has failed for %v: %w", storePatience, err)
+			if pause = min(backoff, k.outage.patience(arrived)); pause <= 0 {
+				continue
 			}
-			pause, backoff = min(backoff, left), min(2*backoff, maxBackoff)
+			backoff = min(2*backoff, maxBackoff)
 		}
 		select {
 		case <-time.After(pause):

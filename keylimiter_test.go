@@ -23,10 +23,12 @@ type flakyStore struct {
 	*meter.Store
 	calls        int
 	downAt, upAt time.Time
+	hang         time.Duration // before each failure
 }
 
 func (s *flakyStore) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
 	if s.calls++; !time.Now().Before(s.downAt) && time.Now().Before(s.upAt) {
+		time.Sleep(s.hang)
 		return sluice.Decision{}, errStoreDown
 	}
 	return s.Store.Take(ctx, c)
@@ -133,6 +135,17 @@ func TestKeyLimiterGivesEachWaiterAMinuteOfAnOutage(t *testing.T) {
 		s.expect(ctx, 1, errStoreDown, time.Hour+90*time.Second)
 		time.Sleep(time.Hour - 30*time.Second)
 		s.expect(ctx, 1, errStoreDown, 2*time.Hour+time.Minute)
+	})
+}
+
+func TestKeyLimiterFailsALongLineTogetherWhenTheStoreHangs(t *testing.T) {
+	playKeyScene(t, storetest.Limit(sluice.SlidingLog, 1, time.Hour), func(s *keyScene) {
+		s.store.upAt, s.store.hang = s.start.Add(time.Hour), time.Minute
+		for range 100 {
+			s.expect(context.Background(), 1, errStoreDown, 2*time.Minute+10*time.Millisecond)
+		}
+		time.Sleep(time.Hour)
+		s.expect(context.Background(), 1, nil, time.Hour)
 	})
 }
 
