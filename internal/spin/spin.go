@@ -24,7 +24,7 @@ func (m *Mutex) Lock() {
 func (m *Mutex) backOff() {
 	for turns := 24; turns <= 192; turns *= 2 {
 		for range turns {
-			time.Now() // a delay of tens of nanoseconds that writes no shared memory
+			_ = time.Now() // a delay of tens of nanoseconds that writes no shared memory
 		}
 		if m.TryLock() {
 			return

@@ -1,0 +1,75 @@
+package meter
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+)
+
+func TestStallEndsInNoFlood(t *testing.T) {
+	const rate = 10_000
+	m, err := New(sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(rate), Burst: 1})
+	require.NoError(t, err)
+	var waiter sync.WaitGroup
+	waiter.Go(func() {
+		if assert.NoError(t, m.WaitN(context.Background(), rate/20)) {
+			assert.LessOrEqual(t, m.TakeAvailable(rate), 1+rate/50, "20 ms' worth")
+		}
+	})
+	for stats := m.Stats(); stats.Waiting == 0 && stats.Admitted == 0; stats = m.Stats() {
+		time.Sleep(time.Millisecond)
+	}
+	m.mu.Lock()
+	time.Sleep(150 * time.Millisecond)
+	m.mu.Unlock()
+	waiter.Wait()
+}
+
+func TestLastWaiterToLeaveStopsTheAlarm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, err := New(sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerHour(1), Burst: 1})
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		require.ErrorIs(t, m.WaitN(ctx, 2), context.DeadlineExceeded)
+		assert.False(t, m.alarm.Stop(), "it was still armed")
+	})
+}
+
+func TestShardTimeNeverGoesBack(t *testing.T) {
+	var sh shard
+	for _, read := range []time.Duration{time.Minute, time.Second} {
+		assert.Equal(t, time.Minute, sh.lock(read))
+		sh.mu.Unlock()
+	}
+}
+
+func TestCloseJoinsASweepAndCancelsTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := NewStore(StoreConfig{})
+		require.NoError(t, err)
+		var finished atomic.Int32
+		s.sweeper.sweep = func() {
+			s.sweeper.runBy(time.Hour, 0)
+			time.Sleep(time.Minute)
+			finished.Add(1)
+		}
+		s.sweeper.runBy(arith.Never, 0)
+		assert.Nil(t, s.sweeper.timer, "armed with nothing to sweep")
+		s.sweeper.runBy(time.Second, 0)
+		time.Sleep(2 * time.Second)
+		s.Close()
+		assert.EqualValues(t, 1, finished.Load())
+		time.Sleep(2 * time.Hour)
+		assert.EqualValues(t, 1, finished.Load())
+	})
+}
