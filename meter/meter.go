@@ -154,8 +154,10 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 	if l == m.ledger.limit && !m.ledger.paused {
 		return nil
 	}
+	// Bookings made under a smaller Burst do not say how much of a larger one they count on.
+	larger := l.Rate.N > 0 && l.Burst > m.ledger.limit.Burst
 	refundable := m.ledger.setLimit(l, m.now)
-	if !refundable {
+	if !refundable || larger {
 		m.era, m.heldUp = m.era+1, nil
 	}
 	m.lane.Store(newLane(&l, m.now))

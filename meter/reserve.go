@@ -112,7 +112,7 @@ func (r *Reservation) Delay() time.Duration {
 // can. Later reservations keep their times, so a bucket gives back only what they
 // did not count on, and a window nothing; the rest follows if they are cancelled
 // too. Nothing comes back once the time has passed, or SetLimit has raised a
-// bucket's rate or started a new count. A second Cancel does nothing.
+// bucket's rate or Burst or started a new count. A second Cancel does nothing.
 func (r *Reservation) Cancel() {
 	m := r.meter
 	m.lock()

@@ -231,3 +231,17 @@ func TestReservationInLineOutlastsAChangeOfLimit(t *testing.T) {
 		last.grantedAfter(t, 3*time.Second)
 	})
 }
+
+func TestCancelAfterRaisingBurstIsNeverOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rate := sluice.PerSecond(1)
+		m := drained(t, bucket(rate, 10))
+		early := reserve(t, m, 5)
+		require.NoError(t, m.SetLimit(bucket(rate, 1)))
+		late := reserve(t, m, 1)
+		require.NoError(t, m.SetLimit(bucket(rate, 10)))
+		early.Cancel()
+		time.Sleep(late.Delay())
+		assert.Equal(t, 9, m.TakeAvailable(10), "beside the reservation that acts now")
+	})
+}
