@@ -18,7 +18,7 @@ type account struct {
 	serial      uint64 // names its receipt in Redis
 	total, paid int64  // tokens admitted, and those of them charged in Redis
 	terms       terms  // of the last claim admitted
-	quota       int64  // the largest asked about since the last exchange
+	ceiling     int64  // the highest asked about since the last exchange
 	forecast    forecast
 
 	asked    time.Duration // when last
@@ -33,26 +33,49 @@ type account struct {
 
 func (a *account) owed() int64 { return a.total - a.paid }
 
+// leeway returns the most tokens that a Replica may owe under a limit, and the
+// most that may be in use in Redis.
+//
+// A bucket's Slack is a part of its Burst or of a second of its rate, whichever is
+// more, and so may exceed the Burst. Redis must then take that many at once, or
+// the rate would be lost. The bound holds: judge keeps what one Replica owes and
+// has in use within the Slack, and its own count keeps it to the Burst.
+func leeway(l sluice.Limit, slack float64) (credit, ceiling int64) {
+	size := float64(l.Quota())
+	if l.Algorithm == sluice.TokenBucket {
+		size = max(size, min(float64(l.Rate.N)/l.Rate.Per.Seconds(), maxCount))
+	}
+	credit = int64(slack * size)
+	return credit, max(credit, int64(l.Quota()))
+}
+
+// turnover returns the time that a limit takes to give its whole quota back.
+func turnover(l sluice.Limit) time.Duration {
+	d, _ := arith.MulDiv(int64(l.Quota()), int64(l.Rate.Per), 0, int64(l.Rate.N))
+	return time.Duration(d)
+}
+
 // judge returns the tokens that are free as far as is known, and the time from
 // which the demand fits. If it must wait for an exchange, that is nextReply.
 func (a *account) judge(d *demand, slack float64, now, nextReply time.Duration) (free int64, fits time.Duration) {
-	size, owed := quota(d.limit), a.owed()
-	level := size - owed - d.cost
+	credit, ceiling := leeway(d.limit, slack)
+	owed := a.owed()
+	level := ceiling - owed - d.cost
 	fits = a.forecast.due(level)
 	if level < 0 {
 		fits = max(fits, a.ownEnd)
 	}
-	if owed > 0 && float64(owed+d.cost) > slack*float64(size) {
+	if owed > 0 && owed+d.cost > credit {
 		fits = max(fits, nextReply)
 	}
-	return size - owed - a.forecast.at(now), fits
+	return min(ceiling-owed-a.forecast.at(now), d.quota()), fits
 }
 
 // judgeAlone is judge for a Replica that is cut off. It keeps to its share by its
 // own count, but that share could come on top of what was in use before the cut.
 // So it also takes no more than its share of what the last forecast leaves.
 func (a *account) judgeAlone(d *demand, replicas int64, now time.Duration) (free int64, fits time.Duration) {
-	size, f := quota(d.limit), &a.forecast
+	size, f := d.quota(), &a.forecast
 	spent := times(a.owed(), replicas)
 	level := size - spent - min(times(d.cost, replicas), size)
 	fits = f.due(level)
@@ -69,7 +92,7 @@ func (a *account) judgeAlone(d *demand, replicas int64, now time.Duration) (free
 
 // share returns a replica's part of a limit. It holds at least the given cost.
 func share(l sluice.Limit, replicas, cost int64) sluice.Limit {
-	size := int(max(quota(l)/replicas, cost))
+	size := int(max(int64(l.Quota())/replicas, cost))
 	if l.Algorithm == sluice.TokenBucket {
 		l.Burst, l.Rate.Per = size, time.Duration(times(int64(l.Rate.Per), replicas))
 	} else {
@@ -87,7 +110,7 @@ func times(a, b int64) int64 {
 // admit books a cost, which left the Replica's own count as in d, under limit l.
 func (a *account) admit(cost int64, l sluice.Limit, d sluice.Decision, now time.Duration) {
 	a.total += cost
-	a.own, a.ownEnd = quota(l)-int64(d.Remaining), arith.Add(now, d.ResetAfter)
+	a.own, a.ownEnd = int64(l.Quota())-int64(d.Remaining), arith.Add(now, d.ResetAfter)
 }
 
 // settled returns how much of the total needs no charging. After an outage that

@@ -67,14 +67,6 @@ func termsOf(l sluice.Limit) terms {
 	return terms{l.Algorithm, n, (per + micro - 1) / micro}
 }
 
-// quota returns the most tokens that l lets be in use at once.
-func quota(l sluice.Limit) int64 {
-	if l.Algorithm == sluice.TokenBucket {
-		return int64(l.Burst)
-	}
-	return int64(l.Rate.N)
-}
-
 // demand is a valid claim, among those of its call.
 type demand struct {
 	id    countID
@@ -83,6 +75,8 @@ type demand struct {
 	cost  int64 // of all the call's claims on this count
 	last  bool  // of those claims: the one that charges
 }
+
+func (d *demand) quota() int64 { return int64(d.limit.Quota()) }
 
 // paused reports whether the rate is 0, which refuses the claim for one period.
 func (d *demand) paused() bool { return d.limit.Rate.N == 0 }
@@ -107,8 +101,8 @@ func demands(ctx context.Context, ds []demand, cs []sluice.Claim) ([]demand, err
 		addUp(ds)
 	}
 	for i := range ds {
-		if d := &ds[i]; d.cost > quota(d.limit) && !d.paused() {
-			return nil, fmt.Errorf("%w: at most %d fit", sluice.ErrTooLarge, quota(d.limit))
+		if d := &ds[i]; d.cost > d.quota() && !d.paused() {
+			return nil, fmt.Errorf("%w: at most %d fit", sluice.ErrTooLarge, d.quota())
 		}
 	}
 	return ds, nil

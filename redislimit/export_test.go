@@ -3,12 +3,12 @@ package redislimit
 import "fmt"
 
 // Source returns the script.
-func Source() string { return newScript().source }
+func Source() string { return preludeLua + bucketLua + windowLua + logLua + mainLua }
 
 // UseClockKey makes the script read the time in microseconds from a key, and set
 // no expiry, so that a real server can play a history of days in a moment.
 func (s *Store) UseClockKey(key string) {
-	s.link.script = scriptOf(fmt.Sprintf(`
+	s.link.script = newScript(fmt.Sprintf(`
 		local real = redis.call
 		local redis = {call = function(command, key, ...)
 			if command == 'TIME' then return {0, real('GET', %q)} end

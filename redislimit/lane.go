@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/ring"
 )
@@ -30,9 +32,13 @@ const (
 // lane is the queue for one server. What gathers during one round trip leaves
 // together on the next. During an outage it fails calls at once, and probes.
 //
-// Its fields are guarded by the link's mutex, which its methods expect held.
+// Its methods expect the link's mutex held, unless they wait for Redis.
 type lane struct {
 	*link
+	// server allows the timeout for each read, not for all together, so that a
+	// connection whose handshake is slow is still made, for later calls.
+	server redis.UniversalClient
+
 	queue   ring.Ring[*batch]
 	flights []*batch
 	quick   bool // the last round trip took a small part of the timeout
@@ -40,7 +46,6 @@ type lane struct {
 	strikes  int
 	outage   error // not nil while a prober runs
 	lastCall time.Time
-	lastKey  string // leads the prober to the right node
 }
 
 // batch is the requests of one round trip.
@@ -64,12 +69,13 @@ func (l *lane) add(r *request) {
 			b.report(l.timedOut)
 		}
 	}
+	l.lastCall = time.Now()
 	switch {
 	case l.ctx.Err() != nil:
 		r.err = sluice.ErrClosed
 		return
 	case l.outage != nil:
-		r.err, l.lastCall, l.lastKey = l.outage, time.Now(), r.keys[0]
+		r.err = l.outage
 		return
 	}
 	var b *batch
@@ -77,7 +83,7 @@ func (l *lane) add(r *request) {
 		b = *l.queue.At(n - 1)
 	}
 	if b == nil || b.keys >= maxBatch || b.ctx.Err() != nil {
-		b = &batch{lane: l, opened: time.Now()}
+		b = &batch{lane: l, opened: l.lastCall}
 		b.ctx, b.cancel = context.WithDeadline(l.ctx, b.opened.Add(l.timeout))
 		l.queue.Push(b)
 	}
@@ -137,14 +143,14 @@ func (b *batch) withdraw(r *request) {
 }
 
 // fly makes the round trip. It is called without the lock.
-func (b *batch) fly() {
+func (b *batch) fly(client redis.UniversalClient) {
 	l := b.lane
-	err := l.exchange(b.ctx, b.requests)
+	err := l.exchange(b.ctx, client, b.requests)
 	took := time.Since(b.opened)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if b.ctx.Err() == nil {
+	if b.ctx.Err() == nil && took < l.timeout { // a socket's deadline may come just before the context's
 		b.landed.Store(true)
 	} else {
 		err = l.timedOut
@@ -170,20 +176,16 @@ func (b *batch) report(err error) {
 	l.reroute()
 	if l.strikes++; l.strikes >= maxStrikes && l.outage == nil {
 		l.outage = fmt.Errorf("%w (not sent: waiting for Redis to come back)", err)
-		l.lastCall, l.lastKey = time.Now(), b.requests[0].keys[0]
-		l.wg.Go(l.probe)
+		l.lastCall = time.Now()
+		l.wg.Go(func() { l.probe(b.requests[0].keys[0]) })
 	}
 }
 
 // probe ends the outage when the server answers, or when nobody calls any more.
 // In that case the next call finds out for itself. It runs without the lock.
-func (l *lane) probe() {
+func (l *lane) probe(key string) {
 	for {
-		l.mu.Lock()
-		key := l.lastKey
-		l.mu.Unlock()
 		answered := l.ping(key)
-
 		l.mu.Lock()
 		if answered {
 			l.strikes = 0
@@ -201,13 +203,5 @@ func (l *lane) probe() {
 		case <-l.ctx.Done():
 			return
 		}
-	}
-}
-
-// reroute has a Cluster client look for a failover, in the background. It does
-// not look by itself after a command that it may not retry.
-func (k *link) reroute() {
-	if k.cluster != nil {
-		k.cluster.ReloadState(k.ctx)
 	}
 }

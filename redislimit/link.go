@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -15,11 +16,12 @@ import (
 )
 
 // link carries requests to Redis, each at most once, and answers each within
-// its timeout. It has a lane for each node, so that one node's outage does not
-// become the whole Cluster's.
+// its timeout. It has a lane for each server, so that one's outage does not
+// become a whole Cluster's or Ring's.
 type link struct {
 	client   redis.UniversalClient
 	cluster  *redis.ClusterClient // the same client, if it is one
+	punctual *redis.Client        // the same client, if it is for one server, but keeping deadlines
 	sharded  bool                 // keys may live on different servers
 	timeout  time.Duration
 	timedOut error
@@ -29,10 +31,10 @@ type link struct {
 	cancel context.CancelFunc
 	work   chan *batch // to a parked sender
 	wg     sync.WaitGroup
-	mapped atomic.Bool // a call has succeeded, so the client knows the slots
+	mapped atomic.Bool // a call has succeeded, so a Cluster client knows the slots
 
-	mu    sync.Mutex // also guards the lanes and their batches
-	lanes map[string]*lane
+	mu    sync.Mutex              // also guards the lanes and their batches
+	lanes map[*redis.Client]*lane // under nil: for keys whose server is unknown
 }
 
 func newLink(client redis.UniversalClient, timeout time.Duration) *link {
@@ -41,14 +43,16 @@ func newLink(client redis.UniversalClient, timeout time.Duration) *link {
 		sharded:  true,
 		timeout:  timeout,
 		timedOut: fmt.Errorf("redislimit: no answer from Redis within %v: %w", timeout, os.ErrDeadlineExceeded),
-		script:   newScript(),
+		script:   newScript(preludeLua + bucketLua + windowLua + logLua + mainLua),
 		work:     make(chan *batch),
-		lanes:    make(map[string]*lane),
+		lanes:    make(map[*redis.Client]*lane),
 	}
 	switch c := client.(type) {
 	case *redis.Client:
 		// By default go-redis ignores a context's deadline once it has a connection.
-		k.client, k.sharded = c.WithTimeout(timeout), false
+		// WithTimeout shares the connections, and copies the options.
+		k.sharded, k.punctual = false, c.WithTimeout(timeout)
+		k.punctual.Options().ContextTimeoutEnabled = true
 	case *redis.ClusterClient:
 		k.cluster = c
 	}
@@ -57,30 +61,33 @@ func newLink(client redis.UniversalClient, timeout time.Duration) *link {
 }
 
 // call sends one request and waits for its reply.
+//
+// A hand-off to a sender costs two wake-ups, so a lone caller makes the trip
+// itself. A read cannot be interrupted, so that takes a server that has been
+// answering promptly, and a caller whose deadline is beyond the timeout.
 func (k *link) call(ctx context.Context, r *request) error {
-	node := k.node(r)
+	deadline, hasDeadline := ctx.Deadline()
+	node := k.node(r.keys[0])
 	k.mu.Lock()
 	l := k.lane(node)
 	l.add(r)
-	// A hand-off to a sender costs a lone caller two wake-ups. But a read cannot
-	// be interrupted, so only a caller whom nothing can cancel makes the trip itself.
 	var own *batch
-	if ctx.Done() == nil && !k.sharded && l.quick && len(l.flights) == 0 {
+	if l.quick && len(l.flights) == 0 && !k.sharded && (!hasDeadline || time.Until(deadline) >= k.timeout) {
 		own = l.next()
 	}
 	l.dispatch()
 	k.mu.Unlock()
 	if own != nil {
-		own.fly()
+		own.fly(k.punctual)
 	}
 	return k.wait(ctx, r)
 }
 
 // post queues requests so that they share round trips.
 func (k *link) post(rs []*request) {
-	nodes := make([]string, len(rs))
+	nodes := make([]*redis.Client, len(rs))
 	for i, r := range rs {
-		nodes[i] = k.node(r)
+		nodes[i] = k.node(r.keys[0])
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -130,24 +137,51 @@ func (k *link) wait(ctx context.Context, r *request) error {
 	return ctx.Err()
 }
 
-// node names the server that a request is bound for.
-func (k *link) node(r *request) string {
-	// Until it knows the slots, a Cluster client would block here to fetch them.
-	if k.cluster != nil && k.mapped.Load() {
-		if node, err := k.cluster.MasterForKey(k.ctx, r.keys[0]); err == nil {
-			return node.Options().Addr
+// node returns the client of the server that holds a key, or nil if that is unknown.
+func (k *link) node(key string) (node *redis.Client) {
+	switch c := k.client.(type) {
+	case *redis.Client:
+		node = c
+	case *redis.Ring:
+		node, _ = c.GetShardClientForKey(key)
+	case *redis.ClusterClient:
+		if k.mapped.Load() { // or it would block here, to fetch the slots
+			node, _ = c.MasterForKey(k.ctx, key)
 		}
 	}
-	return ""
+	return node
 }
 
-func (k *link) lane(node string) *lane {
+// lane returns the lane to a node. The lock is held.
+func (k *link) lane(node *redis.Client) *lane {
 	l := k.lanes[node]
-	if l == nil {
-		l = &lane{link: k}
-		k.lanes[node] = l
+	if l != nil {
+		return l
 	}
+	// A new server may be one that replaces another.
+	maps.DeleteFunc(k.lanes, func(_ *redis.Client, old *lane) bool { return time.Since(old.lastCall) > time.Hour })
+	l = &lane{link: k, server: k.client}
+	if node != nil {
+		l.server = node.WithTimeout(k.timeout)
+	}
+	k.lanes[node] = l
 	return l
+}
+
+// connect readies a connection to the server of a key.
+func (k *link) connect(key string) {
+	node := k.node(key)
+	k.mu.Lock()
+	l := k.lane(node)
+	k.mu.Unlock()
+	l.ping(key)
+}
+
+// reroute has a Cluster client look for a failover, in the background.
+func (k *link) reroute() {
+	if k.cluster != nil {
+		k.cluster.ReloadState(k.ctx)
+	}
 }
 
 // send hands a batch to a parked sender, or to a new one. Senders stay, because
@@ -158,7 +192,7 @@ func (k *link) send(b *batch) {
 	default:
 		k.wg.Go(func() {
 			for next := b; ; {
-				next.fly()
+				next.fly(next.lane.server)
 				select {
 				case next = <-k.work:
 				case <-k.ctx.Done():

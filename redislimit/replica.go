@@ -27,7 +27,8 @@ const maxAccounts = 2_000_000
 // A Replica admits at most Slack of a limit that Redis has not yet charged. So
 // all of them together overshoot by at most Replicas×Slack of the limit, and the
 // excess is charged as soon as there is room. It also follows that one Replica
-// admits at most Slack of a limit for each exchange: see that this covers the rate.
+// admits at most its Slack for each round trip: on a slow link, a limit with a
+// short period or a small Burst needs more Slack to reach its whole rate.
 //
 // After two failed exchanges it keeps to limit/Replicas, until Redis is back.
 //
@@ -42,9 +43,10 @@ type Replica struct {
 	start    time.Time
 	own      *meter.Store // counts what this Replica admitted
 
-	wake chan struct{} // the first account has opened
-	stop chan struct{}
-	done chan struct{}
+	wake  chan struct{} // the first account has opened
+	hurry chan struct{} // the next exchange should come early
+	stop  chan struct{}
+	done  chan struct{}
 
 	mu        sync.Mutex
 	accounts  map[countID]*account
@@ -52,6 +54,7 @@ type Replica struct {
 	queue     ring.Ring[*account] // for the next exchange
 	serial    uint64
 	nextReply time.Duration // when an exchange is next expected to end
+	soonest   time.Duration // when it would end if hurried
 	failures  int           // exchanges in a row in which nothing got through
 	closed    bool
 	stats     sluice.Stats
@@ -77,6 +80,7 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 		start:    time.Now(),
 		own:      own,
 		wake:     make(chan struct{}, 1),
+		hurry:    make(chan struct{}, 1),
 		stop:     make(chan struct{}),
 		done:     make(chan struct{}),
 		accounts: make(map[countID]*account),
@@ -130,7 +134,7 @@ func (r *Replica) take(ctx context.Context, cs []sluice.Claim, out []sluice.Deci
 		case d.paused():
 			out[i] = d.pause()
 		case a == nil:
-			out[i].Remaining = int(quota(d.limit))
+			out[i].Remaining = d.limit.Quota()
 		default:
 			out[i] = r.consult(a, d, now)
 		}
@@ -170,6 +174,7 @@ func (r *Replica) take(ctx context.Context, cs []sluice.Claim, out []sluice.Deci
 			}
 			a.admit(d.cost, local[i].Limit, mine, now)
 			a.terms, a.alone = termsOf(d.limit), a.alone || r.cutOff(a)
+			r.hasten(a, d.limit, now)
 		}
 		mine.Remaining = min(mine.Remaining, int(max(left, 0)))
 		mine.ResetAfter = max(mine.ResetAfter, out[i].ResetAfter)
@@ -192,7 +197,7 @@ func (r *Replica) consult(a *account, d *demand, now time.Duration) sluice.Decis
 		free, fits = a.judgeAlone(d, r.replicas, now)
 	} else {
 		// An exchange that is overdue is expected a little later, again and again.
-		free, fits = a.judge(d, r.slack, now, max(r.nextReply, now+r.every/10)+time.Millisecond)
+		free, fits = a.judge(d, r.slack, now, max(r.nextReply, now+r.every/100)+time.Millisecond)
 	}
 	return sluice.Decision{
 		Remaining:  int(max(free, 0)),
@@ -203,8 +208,8 @@ func (r *Replica) consult(a *account, d *demand, now time.Duration) sluice.Decis
 
 // ask notes interest in an account, so that the next exchange includes it.
 func (r *Replica) ask(a *account, d *demand, now time.Duration) {
-	if size := quota(d.limit); !a.queued || size > a.quota {
-		a.quota = size
+	if _, ceiling := leeway(d.limit, r.slack); !a.queued || ceiling > a.ceiling {
+		a.ceiling = ceiling
 	}
 	a.asked = now
 	r.enqueue(a)
@@ -212,11 +217,8 @@ func (r *Replica) ask(a *account, d *demand, now time.Duration) {
 
 func (r *Replica) open(d *demand, now time.Duration) *account {
 	if len(r.accounts) == 0 {
-		r.nextReply = now + r.every
-		select {
-		case r.wake <- struct{}{}:
-		default:
-		}
+		r.nextReply, r.soonest = now+r.every, now+r.every/haste
+		signal(r.wake)
 	}
 	r.serial++
 	a := &account{id: d.id, serial: r.serial}

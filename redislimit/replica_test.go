@@ -34,15 +34,17 @@ type site struct {
 func eachSite(t *testing.T, test func(*testing.T, site, sluice.Algorithm)) {
 	t.Parallel()
 	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
-		synctest.Test(t, func(t *testing.T) {
-			s := site{fake: newFake(t)}
-			s.store = newStore(t, s.client(), redislimit.Config{})
-			for range 3 {
-				s.replicas = append(s.replicas, newReplica(t, s.client(), redislimit.ReplicaConfig{Replicas: 3}))
-			}
-			test(t, s, a)
-		})
+		synctest.Test(t, func(t *testing.T) { test(t, newSite(t), a) })
 	})
+}
+
+func newSite(t *testing.T) site {
+	s := site{fake: newFake(t)}
+	s.store = newStore(t, s.client(), redislimit.Config{})
+	for range 3 {
+		s.replicas = append(s.replicas, newReplica(t, s.client(), redislimit.ReplicaConfig{Replicas: 3}))
+	}
+	return s
 }
 
 // greedy has the replicas take all they can, and returns when each claim was admitted.
@@ -222,4 +224,50 @@ func TestReplicaForgetsAndFallsIdle(t *testing.T) {
 			assert.Zero(t, f.roundTrips.Load())
 		})
 	}
+}
+
+func TestFastLimitsGetTheirRateByDefault(t *testing.T) {
+	t.Parallel()
+	bucket := func(n, burst int) sluice.Limit {
+		return sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(n), Burst: burst}
+	}
+	for limit, slack := range map[sluice.Limit]int{
+		bucket(1000, 100): 100, bucket(1000, 20): 100, bucket(100, 5): 10, bucket(5, 1): 1,
+		claim(sluice.SlidingLog, "", 100, 250*time.Millisecond).Limit: 10,
+	} {
+		for busy, delay := range map[int]time.Duration{1: 2 * time.Millisecond, 3: 20 * time.Millisecond} {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSite(t)
+				s.delay.Store(int64(delay))
+				const span = 2 * time.Second
+				at := greedy(t, s.replicas[:busy], sluice.Claim{Limit: limit}, span)
+				assertWithin(t, at, limit, (busy-1)*slack*3/2) // one alone does not overshoot
+				full := limit.Rate.N * int(span/limit.Rate.Per)
+				assert.GreaterOrEqual(t, len(at), full*9/10, "%v, %d busy", limit, busy)
+			})
+		}
+	}
+}
+
+func TestShallowBucketOnASlowLink(t *testing.T) {
+	t.Parallel()
+	c := sluice.Claim{Limit: sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(1000), Burst: 20}}
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.delay.Store(int64(80 * time.Millisecond))
+		at := greedy(t, s.replicas, c, 2*time.Second)
+		assertWithin(t, at, c.Limit, 300)
+		assert.Greater(t, len(at), 1900)
+
+		c.Key = "alone"
+		r := newReplica(t, s.client(), redislimit.ReplicaConfig{Replicas: 3, Slack: 0.25})
+		assert.Greater(t, len(greedy(t, []*redislimit.Replica{r}, c, 2*time.Second)), 1800)
+	})
+}
+
+func TestSlowLimitsLeaveTheExchangesSyncEveryApart(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		greedy(t, s.replicas[:1], claim(a, "k", 1000, time.Minute), time.Second)
+		assert.InDelta(t, 11, s.roundTrips.Load(), 1)
+	})
 }

@@ -2,10 +2,10 @@ package redislimit
 
 import (
 	"context"
-	"crypto/sha1"
 	_ "embed"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/redis/go-redis/v9"
@@ -27,11 +27,7 @@ var (
 // script is the one Lua script that serves every request.
 type script struct{ source, hash string }
 
-func newScript() script { return scriptOf(preludeLua + bucketLua + windowLua + logLua + mainLua) }
-
-func scriptOf(source string) script {
-	return script{source, fmt.Sprintf("%x", sha1.Sum([]byte(source)))}
-}
+func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
 
 // run is one call of the script.
 type run struct {
@@ -45,22 +41,13 @@ func (*run) NoRetry() bool { return true }
 
 // exchange gives every request its reply or its error. It returns an error only
 // if no server answered.
-func (k *link) exchange(ctx context.Context, requests []*request) error {
-	var runs []*run
-	for _, group := range k.group(requests) {
-		runs = append(runs, &run{requests: group})
-	}
-	k.process(ctx, runs, "evalsha", k.script.hash)
-
-	// After a restart, failover or flush the script is unknown, and nothing has run.
-	var again []*run
-	for _, r := range runs {
-		if r.Err() != nil && redis.HasErrorPrefix(r.Err(), "NOSCRIPT") {
-			again = append(again, r)
-		}
-	}
-	if len(again) > 0 {
-		k.process(ctx, again, "eval", k.script.source)
+func (k *link) exchange(ctx context.Context, client redis.UniversalClient, requests []*request) error {
+	runs := k.divide(requests)
+	process(ctx, client, runs, "evalsha", k.script.hash)
+	// After a restart, failover or flush the script is unknown.
+	process(ctx, client, turnedAway(runs, "NOSCRIPT"), "eval", k.script.source)
+	if k.cluster != nil { // only it can follow a slot that moves
+		process(ctx, k.cluster, turnedAway(runs, "MOVED", "ASK"), "eval", k.script.source)
 	}
 
 	answered := false
@@ -74,12 +61,23 @@ func (k *link) exchange(ctx context.Context, requests []*request) error {
 	return requests[0].err
 }
 
+// turnedAway returns the calls that got one of the given errors, each of which
+// must mean that nothing has run.
+func turnedAway(runs []*run, codes ...string) (again []*run) {
+	for _, r := range runs {
+		if err := r.Err(); err != nil && slices.ContainsFunc(codes, func(code string) bool { return redis.HasErrorPrefix(err, code) }) {
+			again = append(again, r)
+		}
+	}
+	return again
+}
+
 // ping reports whether the server of a key answers. It leaves behind a connection
 // and the script, even if the several round trips that takes outlast the timeout.
-func (k *link) ping(key string) bool {
-	ctx, cancel := context.WithTimeout(k.ctx, k.timeout)
+func (l *lane) ping(key string) bool {
+	ctx, cancel := context.WithTimeout(l.ctx, l.timeout)
 	defer cancel()
-	return k.heard(k.client.Eval(ctx, k.script.source, []string{key}, "[]").Err())
+	return l.heard(l.server.Eval(ctx, l.script.source, []string{key}, "[]").Err())
 }
 
 // heard reports whether a call's outcome came from a server. An error such as
@@ -93,26 +91,32 @@ func (k *link) heard(err error) bool {
 	return fromRedis
 }
 
-// group divides requests among calls of the script. Keys that merely share a slot
+// divide shares requests among calls of the script. Keys that merely share a slot
 // are kept apart too: while the slot moves, a call on several keys would fail.
-func (k *link) group(requests []*request) [][]*request {
+func (k *link) divide(requests []*request) (runs []*run) {
 	if !k.sharded {
-		return [][]*request{requests}
+		return []*run{{requests: requests}}
 	}
-	return groupBy(requests, func(r *request) string { return r.keys[0] })
+	for _, group := range groupBy(requests, func(r *request) string { return r.keys[0] }) {
+		runs = append(runs, &run{requests: group})
+	}
+	return runs
 }
 
 // process makes the calls in one round trip, and leaves each its own outcome.
-func (k *link) process(ctx context.Context, runs []*run, command, script string) {
+func process(ctx context.Context, client redis.UniversalClient, runs []*run, command, script string) {
+	if len(runs) == 0 {
+		return
+	}
 	for _, r := range runs {
 		r.IntSliceCmd = redis.NewIntSliceCmd(ctx, encode(command, script, r.requests)...)
 		r.SetFirstKeyPos(3)
 	}
 	if len(runs) == 1 {
-		runs[0].SetErr(k.client.Process(ctx, runs[0]))
+		runs[0].SetErr(client.Process(ctx, runs[0]))
 		return
 	}
-	pipe := k.client.Pipeline()
+	pipe := client.Pipeline()
 	for _, r := range runs {
 		_ = pipe.Process(ctx, r) // it only queues
 	}

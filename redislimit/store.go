@@ -108,7 +108,7 @@ func (s *Store) request(ds []demand, charge bool) *request {
 		if d.last {
 			cost = d.cost
 		}
-		r.add(d.id.name(s.prefix), termsOf(d.limit), quota(d.limit)-d.cost, cost)
+		r.add(d.id.name(s.prefix), termsOf(d.limit), d.quota()-d.cost, cost)
 	}
 	return r
 }
@@ -120,7 +120,7 @@ func decide(out []sluice.Decision, ds []demand, r *request) {
 		used, retryAfter, resetAfter := r.outcome(i, d.cost)
 		out[d.place] = sluice.Decision{
 			Allowed:    r.granted(),
-			Remaining:  int(max(quota(d.limit)-used, 0)),
+			Remaining:  int(max(d.quota()-used, 0)),
 			RetryAfter: retryAfter,
 			ResetAfter: resetAfter,
 		}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/ring"
 )
 
@@ -16,6 +17,8 @@ const (
 	// sweepTurns is the most exchanges that the sweep takes to visit every account.
 	// An account is also kept up to date for that many after its last claim.
 	sweepTurns = 50
+	// haste is how many times more often exchanges are made for a fast limit.
+	haste = 10
 )
 
 // run is the Replica's goroutine. It sleeps while there is no account.
@@ -36,29 +39,58 @@ func (r *Replica) run() {
 
 // keepInSync makes exchanges until no account is left, or returns false on Close.
 func (r *Replica) keepInSync() bool {
-	timer := time.NewTimer(r.every)
-	defer timer.Stop()
+	began, swept := r.now(), r.now()
 	// Connecting to a distant server may outlast the timeout, and must not pass for an outage.
-	r.link.ping(r.prefix)
-	for {
-		select {
-		case <-timer.C:
-		case <-r.stop:
-			return false
-		}
-		began := r.now()
-		if !r.sweep() {
-			return true
+	r.link.connect(r.prefix)
+	// Even on a slow link, callers get a moment to use the Slack just freed, or
+	// every other exchange would leave empty.
+	rest := r.every / haste
+	for r.sleep(rest, nil) && r.sleep(began+r.every-r.now(), r.hurry) {
+		if began = r.now(); began-swept >= r.every {
+			if swept = began; !r.sweep() {
+				return true
+			}
 		}
 		r.exchange()
-		// Even on a slow link, callers get a moment to use the Slack just freed, or
-		// every other exchange would leave empty.
-		took := r.now() - began
-		pause := max(r.every-took, r.every/5)
 		r.mu.Lock()
-		r.nextReply = r.now() + pause + took
+		now := r.now()
+		r.soonest = now + rest + (now - began)
+		r.nextReply = max(now+r.every, r.soonest)
+		if len(r.hurry) > 0 {
+			r.nextReply = r.soonest
+		}
 		r.mu.Unlock()
-		timer.Reset(pause)
+	}
+	return false
+}
+
+// sleep waits for d or for a signal, and returns false on Close.
+func (r *Replica) sleep(d time.Duration, early <-chan struct{}) bool {
+	select {
+	case <-time.After(d):
+	case <-early:
+	case <-r.stop:
+		return false
+	}
+	return true
+}
+
+// hasten brings the next exchange forward if an account is using up the Slack of
+// a limit so fast that waiting for SyncEvery would cost it part of its rate.
+func (r *Replica) hasten(a *account, l sluice.Limit, now time.Duration) {
+	if len(r.hurry) > 0 || r.cutOff(a) || turnover(l) >= 2*haste*r.every {
+		return
+	}
+	if credit, _ := leeway(l, r.slack); a.owed() > credit/(2*haste) {
+		r.nextReply = min(r.nextReply, max(r.soonest, now))
+		signal(r.hurry)
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }
 
@@ -80,7 +112,7 @@ func (r *Replica) sweep() bool {
 			a.gone = true
 			delete(r.accounts, a.id)
 			continue
-		case recent || a.owed() > 0 && a.forecast.at(now) < a.quota:
+		case recent || a.owed() > 0 && a.forecast.at(now) < a.ceiling:
 			r.enqueue(a)
 		}
 		r.all.Push(a)
@@ -128,7 +160,7 @@ func (r *Replica) bills(n int) ([]*account, []*request) {
 	for i := range copies {
 		a := &copies[i]
 		key := a.id.name(r.prefix)
-		q := newRequest(opSettle, a.settled(now)).add(key, a.terms, a.quota, a.total)
+		q := newRequest(opSettle, a.settled(now)).add(key, a.terms, a.ceiling, a.total)
 		q.keys = append(q.keys, key+":"+r.name+strconv.FormatUint(a.serial, 36))
 		requests[i] = q
 	}
