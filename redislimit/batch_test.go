@@ -96,6 +96,28 @@ func TestCancelledCallReturnsAtOnceAndIsNotSent(t *testing.T) {
 	})
 }
 
+func TestLoneCallerNoticesACancelWhenTheRoundTripEnds(t *testing.T) {
+	bubble(t, 10*time.Millisecond, func(t *testing.T, f *fake, s *redislimit.Store) {
+		c := claim(sluice.TokenBucket, "k", 10, long)
+		cancelled := func() (took time.Duration, err error) {
+			ctx, cancel := context.WithTimeout(bg, time.Hour)
+			time.AfterFunc(time.Millisecond, cancel)
+			return timed(func() { _, err = s.Take(ctx, c) }), err
+		}
+		take(t, s, c)
+		took, err := cancelled()
+		require.NoError(t, err, "it was charged, so it is admitted")
+		assert.Equal(t, 10*time.Millisecond, took)
+
+		f.hung.Store(true)
+		for _, want := range []time.Duration{250 * time.Millisecond, time.Millisecond} { // a slow server is left to a sender
+			took, err = cancelled()
+			require.ErrorIs(t, err, context.Canceled)
+			assert.Equal(t, want, took)
+		}
+	})
+}
+
 func TestOutageIsPaidForTwice(t *testing.T) {
 	bubble(t, 0, func(t *testing.T, f *fake, s *redislimit.Store) {
 		c := claim(sluice.TokenBucket, "k", 10, long)

@@ -37,11 +37,13 @@ func (c Config) validate(client redis.UniversalClient) error {
 type ReplicaConfig struct {
 	Config // its Timeout bounds an exchange
 
-	// SyncEvery is the time between exchanges with Redis; 0 means 100 ms.
+	// SyncEvery is the time between exchanges with Redis; 0 means 100 ms. They come
+	// up to ten times as often for a busy limit whose whole quota comes back in
+	// less than twenty times this.
 	SyncEvery time.Duration
 	// Slack is the part of a limit that a Replica may admit ahead of Redis, from 0
-	// to 1; 0 means a tenth. The limit is Rate.N, or for a token bucket its Burst.
-	// One claim is always within the Slack.
+	// to 1; 0 means a tenth. The limit is Rate.N, or for a token bucket the greater
+	// of its Burst and a second of its rate. One claim is always within the Slack.
 	Slack float64
 	// Replicas is how many share the limits. It is required.
 	Replicas int

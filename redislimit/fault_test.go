@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"runtime"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -180,6 +183,36 @@ func TestSlowHandshakeIsGotThrough(t *testing.T) {
 	t.Parallel()
 	s := newStore(t, redistest.Start(t).Proxy(150*time.Millisecond).Client(), redislimit.Config{})
 	assert.Equal(t, 5, recovers(t, s, claim(sluice.TokenBucket, "k", 5, long)))
+}
+
+// A slow dial leaves less time for the reply.
+func TestLoneCallersTimeoutCoversEveryStep(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		f, c := newFake(t), claim(sluice.TokenBucket, "k", 5, long)
+		client := redis.NewClient(&redis.Options{
+			Addr: "127.0.0.1:0",
+			Dialer: func(context.Context, string, string) (net.Conn, error) {
+				if !f.hung.Load() {
+					return f.Dial()
+				}
+				time.Sleep(200 * time.Millisecond)
+				silent, _ := net.Pipe()
+				return silent, nil
+			},
+			ConnMaxIdleTime: time.Minute,
+		})
+		defer client.Close()
+		s := newStore(t, client, redislimit.Config{})
+		take(t, s, c)
+		time.Sleep(time.Hour)
+		f.hung.Store(true)
+		assert.Equal(t, 250*time.Millisecond, timed(func() {
+			_, err := s.Take(bg, c)
+			assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		}))
+		assert.False(t, client.Options().ContextTimeoutEnabled, "the client stays the caller's")
+	})
 }
 
 func TestMiddlewareKeepsLimitingWhileRedisIsDown(t *testing.T) {

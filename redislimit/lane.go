@@ -2,7 +2,6 @@ package redislimit
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -23,10 +22,6 @@ const (
 	// overlap is how many keys, for each flight ahead, are worth leaving at once
 	// with. The server then has the next batch at hand while callers wake up.
 	overlap = 24
-
-	maxStrikes = 2 // failed round trips in a row that make an outage; one may be a stale connection
-	probePause = 25 * time.Millisecond
-	probeFor   = 5 * time.Second // after the last call
 )
 
 // lane is the queue for one server. What gathers during one round trip leaves
@@ -160,48 +155,4 @@ func (b *batch) fly(client redis.UniversalClient) {
 	l.quick = err == nil && took <= l.timeout/maxFlights
 	l.flights = slices.DeleteFunc(l.flights, func(other *batch) bool { return other == b })
 	l.dispatch()
-}
-
-// report counts a round trip for or against its server, once.
-func (b *batch) report(err error) {
-	l := b.lane
-	if b.reported || l.ctx.Err() != nil {
-		return
-	}
-	b.reported = true
-	if err == nil {
-		l.strikes = 0
-		return
-	}
-	l.reroute()
-	if l.strikes++; l.strikes >= maxStrikes && l.outage == nil {
-		l.outage = fmt.Errorf("%w (not sent: waiting for Redis to come back)", err)
-		l.lastCall = time.Now()
-		l.wg.Go(func() { l.probe(b.requests[0].keys[0]) })
-	}
-}
-
-// probe ends the outage when the server answers, or when nobody calls any more.
-// In that case the next call finds out for itself. It runs without the lock.
-func (l *lane) probe(key string) {
-	for {
-		answered := l.ping(key)
-		l.mu.Lock()
-		if answered {
-			l.strikes = 0
-		}
-		if l.strikes == 0 || time.Since(l.lastCall) > probeFor {
-			l.outage = nil
-			l.mu.Unlock()
-			return
-		}
-		l.mu.Unlock()
-
-		select {
-		case <-time.After(probePause):
-			l.reroute()
-		case <-l.ctx.Done():
-			return
-		}
-	}
 }

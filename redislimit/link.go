@@ -15,6 +15,9 @@ import (
 	"github.com/sluice/sluice"
 )
 
+// The way of a call: claim.go checks its claims, request.go puts them as the script
+// takes them, a lane gathers requests into a batch, and script.go makes the round trip.
+
 // link carries requests to Redis, each at most once, and answers each within
 // its timeout. It has a lane for each server, so that one's outage does not
 // become a whole Cluster's or Ring's.
@@ -113,7 +116,7 @@ func (k *link) callAll(ctx context.Context, rs []*request) []error {
 // the error is nil. If ctx ends first, a request that is still unsent stays so.
 func (k *link) wait(ctx context.Context, r *request) error {
 	b := r.batch
-	if b == nil {
+	if b == nil || b.landed.Load() {
 		return r.err
 	}
 	select {
@@ -166,22 +169,6 @@ func (k *link) lane(node *redis.Client) *lane {
 	}
 	k.lanes[node] = l
 	return l
-}
-
-// connect readies a connection to the server of a key.
-func (k *link) connect(key string) {
-	node := k.node(key)
-	k.mu.Lock()
-	l := k.lane(node)
-	k.mu.Unlock()
-	l.ping(key)
-}
-
-// reroute has a Cluster client look for a failover, in the background.
-func (k *link) reroute() {
-	if k.cluster != nil {
-		k.cluster.ReloadState(k.ctx)
-	}
 }
 
 // send hands a batch to a parked sender, or to a new one. Senders stay, because

@@ -72,25 +72,6 @@ func turnedAway(runs []*run, codes ...string) (again []*run) {
 	return again
 }
 
-// ping reports whether the server of a key answers. It leaves behind a connection
-// and the script, even if the several round trips that takes outlast the timeout.
-func (l *lane) ping(key string) bool {
-	ctx, cancel := context.WithTimeout(l.ctx, l.timeout)
-	defer cancel()
-	return l.heard(l.server.Eval(ctx, l.script.source, []string{key}, "[]").Err())
-}
-
-// heard reports whether a call's outcome came from a server. An error such as
-// OOM comes at once, so it is no outage.
-func (k *link) heard(err error) bool {
-	if err == nil {
-		k.mapped.Store(true)
-		return true
-	}
-	_, fromRedis := errors.AsType[redis.Error](err)
-	return fromRedis
-}
-
 // divide shares requests among calls of the script. Keys that merely share a slot
 // are kept apart too: while the slot moves, a call on several keys would fail.
 func (k *link) divide(requests []*request) (runs []*run) {
@@ -124,7 +105,7 @@ func process(ctx context.Context, client redis.UniversalClient, runs []*run, com
 }
 
 func encode(command, script string, requests []*request) []any {
-	args := append(make([]any, 0, len(requests)+5), command, script, nil)
+	args := append(make([]any, 0, len(requests)+4), command, script, nil)
 	numbers := append(make([]byte, 0, 48*len(requests)), '[')
 	for len(requests) > 0 {
 		r, repeats := requests[0], 0

@@ -147,6 +147,56 @@ func TestCluster(t *testing.T) {
 		frozen.Thaw()
 		assert.GreaterOrEqual(t, recovers(t, s, lost), 2)
 	})
+
+	t.Run("CloseOnAFrozenNode", func(t *testing.T) {
+		c := claim(sluice.TokenBucket, "lost", 5, long)
+		s := newStore(t, cluster.Client(), redislimit.Config{Timeout: brief})
+		recovers(t, s, c)
+		frozen := cluster.Owner("sluice:v1:tb:{lost}")
+		frozen.Freeze()
+		defer frozen.Thaw()
+		require.Error(t, failsFast(t, s, c))
+		assert.Less(t, timed(s.Close), tolerable)
+	})
+}
+
+func TestClusterFailover(t *testing.T) {
+	t.Parallel()
+	const key = "sluice:v1:tb:{k}"
+	cluster, c := redistest.StartCluster(t), claim(sluice.TokenBucket, "k", 5, long)
+	s := newStore(t, cluster.Client(), redislimit.Config{Timeout: time.Second})
+	recovers(t, s, c)
+	assert.Equal(t, 3, admitted(t, s, c, 3))
+	master := cluster.Owner(key)
+	standby := cluster.AddStandby(master)
+	master.Kill()
+	_, err := s.Take(bg, c)
+	require.Error(t, err)
+	standby.Do("CLUSTER", "FAILOVER", "TAKEOVER") // as an election would, without its wait
+	assert.Equal(t, 2, recovers(t, s, c))
+	assert.Equal(t, 2, admitted(t, s, c, 3))
+}
+
+func TestFrozenShardLeavesTheRingWorking(t *testing.T) {
+	t.Parallel()
+	frozen := redistest.StartTCP(t)
+	ring := redis.NewRing(&redis.RingOptions{
+		Addrs:              map[string]string{"a": frozen.Addr, "b": redistest.StartTCP(t).Addr},
+		HeartbeatFrequency: time.Hour,
+	})
+	defer ring.Close()
+	s, onFrozen := newStore(t, ring, redislimit.Config{Timeout: 500 * time.Millisecond}), map[bool]sluice.Claim{}
+	for i := 0; len(onFrozen) < 2; i++ {
+		shard, err := ring.GetShardClientForKey(strconv.Itoa(i))
+		require.NoError(t, err)
+		c := claim(sluice.TokenBucket, strconv.Itoa(i), 5, long)
+		onFrozen[shard.Options().Addr == frozen.Addr] = c
+		recovers(t, s, c)
+	}
+	frozen.Freeze()
+	require.Error(t, failsFast(t, s, onFrozen[true]))
+	assert.True(t, take(t, s, onFrozen[false]).Allowed)
+	assert.Less(t, timed(s.Close), tolerable)
 }
 
 func TestRingKeepsEachKeyOnItsShard(t *testing.T) {

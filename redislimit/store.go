@@ -38,6 +38,10 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 // [sluice.ErrClosed], and those of Redis; a timeout matches
 // [os.ErrDeadlineExceeded]. A claim that was sent and not answered may have been
 // charged, but only once.
+//
+// A deadline of ctx is kept. A call that has the Store to itself notices a cancel
+// only when its round trip ends, within Timeout, and then returns the answer if
+// there is one.
 func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
 	var d [1]sluice.Decision
 	err := s.take(ctx, []sluice.Claim{c}, d[:])
@@ -133,8 +137,7 @@ func (s *Store) Stats() sluice.Stats {
 	return sluice.Stats{Admitted: s.admitted.Load(), Refused: s.refused.Load(), Failed: s.failed.Load()}
 }
 
-// Close fails queued and later calls with [sluice.ErrClosed], and waits for the
-// round trips under way, which cannot be interrupted: for Timeout at most, or on
-// a Cluster or Ring for the client's ReadTimeout. It leaves the client open, and
-// may be called repeatedly and concurrently.
+// Close fails queued and later calls with [sluice.ErrClosed]. Round trips under
+// way cannot be interrupted, so on a frozen server it takes up to Timeout. It
+// leaves the client open, and may be called repeatedly and concurrently.
 func (s *Store) Close() { s.link.close() }

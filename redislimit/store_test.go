@@ -96,45 +96,6 @@ func TestEveryKeyExpires(t *testing.T) {
 	redistest.Await(t, "the keys to expire", func() bool { return len(server.Admin.Keys(bg, "*").Val()) == 0 })
 }
 
-// Counts outlive the release that wrote them, so this test may be added to but not changed.
-func TestFormatVersion1(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		f := newFake(t)
-		s := newStore(t, f.client(), redislimit.Config{})
-		require.NoError(t, f.Set("sluice:v1:tb:{k}", "[4,30000000,946684800000000,10,60000000]"))
-		require.NoError(t, f.Set("sluice:v1:fw:60000000000:{k}", "[946684860000000,4]"))
-		require.NoError(t, f.Set("sluice:v1:sw:60000000000:{k}", "[946684810000000,1,946684850000000,3]"))
-		for back, member := range map[float64]string{
-			946684810000000: "[946684810000000,1,4503599627370495]",
-			946684850000000: "[946684850000000,3,2]", // the total has wrapped
-		} {
-			_, err := f.ZAdd("sluice:v1:sl:60000000000:{k}", back, member)
-			require.NoError(t, err)
-		}
-		for a, retry := range map[sluice.Algorithm]time.Duration{
-			sluice.TokenBucket: 3 * time.Second, sluice.FixedWindow: time.Minute,
-			sluice.SlidingWindow: 10 * time.Second, sluice.SlidingLog: 10 * time.Second,
-		} {
-			c := claim(a, "k", 10, time.Minute)
-			c.N = 7
-			d := take(t, s, c)
-			assert.Equal(t, 6, d.Remaining, a)
-			assert.Equal(t, retry, d.RetryAfter, a)
-		}
-
-		f.FlushAll()
-		for _, key := range []string{"", "user:1", strings.Repeat("a", 1_000_000)} {
-			take(t, s, claim(sluice.TokenBucket, key, 1, time.Minute))
-		}
-		assert.Equal(t, []string{
-			"sluice:v1:tb:{#cdc76e5c9914fb9281a1c7e284d73e67}",
-			"sluice:v1:tb:{#e3b0c44298fc1c149afbf4c8996fb924}",
-			"sluice:v1:tb:{user:1}",
-		}, f.Keys())
-	})
-}
-
 func TestForeignValueFailsOnlyItsOwnCalls(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

@@ -19,20 +19,40 @@ func StartCluster(tb testing.TB) Cluster {
 	const nodes, slots = 3, 16384
 	var c Cluster
 	for i := range nodes {
-		s := StartTCP(tb, "--cluster-enabled", "yes")
+		s := startNode(tb)
 		s.Do("CLUSTER", "SET-CONFIG-EPOCH", i+1)
 		s.Do("CLUSTER", "ADDSLOTSRANGE", i*slots/nodes, (i+1)*slots/nodes-1)
-		bus := s.Admin.ConfigGet(context.Background(), "cluster-port").Val()["cluster-port"]
-		host, port := s.hostPort()
-		for _, other := range c {
-			other.Do("CLUSTER", "MEET", host, port, bus)
-		}
+		c.meet(s)
 		c = append(c, s)
 	}
 	for _, s := range c {
 		s.awaitReply("cluster_state:ok", "CLUSTER", "INFO")
 	}
 	return c
+}
+
+func startNode(tb testing.TB) *Server {
+	tb.Helper()
+	return StartTCP(tb, "--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0")
+}
+
+func (c Cluster) meet(s *Server) {
+	bus := s.Admin.ConfigGet(context.Background(), "cluster-port").Val()["cluster-port"]
+	host, port := s.hostPort()
+	for _, other := range c {
+		other.Do("CLUSTER", "MEET", host, port, bus)
+	}
+}
+
+// AddStandby runs a node that replicates master, and waits until it has caught up.
+func (c Cluster) AddStandby(master *Server) *Server {
+	s, id := startNode(master.tb), fmt.Sprint(master.Do("CLUSTER", "MYID").Val())
+	c.meet(s)
+	s.awaitReply(id, "CLUSTER", "NODES")
+	s.Do("CLUSTER", "REPLICATE", id)
+	s.awaitReply("master_link_status:up", "INFO", "replication")
+	s.awaitReply("cluster_state:ok", "CLUSTER", "INFO")
+	return s
 }
 
 // Client returns a client with default options, which is closed with the test.

@@ -68,7 +68,7 @@ local function bucket()
     if c.used == 0 then
       return call('DEL', key)
     end
-    call('SET', key, format('[%d,%d,%d,%d,%d]', c.used, c.part, c.at, c.rate, c.per), 'PX', lifetime(wait(c, 0)))
+    call('SET', key, format('[%d,%d,%d,%d,%d]', c.used, c.part, c.at, c.rate, c.per), 'PX', lifetime(c.reset))
   end
 
   return {load = load, wait = wait, charge = charge, refund = refund, save = save}

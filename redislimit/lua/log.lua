@@ -101,7 +101,7 @@ local function log()
       call('ZREM', key, member(last))
     end
     call('ZREMRANGEBYSCORE', key, '-inf', present)
-    call('PEXPIRE', key, lifetime(c.due - now))
+    call('PEXPIRE', key, lifetime(c.reset))
   end
 
   return {load = load, wait = wait, charge = charge, refund = refund, save = save}

@@ -21,4 +21,4 @@ end
 --   wait(c, level)              the time until at most level are in use
 --   charge(c, n, rate, per)     puts n more in use
 --   refund(c, n, rate, per, at) undoes as much of a charge as is surely safe
---   save(c, key)                writes the count, with an expiry
+--   save(c, key)                writes the count, to expire after c.reset

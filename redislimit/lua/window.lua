@@ -16,7 +16,7 @@ local function window(fixed)
         used = used + stored[i + 1]
       end
     end
-    return {used = used, marks = marks, algorithm = false, dirty = false} -- made at its full size
+    return {used = used, marks = marks, algorithm = false, reset = false} -- made at its full size
   end
 
   local function wait(c, level)
@@ -57,7 +57,7 @@ local function window(fixed)
       return call('DEL', key)
     end
     local text = format('[%d' .. string.rep(',%d', #c.marks - 1) .. ']', unpack(c.marks))
-    call('SET', key, text, 'PX', lifetime(wait(c, 0)))
+    call('SET', key, text, 'PX', lifetime(c.reset))
   end
 
   return {load = load, wait = wait, charge = charge, refund = refund, save = save}
