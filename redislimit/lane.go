@@ -41,6 +41,7 @@ type lane struct {
 	strikes  int
 	outage   error // not nil while a prober runs
 	lastCall time.Time
+	lastKey  string // for the prober: a lane to unknown servers must not dwell on a dead one
 }
 
 // batch is the requests of one round trip.
@@ -70,7 +71,7 @@ func (l *lane) add(r *request) {
 		r.err = sluice.ErrClosed
 		return
 	case l.outage != nil:
-		r.err = l.outage
+		r.err, l.lastKey = l.outage, r.keys[0]
 		return
 	}
 	var b *batch

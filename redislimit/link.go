@@ -34,7 +34,7 @@ type link struct {
 	cancel context.CancelFunc
 	work   chan *batch // to a parked sender
 	wg     sync.WaitGroup
-	mapped atomic.Bool // a call has succeeded, so a Cluster client knows the slots
+	mapped atomic.Bool // a Cluster client has fetched the slots
 
 	mu    sync.Mutex              // also guards the lanes and their batches
 	lanes map[*redis.Client]*lane // under nil: for keys whose server is unknown
@@ -148,11 +148,20 @@ func (k *link) node(key string) (node *redis.Client) {
 	case *redis.Ring:
 		node, _ = c.GetShardClientForKey(key)
 	case *redis.ClusterClient:
-		if k.mapped.Load() { // or it would block here, to fetch the slots
+		if k.mapped.Load() {
 			node, _ = c.MasterForKey(k.ctx, key)
 		}
 	}
 	return node
+}
+
+// learnSlots has a Cluster client fetch the slots, so that node need not block.
+func (k *link) learnSlots(ctx context.Context) {
+	if k.cluster != nil && !k.mapped.Load() {
+		if _, err := k.cluster.MasterForKey(ctx, ""); err == nil {
+			k.mapped.Store(true)
+		}
+	}
 }
 
 // lane returns the lane to a node. The lock is held.

@@ -29,15 +29,18 @@ func (b *batch) report(err error) {
 	l.reroute()
 	if l.strikes++; l.strikes >= maxStrikes && l.outage == nil {
 		l.outage = fmt.Errorf("%w (not sent: waiting for Redis to come back)", err)
-		l.lastCall = time.Now()
-		l.wg.Go(func() { l.probe(b.requests[0].keys[0]) })
+		l.lastCall, l.lastKey = time.Now(), b.requests[0].keys[0]
+		l.wg.Go(l.probe)
 	}
 }
 
 // probe ends the outage when the server answers, or when nobody calls any more.
 // In that case the next call finds out for itself. It runs without the lock.
-func (l *lane) probe(key string) {
+func (l *lane) probe() {
 	for {
+		l.mu.Lock()
+		key := l.lastKey
+		l.mu.Unlock()
 		answered := l.ping(key)
 		l.mu.Lock()
 		if answered {
@@ -64,27 +67,32 @@ func (l *lane) probe(key string) {
 func (l *lane) ping(key string) bool {
 	ctx, cancel := context.WithTimeout(l.ctx, l.timeout)
 	defer cancel()
-	return l.heard(l.server.Eval(ctx, l.script.source, []string{key}, "[]").Err())
+	l.learnSlots(ctx)
+	return heard(l.server.Eval(ctx, l.script.source, []string{key}, "[]").Err())
 }
 
 // heard reports whether a call's outcome came from a server. An error such as
 // OOM comes at once, so it is no outage.
-func (k *link) heard(err error) bool {
-	if err == nil {
-		k.mapped.Store(true)
-		return true
-	}
+func heard(err error) bool {
 	_, fromRedis := errors.AsType[redis.Error](err)
-	return fromRedis
+	return err == nil || fromRedis
 }
 
-// connect readies a connection to the server of a key.
+// connect readies a connection to the server of a key. It allows the timeout for
+// each step of a handshake, and no more, whatever the client does.
 func (k *link) connect(key string) {
-	node := k.node(key)
-	k.mu.Lock()
-	l := k.lane(node)
-	k.mu.Unlock()
-	l.ping(key)
+	const handshake = 5
+	ctx, cancel := context.WithTimeout(k.ctx, min(k.timeout, time.Hour)*handshake)
+	k.wg.Go(func() {
+		defer cancel()
+		k.learnSlots(ctx)
+		node := k.node(key)
+		k.mu.Lock()
+		l := k.lane(node)
+		k.mu.Unlock()
+		l.ping(key)
+	})
+	<-ctx.Done()
 }
 
 // reroute has a Cluster client look for a failover, in the background.

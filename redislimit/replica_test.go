@@ -170,6 +170,16 @@ func TestCutOffReplicasKeepToTheirShare(t *testing.T) {
 	})
 }
 
+func TestCutIsNoticedThoughTheClientNeverReturns(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		f, c := newFake(t), claim(sluice.SlidingLog, "k", 90, long)
+		r := newReplica(t, opaque{f.client()}, redislimit.ReplicaConfig{Replicas: 3})
+		f.before = func() { <-t.Context().Done() }
+		assert.Len(t, greedy(t, []*redislimit.Replica{r}, c, 3*time.Second), 30)
+	})
+}
+
 func TestCutAddsNoShareOnTopOfWhatWasUsed(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
 		c := claim(a, "k", 300, 10*time.Second)

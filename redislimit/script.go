@@ -42,6 +42,7 @@ func (*run) NoRetry() bool { return true }
 // exchange gives every request its reply or its error. It returns an error only
 // if no server answered.
 func (k *link) exchange(ctx context.Context, client redis.UniversalClient, requests []*request) error {
+	k.learnSlots(ctx)
 	runs := k.divide(requests)
 	process(ctx, client, runs, "evalsha", k.script.hash)
 	// After a restart, failover or flush the script is unknown.
@@ -53,7 +54,7 @@ func (k *link) exchange(ctx context.Context, client redis.UniversalClient, reque
 	answered := false
 	for _, r := range runs {
 		r.deliver()
-		answered = k.heard(r.Err()) || answered
+		answered = heard(r.Err()) || answered
 	}
 	if answered {
 		return nil

@@ -144,6 +144,10 @@ func TestCluster(t *testing.T) {
 		_, err := s.TakeAll(bg, []sluice.Claim{safe, lost})
 		require.Error(t, err)
 		assert.Equal(t, 3, take(t, s, safe).Remaining)
+
+		fresh := newStore(t, client, redislimit.Config{Timeout: 500 * time.Millisecond})
+		require.Error(t, failsFast(t, fresh, lost))
+		assert.Equal(t, 2, take(t, fresh, safe).Remaining, "also if the first calls went to that node")
 		frozen.Thaw()
 		assert.GreaterOrEqual(t, recovers(t, s, lost), 2)
 	})
