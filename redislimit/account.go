@@ -107,12 +107,6 @@ func times(a, b int64) int64 {
 	return min(product, int64(arith.Never)-2*maxCount)
 }
 
-// admit books a cost, which left the Replica's own count as in d, under limit l.
-func (a *account) admit(cost int64, l sluice.Limit, d sluice.Decision, now time.Duration) {
-	a.total += cost
-	a.own, a.ownEnd = int64(l.Quota())-int64(d.Remaining), arith.Add(now, d.ResetAfter)
-}
-
 // settled returns how much of the total needs no charging. After an outage that
 // includes what was admitted within the share and has come back since.
 func (a *account) settled(now time.Duration) int64 {

@@ -130,12 +130,14 @@ func (b *batch) hurryLater() {
 	}
 }
 
-// withdraw removes a request from a batch that has not left.
+// withdraw removes a request from a batch or, if that has left, has it refunded.
 func (b *batch) withdraw(r *request) {
-	if !b.sent {
-		b.requests = slices.DeleteFunc(b.requests, func(other *request) bool { return other == r })
-		b.keys -= len(r.keys)
+	if b.sent {
+		r.abandoned = true
+		return
 	}
+	b.requests = slices.DeleteFunc(b.requests, func(other *request) bool { return other == r })
+	b.keys -= len(r.keys)
 }
 
 // fly makes the round trip. It is called without the lock.
@@ -155,5 +157,12 @@ func (b *batch) fly(client redis.UniversalClient) {
 	b.report(err)
 	l.quick = err == nil && took <= l.timeout/maxFlights
 	l.flights = slices.DeleteFunc(l.flights, func(other *batch) bool { return other == b })
+	for _, r := range b.requests {
+		if r.abandoned {
+			for _, refund := range r.refunds() {
+				l.add(refund)
+			}
+		}
+	}
 	l.dispatch()
 }

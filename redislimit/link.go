@@ -113,7 +113,7 @@ func (k *link) callAll(ctx context.Context, rs []*request) []error {
 }
 
 // wait blocks until a queued request has its reply, which may be read only if
-// the error is nil. If ctx ends first, a request that is still unsent stays so.
+// the error is nil. If ctx ends first, the request is withdrawn.
 func (k *link) wait(ctx context.Context, r *request) error {
 	b := r.batch
 	if b == nil || b.landed.Load() {

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +15,9 @@ import (
 )
 
 const maxAccounts = 2_000_000
+
+// A Replica keeps an account (account.go) of each count. It decides from those in
+// local.go, and settles them with Redis in sync.go.
 
 // Replica is a [sluice.Store] for a Redis that is far away. It decides in memory,
 // and every SyncEvery it charges Redis with what it admitted and learns what the
@@ -108,130 +108,6 @@ func (r *Replica) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Deci
 		return nil, err
 	}
 	return out, nil
-}
-
-// take asks the accounts, and if they agree, the Replica's own counts.
-func (r *Replica) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
-	ds, err := demands(ctx, make([]demand, 0, 4), cs)
-	if err != nil {
-		return err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed {
-		return sluice.ErrClosed
-	}
-	if len(ds) == 0 {
-		return nil
-	}
-
-	now, fits := r.now(), true
-	accounts, local := make([]*account, 0, 4), make([]sluice.Claim, 0, 4)
-	for i := range ds {
-		d, c := &ds[i], cs[i]
-		a := r.accounts[d.id]
-		switch {
-		case d.paused():
-			out[i] = d.pause()
-		case a == nil:
-			out[i].Remaining = d.limit.Quota()
-		default:
-			out[i] = r.consult(a, d, now)
-		}
-		if r.cutOff(a) {
-			c.Limit = share(c.Limit, r.replicas, d.cost)
-		}
-		fits = fits && out[i].RetryAfter == 0
-		accounts, local = append(accounts, a), append(local, c)
-	}
-	if !fits {
-		r.stats.Refused++
-		return nil
-	}
-	if len(r.accounts) >= maxAccounts && slices.Contains(accounts, nil) {
-		r.stats.Refused++
-		return fmt.Errorf("%w: the replica holds %d counts", sluice.ErrFull, maxAccounts)
-	}
-
-	own := make([]sluice.Decision, 1)
-	if len(local) == 1 {
-		own[0], err = r.own.Take(ctx, local[0])
-	} else {
-		own, err = r.own.TakeAll(ctx, local)
-	}
-	if err != nil {
-		return err
-	}
-	for i, mine := range own {
-		d, left := &ds[i], int64(out[i].Remaining)
-		if mine.Allowed {
-			left -= d.cost
-		}
-		if mine.Allowed && d.last {
-			a := accounts[i]
-			if a == nil {
-				a = r.open(d, now)
-			}
-			a.admit(d.cost, local[i].Limit, mine, now)
-			a.terms, a.alone = termsOf(d.limit), a.alone || r.cutOff(a)
-			r.hasten(a, d.limit, now)
-		}
-		mine.Remaining = min(mine.Remaining, int(max(left, 0)))
-		mine.ResetAfter = max(mine.ResetAfter, out[i].ResetAfter)
-		out[i] = mine
-	}
-	if out[0].Allowed {
-		r.stats.Admitted++
-	} else {
-		r.stats.Refused++
-	}
-	return nil
-}
-
-// consult returns what an account says of a demand, before anything is charged.
-func (r *Replica) consult(a *account, d *demand, now time.Duration) sluice.Decision {
-	r.ask(a, d, now)
-	var free int64
-	var fits time.Duration
-	if r.cutOff(a) {
-		free, fits = a.judgeAlone(d, r.replicas, now)
-	} else {
-		// An exchange that is overdue is expected a little later, again and again.
-		free, fits = a.judge(d, r.slack, now, max(r.nextReply, now+r.every/100)+time.Millisecond)
-	}
-	return sluice.Decision{
-		Remaining:  int(max(free, 0)),
-		RetryAfter: max(fits-now, 0),
-		ResetAfter: max(max(fits, a.forecast.end(), a.ownEnd)-now, 0),
-	}
-}
-
-// ask notes interest in an account, so that the next exchange includes it.
-func (r *Replica) ask(a *account, d *demand, now time.Duration) {
-	if _, ceiling := leeway(d.limit, r.slack); !a.queued || ceiling > a.ceiling {
-		a.ceiling = ceiling
-	}
-	a.asked = now
-	r.enqueue(a)
-}
-
-func (r *Replica) open(d *demand, now time.Duration) *account {
-	if len(r.accounts) == 0 {
-		r.nextReply, r.soonest = now+r.every, now+r.every/haste
-		signal(r.wake)
-	}
-	r.serial++
-	a := &account{id: d.id, serial: r.serial}
-	a.id.key = strings.Clone(a.id.key) // it may be part of something large
-	r.accounts[a.id] = a
-	r.all.Push(a)
-	r.ask(a, d, now)
-	return a
-}
-
-// cutOff reports whether Redis is out of reach for an account, which may be nil.
-func (r *Replica) cutOff(a *account) bool {
-	return r.failures >= maxStrikes || a != nil && a.failures >= maxStrikes
 }
 
 func (r *Replica) now() time.Duration { return time.Since(r.start) }

@@ -3,6 +3,8 @@ package redislimit
 import (
 	"slices"
 	"time"
+
+	"github.com/sluice/sluice"
 )
 
 // The operations of lua/main.lua. A request has an argument, and entries that are
@@ -34,6 +36,8 @@ const (
 	argFirstEntry
 )
 
+const entryWidth = 5 // its terms and its two numbers
+
 // request is one atomic operation. Its keys live on one server.
 type request struct {
 	keys []string
@@ -45,9 +49,11 @@ type request struct {
 	now   int64 // the server's time
 	err   error
 
+	abandoned bool // its caller left after it was sent
+
 	// Room for one entry, so that Take makes one allocation here, not three.
 	oneKey   [1]string
-	oneEntry [argFirstEntry + 5]int64
+	oneEntry [argFirstEntry + entryWidth]int64
 }
 
 func newRequest(op, argument int64) *request {
@@ -83,6 +89,20 @@ func (r *request) repeats(other *request) bool {
 
 // granted reports whether an opTake was charged.
 func (r *request) granted() bool { return r.turn < r.reply[0] }
+
+// refunds returns the requests that undo what r has charged, if it is an opTake.
+func (r *request) refunds() (rs []*request) {
+	if r.err != nil || r.args[argOp] != opTake || !r.granted() {
+		return nil
+	}
+	for i, key := range r.keys {
+		e := r.args[argFirstEntry+i*entryWidth:]
+		if cost := e[entryWidth-1]; cost > 0 {
+			rs = append(rs, newRequest(opRefund, r.now).add(key, terms{sluice.Algorithm(e[0]), e[1], e[2]}, 0, cost))
+		}
+	}
+	return rs
+}
 
 // outcome returns the i-th entry's part of the reply to an opTake, for the given cost.
 func (r *request) outcome(i int, cost int64) (used int64, retryAfter, resetAfter time.Duration) {

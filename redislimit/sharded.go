@@ -22,8 +22,8 @@ func (s *Store) takeApart(caller context.Context, ds []demand, charge bool, out 
 		var charges, refunds []*request
 		charges, errs = s.round(ctx, parts, true)
 		for i, r := range charges {
-			if d := parts[i][len(parts[i])-1]; errs[i] == nil && r.granted() {
-				refunds = append(refunds, newRequest(opRefund, r.now).add(r.keys[0], termsOf(d.limit), 0, d.cost))
+			if errs[i] == nil && r.granted() {
+				refunds = append(refunds, r.refunds()...)
 			} else {
 				answers[i] = r
 			}

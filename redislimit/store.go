@@ -36,8 +36,8 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 //
 // The errors are ctx's, [sluice.ErrInvalid], [sluice.ErrTooLarge],
 // [sluice.ErrClosed], and those of Redis; a timeout matches
-// [os.ErrDeadlineExceeded]. A claim that was sent and not answered may have been
-// charged, but only once.
+// [os.ErrDeadlineExceeded]. A claim that Redis did not answer within Timeout may
+// have been charged, but only once. One whose ctx ended first is refunded.
 //
 // A deadline of ctx is kept. A call that has the Store to itself notices a cancel
 // only when its round trip ends, within Timeout, and then returns the answer if

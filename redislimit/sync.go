@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/ring"
 )
 
@@ -73,18 +72,6 @@ func (r *Replica) sleep(d time.Duration, early <-chan struct{}) bool {
 		return false
 	}
 	return true
-}
-
-// hasten brings the next exchange forward if an account is using up the Slack of
-// a limit so fast that waiting for SyncEvery would cost it part of its rate.
-func (r *Replica) hasten(a *account, l sluice.Limit, now time.Duration) {
-	if len(r.hurry) > 0 || r.cutOff(a) || turnover(l) >= 2*haste*r.every {
-		return
-	}
-	if credit, _ := leeway(l, r.slack); a.owed() > credit/(2*haste) {
-		r.nextReply = min(r.nextReply, max(r.soonest, now))
-		signal(r.hurry)
-	}
 }
 
 func signal(c chan<- struct{}) {
