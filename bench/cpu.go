@@ -46,7 +46,7 @@ func itemCPUTable() table {
 		title: "Process CPU for each paced item",
 		about: "The same measure, from Push or Submit to the consumer or handler, with a Burst of 20 ms of the rate. " +
 			"Each peer is a channel whose workers wait on that limiter; beside the Gate it is the limiter alone. " +
-			"The peers keep no keys or tiers.",
+			"The peers keep no keys or tiers. At 10,000/s nearly all of everybody's cost is one timer wake-up a millisecond.",
 		unit:   nanoseconds(),
 		rounds: 3,
 	}

@@ -68,7 +68,8 @@ func transportTable() table {
 		name:  "transport",
 		title: "Cost of the paced HTTP client",
 		about: "One request that need not wait, with no network. The peer is the usual hand-made RoundTripper: a map from host to " +
-			"an x/time `rate.Limiter`. It never forgets a host, and does not obey Retry-After.",
+			"an x/time `rate.Limiter`. It never forgets a host, and does not obey Retry-After. Most of the Transport's " +
+			"time is one Store.Take.",
 		unit: nanoseconds(), goal: leadBy(2),
 	}
 	for _, hosts := range []int{1, 10_000} {

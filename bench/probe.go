@@ -82,6 +82,31 @@ func split(figures int, run func(d time.Duration) []float64) []gauge {
 	return gauges
 }
 
+// inTurns returns a gauge for each workload, from one run in which they take turns
+// of a few milliseconds. It suits costs that drift more between samples than they differ.
+func inTurns(ws ...workload) []gauge {
+	const turn = 100
+	return split(len(ws), func(d time.Duration) []float64 {
+		runs := make([]func(int), len(ws))
+		for i, w := range ws {
+			run, stop := w()
+			defer stop()
+			run(turn)
+			runs[i] = run
+		}
+		costs, turns := make([]float64, len(ws)), 0.0
+		for start := time.Now(); time.Since(start) < time.Duration(2*len(ws))*d; {
+			turns++
+			for i, run := range runs {
+				began := time.Now()
+				run(turn)
+				costs[i] += (float64(time.Since(began))/turn - costs[i]) / turns
+			}
+		}
+		return costs
+	})
+}
+
 // addRun enters a contender in several rows, with a figure of one run in each.
 func addRun(rows []row, as func(string, probe) entry, name string, run func(d time.Duration) []float64) {
 	for i, g := range split(len(rows), run) {

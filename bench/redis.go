@@ -21,9 +21,13 @@ import (
 func redisTables() []table {
 	b := new(redisBench)
 	versus := func(label string, goal goal, load redisLoad) row {
-		return row{label: label, goal: goal, entries: []entry{
-			ours("redislimit.Store", b.store(load, sluice.TokenBucket)), peer("redis_rate", b.redisRate(load)),
-		}}
+		store, other := b.store(load, sluice.TokenBucket), b.redisRate(load)
+		probes := []probe{store, other}
+		if load.callers == 1 {
+			turns := inTurns(store, other)
+			probes = []probe{turns[0], turns[1]}
+		}
+		return row{label: label, goal: goal, entries: []entry{ours("redislimit.Store", probes[0]), peer("redis_rate", probes[1])}}
 	}
 	var algorithms []row
 	for _, load := range []redisLoad{{callers: 1, keys: 1}, {callers: 64, keys: 1}, {callers: 64, keys: 10_000}} {
@@ -46,7 +50,9 @@ func redisTables() []table {
 		name:  "redis",
 		title: "A limit in Redis",
 		about: "Time for each admitted call on a token bucket, with all callers together. Both libraries use a go-redis client " +
-			"with default options, and one redis-server on the loopback interface, which shares the machine's cores.",
+			"with default options, and one redis-server on the loopback interface, which shares the machine's cores. " +
+			"A lone caller's time can double with where the system runs the server, so there the two take turns of 100 calls. " +
+			"That caller pays for a script that decodes a batch and counts in exact integers, and for a deadline.",
 		unit:  nanoseconds(),
 		setup: b.setup,
 		chart: true,
