@@ -130,9 +130,10 @@ func TestCluster(t *testing.T) {
 	})
 
 	t.Run("FrozenNodeLeavesTheOthersWorking", func(t *testing.T) {
-		take(t, newStore(t, client, redislimit.Config{Timeout: patient}), claim(sluice.TokenBucket, "lost", 5, long))
+		lost := claim(sluice.TokenBucket, "lost", 50, long)
+		take(t, newStore(t, client, redislimit.Config{Timeout: patient}), lost)
+		frozen := cluster.Owner("sluice:v1:tb:{lost}")
 		s := newStore(t, client, redislimit.Config{Timeout: 500 * time.Millisecond})
-		lost, frozen := claim(sluice.TokenBucket, "lost", 5, long), cluster.Owner("sluice:v1:tb:{lost}")
 		var safe sluice.Claim
 		for i := 0; safe.Key == "" || cluster.Owner("sluice:v1:tb:{"+safe.Key+"}") == frozen; i++ {
 			safe = claim(sluice.TokenBucket, strconv.Itoa(i), 5, long)
@@ -149,7 +150,8 @@ func TestCluster(t *testing.T) {
 		require.Error(t, failsFast(t, fresh, lost))
 		assert.Equal(t, 2, take(t, fresh, safe).Remaining, "also if the first calls went to that node")
 		frozen.Thaw()
-		assert.GreaterOrEqual(t, recovers(t, s, lost), 2)
+		// Each Store sends two calls before it stops sending, and each of those may be charged.
+		assert.GreaterOrEqual(t, recovers(t, s, lost), 49-2*2)
 	})
 
 	t.Run("CloseOnAFrozenNode", func(t *testing.T) {
