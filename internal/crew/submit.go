@@ -77,9 +77,9 @@ func (c *Crew[T, S]) gaveUp(s submission[T, S]) {
 	c.dispatch()
 }
 
-// Refresh, under the lock, lets blocked submitters into any room that has opened
-// in l, and tells the Chooser. They wait first for a place in their lane, then
-// in one line for a place in the crew, so a full lane holds up no other.
+// Refresh lets blocked submitters into any room that has opened in l, and tells
+// the Chooser. They wait first for a place in their lane, then in one line for a
+// place in the crew, so a full lane holds up no other. The lock must be held.
 func (c *Crew[T, S]) Refresh(l *Lane[T, S]) {
 	for l.blocked.Len() > 0 && l.hasRoom() {
 		w := l.blocked.Front()
