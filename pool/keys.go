@@ -93,10 +93,10 @@ func (ks *keys[T]) Lanes() iter.Seq[*crew.Lane[T, key]] { return maps.Values(ks.
 // startAt returns when l may start an item, or Never if time alone will not do.
 func startAt[T any](l *crew.Lane[T, key]) time.Duration {
 	k := &l.State
-	if l.Len() == 0 || k.limits.Rate.N == 0 || k.limits.Workers > 0 && l.Running() >= k.limits.Workers {
+	if l.Len() == 0 || k.limits.Workers > 0 && l.Running() >= k.limits.Workers {
 		return arith.Never
 	}
-	return max(k.resume, k.used.Due(k.limits.Rate, int64(1-k.limits.Burst)))
+	return max(k.resume, k.used.TokenAt(k.limits.Rate, k.limits.Burst))
 }
 
 // forgetAt returns when forgetting l would change nothing, or Never.

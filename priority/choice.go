@@ -50,7 +50,7 @@ func (s *scheduler) next(now time.Duration, workers int, free bool) verdict {
 
 // pick chooses among the first n tiers, or says when there will be a choice.
 func (s *scheduler) pick(now time.Duration, n int) (tier int, due time.Duration) {
-	token := tokenAt(&s.used, s.Total, s.Burst)
+	token := s.used.TokenAt(s.Total, s.Burst)
 	tier, due = nobody, arith.Never
 	for i := range n {
 		if at := max(s.readyAt(i), token); at > now {

@@ -111,17 +111,9 @@ func (s *scheduler) setLoad(i int, l load, m pace.Moment) {
 	t.load = l
 }
 
-// tokenAt returns when a bucket has a token.
-func tokenAt(used *arith.Balance, r sluice.Rate, burst int) time.Duration {
-	if r.N == 0 {
-		return arith.Never
-	}
-	return used.Due(r, int64(1-burst))
-}
-
 // hasToken reports whether tier i may start now, if no other tier wants to.
 func (s *scheduler) hasToken(i int, now time.Duration) bool {
-	return tokenAt(&s.used, s.Total, s.Burst) <= now && tokenAt(&s.tiers[i].used, s.Tiers[i].Max, s.Tiers[i].Burst) <= now
+	return s.used.TokenAt(s.Total, s.Burst) <= now && s.tiers[i].used.TokenAt(s.Tiers[i].Max, s.Tiers[i].Burst) <= now
 }
 
 // readyAt returns when tier i's own limits let it start, or Never.
@@ -130,7 +122,7 @@ func (s *scheduler) readyAt(i int) time.Duration {
 	if !t.wants(cfg.Workers) {
 		return arith.Never
 	}
-	return tokenAt(&t.used, cfg.Max, cfg.Burst)
+	return t.used.TokenAt(cfg.Max, cfg.Burst)
 }
 
 // start charges tier i for the start that next has just allowed.

@@ -90,6 +90,15 @@ func (b *Balance) Due(r sluice.Rate, tokens int64) time.Duration {
 	return Add(b.At, Add(time.Duration(wait), 1))
 }
 
+// TokenAt returns when a bucket of the given size, kept with a ceiling of 0, has a
+// token to give. A rate of 0 is a pause, which holds back stored tokens too.
+func (b *Balance) TokenAt(r sluice.Rate, burst int) time.Duration {
+	if r.N == 0 {
+		return Never
+	}
+	return b.Due(r, int64(1-burst))
+}
+
 // Rescale keeps the progress toward the next token across a change of rate,
 // rounding down. Advance the balance at the old rate first, unless that is unset.
 func (b *Balance) Rescale(from, to sluice.Rate) {

@@ -23,8 +23,8 @@ func (s *Sender[T]) Do(f func()) {
 	}
 }
 
-// Asleep reports that the feeder is waiting in Send for a token. Whatever tokens
-// there are are then in the channel's buffer.
+// Asleep reports that the feeder is waiting in Send for a token. Any stored
+// tokens are then in the channel's buffer.
 func (s *Sender[T]) Asleep() bool { return s.asleep.Load() }
 
 // Given returns, inside Do, how many tokens callers have taken.
