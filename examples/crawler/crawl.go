@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"mime"
 	"net/http"
 	"net/url"
 	"slices"
@@ -137,11 +136,11 @@ func (c *crawler) fetch(ctx context.Context, h *host, j job) error {
 	case code/100 != 2:
 		return status
 	case j.robots != nil:
-		text, err := io.ReadAll(io.LimitReader(resp.Body, maxRobots+1))
+		rules, err := readRobots(resp.Body, c.agent)
 		if err != nil {
 			return err
 		}
-		return c.open(ctx, j.robots, parseRobots(string(text), c.agent), nil)
+		return c.open(ctx, j.robots, rules, nil)
 	}
 	if err := c.followLinks(ctx, j, resp); err != nil {
 		return err
@@ -152,13 +151,15 @@ func (c *crawler) fetch(ctx context.Context, h *host, j job) error {
 }
 
 func (c *crawler) followLinks(ctx context.Context, j job, resp *http.Response) error {
-	kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
-	if kind != "text/html" && kind != "application/xhtml+xml" {
+	if kind := mediaType(resp.Header); kind != "text/html" && kind != xhtml {
 		return nil
 	}
-	err := eachLink(j.url, http.MaxBytesReader(nil, resp.Body, c.body), func(u *url.URL) error {
-		return c.add(ctx, job{url: u, depth: j.depth + 1})
-	})
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, c.body))
+	for _, u := range findLinks(j.url, resp.Header, body, c.agent) { // also of a page that was cut short
+		if err := c.add(ctx, job{url: u, depth: j.depth + 1}); err != nil {
+			return err
+		}
+	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return fmt.Errorf("read only the first %d bytes (-body)", c.body)
 	}

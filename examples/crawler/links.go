@@ -1,88 +1,155 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"io"
+	"bytes"
+	"iter"
+	"mime"
+	"net/http"
 	"net/url"
-	"strconv"
+	"regexp"
+	"slices"
 	"strings"
+	"unicode"
 
 	"golang.org/x/net/html"
+	"golang.org/x/net/html/charset"
 )
 
-const maxURL = 2048 // bytes
+const xhtml = "application/xhtml+xml"
 
-// eachLink calls visit with every http and https link of an HTML page, and
-// returns the first error from visit or from reading.
-func eachLink(page *url.URL, body io.Reader, visit func(*url.URL) error) error {
-	base := page
-	z := html.NewTokenizer(body)
-	for z.Next() != html.ErrorToken {
-		tag := z.Token()
-		for _, attr := range tag.Attr {
-			switch tag.Data + " " + attr.Key {
-			case "base href":
-				if u, err := resolve(page, attr.Val); err == nil && base == page {
-					base = u
-				}
-			case "a href", "area href", "frame src", "iframe src":
-				if u, err := resolve(base, attr.Val); err == nil {
-					if err := visit(u); err != nil {
-						return err
-					}
-				}
-			}
-		}
-	}
-	if errors.Is(z.Err(), io.EOF) {
+func mediaType(header http.Header) string {
+	kind, _, _ := mime.ParseMediaType(header.Get("Content-Type"))
+	return kind
+}
+
+// findLinks returns the http and https links of an HTML page that agent may follow.
+func findLinks(page *url.URL, header http.Header, body []byte, agent string) []*url.URL {
+	if slices.ContainsFunc(header.Values("X-Robots-Tag"), func(v string) bool { return saysNofollow(v, agent) }) {
 		return nil
 	}
-	return z.Err()
-}
+	decoder, encoding, _ := charset.DetermineEncoding(body, header.Get("Content-Type"))
+	text, _ := decoder.NewDecoder().Bytes(body) // it replaces bad bytes, and so never fails
 
-// resolve returns the URL that ref means on the page base, in one canonical
-// spelling, so that no page is fetched twice and no host is paced twice.
-func resolve(base *url.URL, ref string) (*url.URL, error) {
-	ref, _, _ = strings.Cut(ref, "#")
-	u, err := base.Parse(normalEscapes(strings.TrimSpace(ref)))
-	switch {
-	case err != nil:
-		return nil, err
-	case u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
-		return nil, fmt.Errorf("%q is not a URL that starts with http:// or https://", ref)
-	case len(u.String()) > maxURL:
-		return nil, fmt.Errorf("%.40q... is over %d bytes", ref, maxURL)
-	}
-	if port := u.Port(); port == "" || port == "80" && u.Scheme == "http" || port == "443" && u.Scheme == "https" {
-		u.Host = strings.TrimSuffix(u.Host, ":"+port)
-	}
-	u.Host, u.User = strings.ToLower(u.Host), nil
-	if u.Path == "" {
-		u.Path = "/"
-	}
-	return u, nil
-}
-
-// normalEscapes spells a URL or a robots.txt pattern as RFC 3986 prefers: what
-// must be escaped is, in upper case, and letters, digits and "-._~" are not.
-func normalEscapes(s string) string {
-	var out []byte
-	for i := 0; i < len(s); i++ {
-		c, escaped := s[i], false
-		if c == '%' && i+2 < len(s) {
-			if n, err := strconv.ParseUint(s[i+1:i+3], 16, 8); err == nil {
-				c, escaped, i = byte(n), true, i+2
+	base := page
+	var refs []string
+	for tag := range startTags(text, mediaType(header) == xhtml) {
+		switch tag.Data {
+		case "meta":
+			name, _ := attr(tag, "name")
+			content, _ := attr(tag, "content")
+			if (strings.EqualFold(name, "robots") || names(name, agent)) && saysNofollow(content, agent) {
+				return nil
+			}
+		case "base":
+			if ref, ok := attr(tag, "href"); ok && base == page {
+				if u, err := resolve(page, ref); err == nil {
+					base = u
+				}
+			}
+		case "a", "area":
+			rel, _ := attr(tag, "rel")
+			if ref, ok := attr(tag, "href", "xlink:href"); ok && !slices.Contains(words(rel), "nofollow") {
+				refs = append(refs, ref)
+			}
+		case "frame", "iframe":
+			if ref, ok := attr(tag, "src"); ok {
+				refs = append(refs, ref)
 			}
 		}
-		switch {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', strings.IndexByte("-._~", c) >= 0,
-			!escaped && strings.IndexByte(":/?#[]@!$&'()*+,;=", c) >= 0:
-			out = append(out, c)
-		case !escaped && (c == '\t' || c == '\n' || c == '\r'): // browsers drop these
-		default:
-			out = fmt.Appendf(out, "%%%02X", c)
+	}
+	var links []*url.URL
+	for _, ref := range refs {
+		if u, err := resolve(base, encodeQuery(ref, encoding)); err == nil {
+			links = append(links, u)
 		}
 	}
-	return string(out)
+	return links
+}
+
+// startTags yields the tags that a browser with scripts turned off would see.
+// Unlike html.Parse, it has no limit on how deeply they nest.
+func startTags(text []byte, isXML bool) iter.Seq[html.Token] {
+	return func(yield func(html.Token) bool) {
+		z := html.NewTokenizer(bytes.NewReader(text))
+		foreign := 0 // open <svg> and <math> elements, inside which XML's rules hold
+		for {
+			z.AllowCDATA(isXML || foreign > 0)
+			if z.Next() == html.ErrorToken {
+				return
+			}
+			tag := z.Token()
+			isForeign := tag.Data == "svg" || tag.Data == "math"
+			switch tag.Type {
+			case html.StartTagToken:
+				if isForeign {
+					foreign++
+				} else if tag.Data == "noscript" {
+					z.NextIsNotRawText()
+				}
+			case html.SelfClosingTagToken:
+				if isXML || foreign > 0 { // <script/> is complete. In HTML it would run to </script>.
+					z.NextIsNotRawText()
+				}
+			case html.EndTagToken:
+				if isForeign {
+					foreign = max(foreign-1, 0)
+				}
+				continue
+			default:
+				continue
+			}
+			if !yield(tag) {
+				return
+			}
+		}
+	}
+}
+
+// attr returns the value of the first attribute that has one of the keys.
+func attr(tag html.Token, keys ...string) (string, bool) {
+	for _, a := range tag.Attr {
+		if slices.Contains(keys, a.Key) {
+			return a.Val, true
+		}
+	}
+	return "", false
+}
+
+func words(s string) []string {
+	return strings.FieldsFunc(strings.ToLower(s), func(r rune) bool { return unicode.IsSpace(r) || r == ',' || r == ';' })
+}
+
+// saysNofollow reads a list of directives such as "noindex, nofollow". Those
+// after a crawler's name, as in "otherbot: none", are for that crawler alone.
+func saysNofollow(list, agent string) bool {
+	forUs := true
+	for directive := range strings.SplitSeq(strings.ToLower(list), ",") {
+		if name, rest, ok := strings.Cut(directive, ":"); ok {
+			name = strings.TrimSpace(name)
+			if strings.HasPrefix(name, "max-") || name == "unavailable_after" || strings.Contains(name, " ") {
+				continue // a directive with a value, or the rest of its date
+			}
+			forUs, directive = name == "*" || names(name, agent), rest
+		}
+		if w := words(directive); forUs && (slices.Contains(w, "nofollow") || slices.Contains(w, "none")) {
+			return true
+		}
+	}
+	return false
+}
+
+// unencodable matches what an encoder writes for a character that it lacks.
+var unencodable = regexp.MustCompile(`&#(\d+);`)
+
+// encodeQuery puts ref's query back into its page's encoding, in which browsers
+// send it: on a Latin-1 page, "/é?é" asks for "/%C3%A9?%E9".
+func encodeQuery(ref, encoding string) string {
+	ref, _, _ = strings.Cut(ref, "#")
+	path, query, ok := strings.Cut(ref, "?")
+	if !ok || strings.HasPrefix(encoding, "utf-") {
+		return ref
+	}
+	encoder, _ := charset.Lookup(encoding)
+	query, _ = encoder.NewEncoder().String(query)
+	return path + "?" + unencodable.ReplaceAllString(query, "%26%23$1%3B")
 }

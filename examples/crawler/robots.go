@@ -1,9 +1,15 @@
 package main
 
 import (
+	"errors"
+	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxRobots is how much of a robots.txt is read. RFC 9309 asks for 500 KiB.
@@ -16,47 +22,88 @@ type robots struct {
 }
 
 type rule struct {
-	pattern string
+	pattern string // as matchForm spells it
+	length  int    // as it was written; the longest rule wins
 	allow   bool
 }
 
-// parseRobots merges the groups that name agent or, if none does, those for "*".
-// Lines that it does not understand are skipped, as the RFC requires.
-func parseRobots(text, agent string) robots {
-	if len(text) > maxRobots { // half a rule would say something else
+var errNotText = errors.New("it holds NUL bytes: want UTF-8, or UTF-16 with a byte-order mark")
+
+// readRobots reads a robots.txt, which is UTF-8 unless a byte-order mark says otherwise.
+func readRobots(body io.Reader, agent string) (robots, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(body, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxRobots+1))
+	text := string(data)
+	switch {
+	case err != nil:
+		return robots{}, err
+	case strings.Contains(text, "\x00"): // we would see no rules, and fetch everything
+		return robots{}, errNotText
+	case len(text) > maxRobots: // half a rule would say something else
 		text = text[:strings.LastIndexAny(text[:maxRobots], "\r\n")+1]
 	}
+	return parseRobots(text, agent), nil
+}
+
+// robotsLine matches a field and its value. It forgives a missing colon, and
+// spellings such as "User agent" and "Dissallow".
+var robotsLine = regexp.MustCompile(`(?i)^(?:(user[-_ ]?agent)|(crawl[-_ ]?delay)|(allow)|dis+al+ow)(?: ?:| |$) ?(.*)`)
+
+// audience is whom some User-agent lines address.
+type audience struct{ us, anyone bool }
+
+// parseRobots merges the groups that name agent or, if none does, those for "*".
+// Lines that it does not understand are skipped, as the RFC requires.
+//
+// Only a rule ends a group's User-agent lines, so a rule is for every crawler
+// named since the last rule. A Crawl-delay is only for those named right above it.
+func parseRobots(text, agent string) robots {
 	var (
-		ours, anyones    robots
-		forUs, forAnyone bool // whom the current group addresses
-		named, inRules   bool
+		ours, anyones       robots
+		group, above        audience
+		named               bool
+		afterRule, afterAny bool // since the last User-agent line, there was a rule; a rule or a delay
 	)
-	isLineEnd := func(r rune) bool { return r == '\n' || r == '\r' }
-	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(text, "\ufeff"), isLineEnd) {
+	of := func(a audience) *robots {
+		switch {
+		case a.us:
+			return &ours
+		case a.anyone:
+			return &anyones
+		}
+		return new(robots)
+	}
+	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		line, _, _ = strings.Cut(line, "#")
-		field, value, _ := strings.Cut(line, ":")
-		field, value = strings.ToLower(strings.TrimSpace(field)), strings.TrimSpace(value)
-		switch field {
-		case "user-agent":
-			if inRules {
-				forUs, forAnyone, inRules = false, false, false
+		m := robotsLine.FindStringSubmatch(strings.Join(strings.Fields(line), " "))
+		if m == nil {
+			continue
+		}
+		switch isAgent, isDelay, isAllow, value := m[1] != "", m[2] != "", m[3] != "", m[4]; {
+		case isAgent:
+			if afterRule {
+				group = audience{}
 			}
-			forUs = forUs || value != "" && strings.EqualFold(product(value), product(agent))
-			forAnyone = forAnyone || value == "*"
-			named = named || forUs
-		case "allow", "disallow", "crawl-delay":
-			inRules = true
-			if forUs {
-				ours.add(field, value)
-			} else if forAnyone {
-				anyones.add(field, value)
+			if afterAny {
+				above = audience{}
 			}
+			us, anyone := names(value, agent), product(value) == "*"
+			group = audience{group.us || us, group.anyone || anyone}
+			above = audience{above.us || us, above.anyone || anyone}
+			named, afterRule, afterAny = named || us, false, false
+		case isDelay:
+			afterAny = true
+			of(above).addDelay(value)
+		default:
+			afterRule, afterAny = true, true
+			of(group).addRule(value, isAllow)
 		}
 	}
-	if named {
-		return ours
-	}
-	return anyones
+	return *of(audience{us: named, anyone: true})
+}
+
+// names reports whether a site means agent by name.
+func names(name, agent string) bool {
+	return name != "" && strings.EqualFold(product(name), product(agent))
 }
 
 // product returns the name in a User-Agent such as "name/1.0 (comment)".
@@ -67,23 +114,53 @@ func product(agent string) string {
 	return agent
 }
 
-func (r *robots) add(field, value string) {
-	if field == "crawl-delay" {
-		if seconds, _ := strconv.ParseFloat(value, 64); seconds > 0 {
-			const longest = 1e9 // seconds: far beyond maxPause, and within a Duration
-			r.delay = max(r.delay, time.Duration(min(seconds, longest)*1e6+0.5)*time.Microsecond)
-		}
-	} else if value != "" {
-		r.rules = append(r.rules, rule{normalEscapes(value), field == "allow"})
+// addDelay reads a number of seconds, such as "2", "0.5", "0,5" or "10 seconds".
+func (r *robots) addDelay(value string) {
+	number := strings.Replace(strings.TrimRight(strings.ToLower(value), " seconds"), ",", ".", 1)
+	if seconds, _ := strconv.ParseFloat(number, 64); seconds > 0 {
+		const longest = 1e9 // seconds: far beyond maxPause, and within a Duration
+		r.delay = max(r.delay, time.Duration(min(seconds, longest)*1e6+0.5)*time.Microsecond)
 	}
 }
 
-// allows judges the path and query of a canonical URL. The longest matching
-// pattern decides, and Allow wins a tie.
+func (r *robots) addRule(value string, allow bool) {
+	if value == "" {
+		return
+	}
+	if !allow { // a byte that was not UTF-8 could have meant any character
+		value = strings.ReplaceAll(value, "\ufffd", "*")
+	}
+	length := len(normalEscapes(value, reserved))
+	end := ""
+	if body, ok := strings.CutSuffix(value, "$"); ok {
+		value, end = body, "$"
+	}
+	pattern := matchForm(value, "*")
+	r.rules = append(r.rules, rule{pattern + end, length, allow})
+
+	// What follows a "*" may also lie in the query, which is spelled differently.
+	if head, tail, ok := strings.Cut(pattern, "*"); ok && !strings.Contains(pattern, "?") && strings.Contains(tail, "/") {
+		r.rules = append(r.rules, rule{head + "*" + normalEscapes(tail, "*") + end, length, allow})
+	}
+}
+
+// matchForm spells a path and query so that escaping makes no difference. It
+// escapes all but the path's slashes, the "?" and the characters of keep.
+func matchForm(s, keep string) string {
+	path, query, hasQuery := strings.Cut(s, "?")
+	if path = normalEscapes(path, "/"+keep); hasQuery {
+		return path + "?" + normalEscapes(query, keep)
+	}
+	return path
+}
+
+// allows judges a URL's path and query. The longest matching pattern decides,
+// and Allow wins a tie.
 func (r robots) allows(path string) bool {
+	path = matchForm(path, "")
 	best := rule{allow: true}
 	for _, rule := range r.rules {
-		longer := len(rule.pattern) - len(best.pattern)
+		longer := rule.length - best.length
 		if (longer > 0 || longer == 0 && rule.allow) && matches(rule.pattern, path) {
 			best = rule
 		}
