@@ -197,6 +197,20 @@ func TestSplitRunsOnceARound(t *testing.T) {
 	assert.Equal(t, []float64{1, -1, -2, 2, 3}, []float64{g[0](0), g[1](0), g[1](0), g[0](0), g[0](0)})
 }
 
+func TestAnExactTableRunsOnceOnTheFakeClock(t *testing.T) {
+	runs := 0
+	rows := make([]row, 1)
+	addRun(rows, ours, "us", exactly(func() []float64 {
+		runs++
+		start := time.Now()
+		time.Sleep(time.Hour)
+		return []float64{time.Since(start).Seconds()}
+	}))
+	r := table{exact: true, rows: rows}.measure(5, 0)
+	assert.Equal(t, []float64{3600}, r.outcomes[0].figures)
+	assert.Equal(t, 1, runs)
+}
+
 func TestParallelDoesEveryOperation(t *testing.T) {
 	for _, n := range []int{0, 1, 7, 8, 1001} {
 		var done atomic.Int64

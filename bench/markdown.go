@@ -23,7 +23,11 @@ func (r result) markdown() string {
 	if v := r.verdict(); v != absent {
 		head += "Result: " + v + ". "
 	}
-	head += fmt.Sprintf("Rounds: %d.\n\n", r.rounds)
+	if r.exact {
+		head += "Run once, on synctest's clock.\n\n"
+	} else {
+		head += fmt.Sprintf("Rounds: %d.\n\n", r.rounds)
+	}
 
 	columns := []column{r.column("Load", func(o outcome) string { return o.label })}
 	for _, name := range r.contenders() {

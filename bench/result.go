@@ -32,6 +32,9 @@ func (t table) measure(rounds int, d time.Duration) result {
 		defer stop()
 	}
 	rounds = min(rounds, cmp.Or(t.rounds, rounds))
+	if t.exact {
+		rounds = 1
+	}
 	samples := make(map[[2]int][]float64)
 	for round := range rounds {
 		for i, r := range t.rows {
