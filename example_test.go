@@ -8,7 +8,7 @@ import (
 )
 
 func ExampleParseRate() {
-	for _, text := range []string{"100/s", "0.5/s", "60 per Minute", "1,000/s"} {
+	for _, text := range []string{"100/s", "0.5/s", "60 per Minute", "1,000/s", "1.000/s"} {
 		rate, err := sluice.ParseRate(text)
 		fmt.Println(rate, err)
 	}
@@ -16,7 +16,8 @@ func ExampleParseRate() {
 	// 100/s <nil>
 	// 1/2s <nil>
 	// 60/min <nil>
-	// unset sluice: invalid rate "1,000/s": the count "1,000" is not a plain number such as 1000 or 0.5
+	// 1000/s <nil>
+	// unset sluice: invalid rate "1.000/s": "1.000" could be 1 or 1000: write the one you mean
 }
 
 // A Rate can be a command-line flag, or a field in JSON or YAML.

@@ -2,8 +2,11 @@ package sluice
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"time"
+
+	"github.com/sluice/sluice/internal/ratetext"
 )
 
 // Rate is N events in each period of length Per. It is exact: 10 per 13 seconds
@@ -29,6 +32,32 @@ func PerHour(n int) Rate { return Rate{n, time.Hour} }
 // Every returns a rate of one in each interval d.
 func Every(d time.Duration) Rate { return Rate{1, d} }
 
+// ParseRate reads a count, then "/" or "per", then a period: "100/s", "5/10m",
+// "1,000/day", "1k req/s", "100 requests per minute" or "3/1h30m". It also reads
+// "100 rps" and "60 rpm". Letter case and spacing are free. Periods run from
+// nanoseconds to weeks, and "m" is a minute.
+//
+// A fractional count lengthens the period, so "0.5/s" is 1 per 2 seconds. One with
+// too many digits for that is rounded down.
+//
+// Errors wrap [ErrInvalid]. Text with two readings is refused: "1.000/day" (one or
+// a thousand) and "100/1M" (a minute or a month). So is text over 100 bytes.
+func ParseRate(s string) (Rate, error) {
+	var r Rate
+	text, err := ratetext.Parse(s)
+	switch {
+	case err != nil:
+	case text.Unit != "":
+		err = fmt.Errorf("cannot read %q after the count, want requests, calls or no word", text.Unit)
+	default:
+		r.N, r.Per, err = text.Whole(math.MaxInt64)
+	}
+	if err != nil {
+		return Rate{}, invalid(fmt.Sprintf("rate %.100q", s), err.Error())
+	}
+	return r, nil
+}
+
 // String returns the rate as [ParseRate] reads it, such as "100/s" or "5/10min".
 // The zero Rate is "unset".
 func (r Rate) String() string {
@@ -37,7 +66,7 @@ func (r Rate) String() string {
 	}
 	if r.Per > 0 {
 		for _, name := range []string{"day", "h", "min", "s", "ms", "us", "ns"} {
-			switch u := unit(name); {
+			switch u := ratetext.Length(name); {
 			case r.Per == u:
 				return fmt.Sprintf("%d/%s", r.N, name)
 			case r.Per%u == 0:
