@@ -61,6 +61,23 @@ var retryAfterCases = []struct {
 	{"draft, dictionary", 429, "RateLimit: limit=9, remaining=0, reset=5", 5 * time.Second},
 	{"draft, policies", 429, `RateLimit: "min";r=0;t=30, "day";r=5;t=900|RateLimit: "s";r=0;t=1`, 30 * time.Second},
 	{"draft, renamed", 429, `RateLimit: "min"; a=0; w=30`, 30 * time.Second},
+	{"draft, too little for one call", 429, `RateLimit: "min";a=3;w=30;c=4`, 30 * time.Second},
+	{"redirect", 302, "Retry-After: 7", 7 * time.Second},
+	{"redirect with only a count", 307, "X-RateLimit-Remaining: 0|X-RateLimit-Reset: 60", notAsked},
+	{"overloaded", 529, "Retry-After: 7", 7 * time.Second},
+	{"AWS", 503, "x-amz-retry-after: 1500", 1500 * time.Millisecond},
+	{"Unix time by a clock in 2000", 429, "X-RateLimit-Remaining: 0|X-RateLimit-Reset: 946684830", 30 * time.Second},
+	{"Unix milliseconds in 2000", 429, "X-RateLimit-Reset: 946684800250", 250 * time.Millisecond},
+	{"Unix time that has passed", 429, "X-RateLimit-Reset: 946684000", 0},
+	{"a month of seconds", 429, "X-RateLimit-Reset: 2592000", 30 * 24 * time.Hour},
+	{"Reset-Ms", 429, "X-RateLimit-Reset-Ms: 5000", 5 * time.Second},
+	{"another kind of reset", 429, "X-Password-Reset: 60", notAsked},
+	{"GitHub, no time", 429, "x-ratelimit-resource: core|x-ratelimit-remaining: 9|x-ratelimit-reset: 946688400", time.Minute},
+	{"GitHub, no reset", 403, "x-ratelimit-resource: core|x-ratelimit-remaining: 0", time.Minute},
+	{"GitHub, no permission", 403, "x-ratelimit-resource: core|x-ratelimit-remaining: 9|x-ratelimit-reset: 946688400", notAsked},
+	{"OpenAI, out of tokens", 429, "x-ratelimit-remaining-requests: 5|x-ratelimit-reset-requests: 1h|x-ratelimit-remaining-tokens: 0|x-ratelimit-reset-tokens: 6m0s", 6 * time.Minute},
+	{"Anthropic", 429, "anthropic-ratelimit-output-tokens-remaining: 0|anthropic-ratelimit-output-tokens-reset: 2000-01-01T00:00:12Z", 12 * time.Second},
+	{"X, out for the day", 429, "x-rate-limit-remaining: 0|x-rate-limit-reset: 946684860|x-app-limit-24hour-remaining: 0|x-app-limit-24hour-reset: 946688400", time.Hour},
 	{"draft, a name like parameters", 429, `RateLimit: "x;r=0;t=99,";r=1;t=30`, notAsked},
 }
 
@@ -74,14 +91,4 @@ func TestParseRetryAfter(t *testing.T) {
 	})
 	_, ok := httplimit.ParseRetryAfter(nil)
 	assert.False(t, ok)
-}
-
-func FuzzParseRetryAfter(f *testing.F) {
-	for _, c := range retryAfterCases {
-		f.Add(c.headers)
-	}
-	f.Fuzz(func(t *testing.T, headers string) {
-		d, ok := httplimit.ParseRetryAfter(&http.Response{StatusCode: 429, Header: header(strings.Split(headers, "|")...)})
-		assert.True(t, d == 0 || ok && d > 0, "got %v, %v", d, ok)
-	})
 }

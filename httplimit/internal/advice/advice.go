@@ -1,0 +1,169 @@
+// Package advice reads what an HTTP response says about its server's limits: how
+// long to stay away, and how many calls are left.
+package advice
+
+import (
+	"math"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// StatusOverloaded is what Anthropic's API sends in place of 503.
+const StatusOverloaded = 529
+
+// Wait returns how long a response asks us to stay away, and whether it asks.
+// httplimit.ParseRetryAfter gives the rules.
+func Wait(status int, h http.Header) (time.Duration, bool) {
+	switch status {
+	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
+		return retryAfter(h)
+	case http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable, StatusOverloaded:
+	default:
+		return 0, false
+	}
+	if d, ok := retryAfter(h); ok {
+		return d, true
+	}
+	exhausted, uncounted := time.Duration(-1), time.Duration(-1)
+	eachCount(h, func(c count) {
+		switch c.left {
+		case 0:
+			exhausted = max(exhausted, c.reset)
+		case unknown:
+			uncounted = max(uncounted, c.reset)
+		}
+	})
+	tooMany := status == http.StatusTooManyRequests
+	switch {
+	case exhausted >= 0:
+		return exhausted, true
+	case tooMany && uncounted >= 0:
+		return uncounted, true
+	case value(h, "X-Ratelimit-Resource") != "" && (tooMany || whole(value(h, "X-Ratelimit-Remaining")) == 0):
+		return time.Minute, true // what GitHub wants when it names no time
+	}
+	return 0, false
+}
+
+func retryAfter(h http.Header) (time.Duration, bool) {
+	if d, ok := duration(value(h, "Retry-After"), time.Second); ok {
+		return d, true
+	}
+	if d, ok := untilDate(h, value(h, "Retry-After")); ok {
+		return d, true
+	}
+	if d, ok := duration(value(h, "Retry-After-Ms"), time.Millisecond); ok {
+		return d, true
+	}
+	return duration(value(h, "X-Amz-Retry-After"), time.Millisecond)
+}
+
+// Remaining reports each count by which a response says that only so many calls
+// are left until a reset. A count of tokens says nothing of calls until it is 0.
+func Remaining(h http.Header, report func(calls int, reset time.Duration)) {
+	if len(h) == 0 {
+		return
+	}
+	eachCount(h, func(c count) {
+		if c.reset > 0 && (c.left == 0 || c.left > 0 && !c.tokens) {
+			report(c.left, c.reset)
+		}
+	})
+	// Shopify gives used/size of a bucket that leaks all the time, and no reset.
+	// A second frees two places or more.
+	if used, size, ok := strings.Cut(value(h, "X-Shopify-Shop-Api-Call-Limit"), "/"); ok && whole(used) >= 0 && whole(size) > 0 {
+		report(max(whole(size)-whole(used), 0), time.Second)
+	}
+}
+
+// A count is one of the server's limits, as it stands.
+type count struct {
+	left   int // or unknown
+	reset  time.Duration
+	tokens bool
+}
+
+const unknown = -1
+
+// eachCount visits the counts that have a reset. Vendors agree on no names, but
+// all pair a header that has "limit" and "Reset" in its name with one that has
+// "Remaining" in the same place:
+//
+//	X-Ratelimit-Reset, X-Ratelimit-Reset-After  X-Ratelimit-Remaining
+//	X-Ratelimit-Reset-Tokens                    X-Ratelimit-Remaining-Tokens
+//	Anthropic-Ratelimit-Requests-Reset          Anthropic-Ratelimit-Requests-Remaining
+func eachCount(h http.Header, visit func(count)) {
+	for name := range h {
+		if len(name) < len("Ratelimit-Reset") {
+			continue
+		}
+		before, after, ok := strings.Cut(name, "-Reset")
+		if !ok || !strings.Contains(before, "limit") && !strings.Contains(before, "Limit") {
+			continue
+		}
+		// Reset-After is the more exact of the two.
+		if _, better := duration(value(h, name+"-After"), time.Second); better {
+			continue
+		}
+		reset, ok := untilReset(h, value(h, name))
+		if after == "-Ms" {
+			reset, ok = duration(value(h, name), time.Millisecond)
+		}
+		if after == "-After" || after == "-Ms" {
+			after = ""
+		}
+		if ok {
+			visit(count{whole(value(h, before+"-Remaining"+after)), reset, strings.Contains(name, "Token")})
+		}
+	}
+	if lines := h["Ratelimit"]; lines != nil {
+		eachDraftCount(strings.Join(lines, ","), visit)
+	}
+}
+
+var quotedText = regexp.MustCompile(`"(\\.|[^"\\])*"`)
+
+// eachDraftCount reads the IETF's RateLimit header, in the forms that its drafts
+// have had: `limit=9, remaining=0, reset=30`, `"name";r=0;t=30`, and
+// `"name";a=0;w=30;c=2`, where c is what one call costs.
+func eachDraftCount(header string, visit func(count)) {
+	header = quotedText.ReplaceAllString(header, "")
+	if !strings.Contains(header, ";") {
+		header = strings.ReplaceAll(header, ",", ";")
+	}
+	for policy := range strings.SplitSeq(header, ",") {
+		left, cost, wait := unknown, 1, ""
+		for param := range strings.SplitSeq(policy, ";") {
+			switch name, text, _ := strings.Cut(strings.TrimSpace(param), "="); name {
+			case "r", "a", "remaining":
+				left = whole(text)
+			case "t", "w", "reset":
+				wait = text
+			case "c":
+				cost = max(whole(text), 1)
+			}
+		}
+		if reset, ok := duration(wait, time.Second); ok && left != unknown {
+			visit(count{left: left / cost, reset: reset})
+		}
+	}
+}
+
+// value is Header.Get for a name that is already canonical.
+func value(h http.Header, name string) string {
+	if lines := h[name]; len(lines) > 0 {
+		return strings.TrimSpace(lines[0])
+	}
+	return ""
+}
+
+// whole reads a count, which may be written 598.0, or returns unknown.
+func whole(text string) int {
+	n, ok := number(text)
+	if !ok {
+		return unknown
+	}
+	return int(min(n, math.MaxInt32))
+}
