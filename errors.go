@@ -21,6 +21,46 @@ var (
 	ErrDropped = errors.New("sluice: dropped")
 )
 
+// ItemError is the failure of one item of a pool or a Dispatcher.
+type ItemError struct {
+	Key      string // the item's key or tier; "" in a plain pool
+	Item     any    // as it was submitted
+	Attempts int    // how many times the handler was called for it
+	Err      error
+}
+
+// Error names the key, if any, and the cause. It leaves out the item, which may be
+// large or secret.
+func (e *ItemError) Error() string {
+	if e.Key == "" {
+		return fmt.Sprintf("item failed: %v", e.Err)
+	}
+	return fmt.Sprintf("item of %q failed: %v", e.Key, e.Err)
+}
+
+// Unwrap returns Err.
+func (e *ItemError) Unwrap() error { return e.Err }
+
+// PanicError is a panic, or a call of runtime.Goexit, in a handler or callback.
+type PanicError struct {
+	Value any    // given to panic; nil for Goexit
+	Stack []byte // of the goroutine, at that point
+}
+
+// Error gives the value and the stack.
+func (e *PanicError) Error() string {
+	if e.Value == nil {
+		return fmt.Sprintf("sluice: runtime.Goexit was called\n\n%s", e.Stack)
+	}
+	return fmt.Sprintf("sluice: panic: %v\n\n%s", e.Value, e.Stack)
+}
+
+// Unwrap returns the value if it is an error.
+func (e *PanicError) Unwrap() error {
+	err, _ := e.Value.(error)
+	return err
+}
+
 func invalid(field, why string) error {
 	return fmt.Errorf("%w %s: %s", ErrInvalid, field, why)
 }

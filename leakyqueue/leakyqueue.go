@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/feed"
 )
 
 const maxBytes = 1 << 30
@@ -38,7 +38,7 @@ type Config struct {
 // Each accepted item is either received from Out or returned by [Queue.Close].
 // A Queue is safe for concurrent use.
 type Queue[T any] struct {
-	feeder *pace.Sender[T]
+	feeder *feed.Sender[T]
 	items  chan T // all but the head
 
 	// Owned by the feeder.
@@ -63,7 +63,7 @@ func New[T any](cfg Config) (*Queue[T], error) {
 		return nil, err
 	}
 	q := &Queue[T]{
-		feeder: pace.NewSender[T](pace.Config{Rate: cfg.Rate, Burst: 1, Tokens: 1}),
+		feeder: feed.NewSender[T](feed.Config{Rate: cfg.Rate, Burst: 1, Tokens: 1}),
 		items:  make(chan T, cfg.Capacity-1),
 		sealed: make(chan struct{}),
 		origin: time.Now(),

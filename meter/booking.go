@@ -5,13 +5,14 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // A booking is a charge on a ledger that can be refunded.
 type booking struct {
 	at     time.Duration
-	weight int64 // the tokens that it keeps earlier bookings from refunding
-	before mark  // a window's newest
+	weight int64      // the tokens that it keeps earlier bookings from refunding
+	before limit.Mark // a window's newest
 
 	// What a bucket has yet to refund: tokens, and parts of one out of per.
 	tokens, parts int64
@@ -27,18 +28,18 @@ func (g *ledger) book(b *booking, from time.Duration, n int64) time.Duration {
 	if at == arith.Never || g.used > math.MaxInt64-n {
 		return arith.Never
 	}
-	b.at, b.weight, b.before, b.tokens, b.per = at, n, g.window.newest, n, g.limit.Rate.Per
-	if !g.isBucket() || at <= g.bucket.balance.At {
+	b.at, b.weight, b.before, b.tokens, b.per = at, n, g.window.Newest(), n, g.limit.Rate.Per
+	if !g.isBucket() || at <= g.bucket.At {
 		g.charge(at, n)
 		return at
 	}
-	if spilled := g.bucket.book(at, n, g.extra(n)); at == due {
+	if spilled := g.bucket.Book(at, n, g.extra(n)); at == due {
 		b.parts = spilled // only because at was rounded up
 	} else {
 		// The bucket is not empty at that time, so an earlier refund could wipe out this charge.
 		b.weight = max(n, g.quota())
 	}
-	g.used = -g.bucket.balance.Tokens
+	g.used = -g.bucket.Tokens
 	return at
 }
 
@@ -49,7 +50,7 @@ func (g *ledger) book(b *booking, from time.Duration, n int64) time.Duration {
 func (g *ledger) refund(b *booking, later int64) {
 	if !g.isBucket() {
 		if later == 0 {
-			g.window.undo(b.before)
+			g.window.Undo(b.before)
 		}
 		return
 	}
@@ -58,7 +59,7 @@ func (g *ledger) refund(b *booking, later int64) {
 		b.parts, b.per = 0, rate.Per
 	}
 	if later == 0 {
-		g.bucket.refund(b.tokens, b.parts)
+		g.bucket.Refund(b.tokens, b.parts)
 		return
 	}
 	// The later times may have been rounded up, and without this booking the bucket
@@ -69,7 +70,7 @@ func (g *ledger) refund(b *booking, later int64) {
 	}
 	n := min(b.tokens, g.quota()) - later
 	if whole, over := arith.MulDiv(kept, 1, per-1, per); n >= whole {
-		g.bucket.refund(n-whole, per-1-over)
+		g.bucket.Refund(n-whole, per-1-over)
 		b.tokens, b.parts = b.tokens-n, b.parts+kept
 	}
 }

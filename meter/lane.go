@@ -68,7 +68,7 @@ func (m *Meter) takeInLane(n int64) (ok, decided bool) {
 	}
 	usable := func(word int64) bool { return word&maxTally+tally < maxTally } // so not closed
 	for word := ln.word.Load(); usable(word); {
-		now := m.clock.now()
+		now := m.clock.Now()
 		if now > ln.end {
 			break
 		}
@@ -102,13 +102,13 @@ func (m *Meter) closeLane() {
 	m.stats.Admitted += uint64(word & maxTally)
 	// The balance is given as it would have stood at start, all in debt.
 	used := (word>>tallyBits + ln.token - 1) / ln.token
-	m.ledger.bucket.balance = arith.Balance{Tokens: -used, Part: (used*ln.token - word>>tallyBits) * ln.step, At: ln.start}
+	m.ledger.bucket.Balance = arith.Balance{Tokens: -used, Part: (used*ln.token - word>>tallyBits) * ln.step, At: ln.start}
 }
 
 // openLane puts the ledger's balance in the lane, if there is one and it fits.
 // What a change of rate left of a step is dropped: it could never tip a decision.
 func (m *Meter) openLane() {
-	ln, b := m.lane.Load(), &m.ledger.bucket.balance
+	ln, b := m.lane.Load(), &m.ledger.bucket.Balance
 	if ln == nil || -b.Tokens > ln.maxUsed {
 		return
 	}

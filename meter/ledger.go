@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // A ledger is a Meter's limit and its count. A copy can be charged to see what
@@ -13,20 +14,20 @@ type ledger struct {
 	limit  sluice.Limit // the latest with a rate above 0
 	paused bool
 	used   int64 // below 0 if a bucket holds tokens for waiters
-	bucket bucket
-	window window
+	bucket limit.Bucket
+	window limit.Window
 }
 
-func newLedger(l sluice.Limit) ledger { return ledger{limit: l, bucket: bucket{rate: l.Rate}} }
+func newLedger(l sluice.Limit) ledger { return ledger{limit: l, bucket: limit.Bucket{Rate: l.Rate}} }
 
 func (g *ledger) isBucket() bool { return g.limit.Algorithm == sluice.TokenBucket }
 func (g *ledger) quota() int64   { return int64(g.limit.Quota()) }
 
-func (g *ledger) count() count {
+func (g *ledger) count() limit.Count {
 	if g.isBucket() {
-		return count{bucket: &g.bucket}
+		return limit.Count{Bucket: &g.bucket}
 	}
-	return count{window: &g.window}
+	return limit.Count{Window: &g.window}
 }
 
 // advance brings the count up to now. A bucket may overfill for a waiter who
@@ -34,9 +35,9 @@ func (g *ledger) count() count {
 // cannot, since its bound is exact.
 func (g *ledger) advance(now time.Duration, wanted int64, slack time.Duration) {
 	if g.isBucket() {
-		g.used = g.bucket.advance(now, g.extra(wanted), slack)
+		g.used = g.bucket.Advance(now, g.extra(wanted), slack)
 	} else {
-		g.used = g.window.advance(now)
+		g.used = g.window.Advance(now)
 	}
 }
 
@@ -52,12 +53,12 @@ func (g *ledger) due(n int64) time.Duration {
 	if g.paused {
 		return arith.Never
 	}
-	return g.count().due(g.quota() - n)
+	return g.count().Due(g.quota() - n)
 }
 
 // charge charges n at the time to which the ledger has been advanced.
 func (g *ledger) charge(now time.Duration, n int64) {
-	g.count().charge(&g.limit, now, n)
+	g.count().Charge(&g.limit, now, n)
 	g.used += n
 }
 
@@ -67,12 +68,12 @@ func (g *ledger) charge(now time.Duration, n int64) {
 func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (refundable bool) {
 	switch g.paused = l.Rate.N == 0; {
 	case g.paused: // the limit is kept, so that the count outlasts the pause
-		g.bucket.rate.N = 0
+		g.bucket.Rate.N = 0
 		return true
 	case l.Algorithm == g.limit.Algorithm && (g.isBucket() || l.Rate.Per == g.limit.Rate.Per):
 		refundable = !g.isBucket() || !arith.Faster(l.Rate, g.limit.Rate)
 		g.limit = l
-		g.bucket.setRate(l.Rate)
+		g.bucket.SetRate(l.Rate)
 		return refundable
 	}
 	used := min(g.used, int64(l.Quota()))

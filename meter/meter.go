@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/waitq"
 )
@@ -24,7 +25,7 @@ import (
 // of 1: tokens that came due while a timer was late, up to 20 ms' worth, arrive
 // together. A window keeps no late tokens, which would break its bound.
 type Meter struct {
-	clock clock
+	clock pace.Origin
 	lane  atomic.Pointer[lane] // nil unless the limit is a bucket that suits one
 
 	mu     sync.Mutex
@@ -42,7 +43,7 @@ type Meter struct {
 
 	// For waiters.
 	line    waitq.Queue[request]
-	lobby   waitq.Lobby[request]
+	lobby   waitq.Pool[request]
 	pacer   pace.Clock
 	slack   time.Duration
 	alarm   *time.Timer // serves the line
@@ -56,8 +57,9 @@ func New(l sluice.Limit) (*Meter, error) {
 	if err := check.Limit(l); err != nil {
 		return nil, err
 	}
-	m := &Meter{pacer: pace.NewClock(), clock: newClock(), ledger: newLedger(l), alarmAt: arith.Never}
-	m.lane.Store(newLane(&l, m.clock.epoch))
+	origin := pace.Unix()
+	m := &Meter{pacer: pace.NewClock(origin), clock: origin, ledger: newLedger(l), alarmAt: arith.Never}
+	m.lane.Store(newLane(&l, origin.Now()))
 	return m, nil
 }
 
@@ -65,7 +67,7 @@ func New(l sluice.Limit) (*Meter, error) {
 func (m *Meter) lock() {
 	m.mu.Lock()
 	m.closeLane()
-	m.now = m.clock.now()
+	m.now = m.clock.Now()
 	if m.paced {
 		m.catchUp()
 	} else {
@@ -173,7 +175,7 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 				req.n = m.ledger.quota()
 			}
 		case m.ledger.neverFits(req.n):
-			m.release(w, tooLarge(uint64(req.n), &l))
+			m.release(w, limit.TooLarge(uint64(req.n), &l))
 		}
 	})
 	m.serve()

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
@@ -51,7 +52,7 @@ func (m *Meter) reserve(r *Reservation, n int) (*Reservation, error) {
 	case m.ledger.paused:
 		return nil, errNoTime
 	case n > m.ledger.quota():
-		return nil, tooLarge(uint64(n), &m.ledger.limit)
+		return nil, limit.TooLarge(uint64(n), &m.ledger.limit)
 	case m.line.Len() == 0:
 		r.at = m.enter(r, m.now, n)
 	default:
@@ -105,7 +106,7 @@ func (r *Reservation) Delay() time.Duration {
 	if !r.ahead {
 		return 0
 	}
-	return max(r.at-r.meter.clock.now(), 0)
+	return max(r.at-r.meter.clock.Now(), 0)
 }
 
 // Cancel says that the tokens will not be used, and gives back what it safely

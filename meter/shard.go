@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/spin"
 )
 
@@ -14,8 +15,8 @@ type shard struct {
 	now               time.Duration // the latest time any holder of mu has brought
 	firstEnd          time.Duration // no count ends before this
 	admitted, refused uint64
-	buckets           table[bucket]
-	windows           table[window]
+	buckets           table[limit.Bucket]
+	windows           table[limit.Window]
 	_                 [40]byte // keeps neighbours off each other's cache lines
 }
 
@@ -27,21 +28,21 @@ func (sh *shard) lock(now time.Duration) time.Duration {
 	return sh.now
 }
 
-func (sh *shard) find(k id, a sluice.Algorithm) count {
+func (sh *shard) find(k id, a sluice.Algorithm) limit.Count {
 	if a == sluice.TokenBucket {
-		return count{bucket: sh.buckets.find(k)}
+		return limit.Count{Bucket: sh.buckets.find(k)}
 	}
-	return count{window: sh.windows.find(k)}
+	return limit.Count{Window: sh.windows.find(k)}
 }
 
 // add returns a new count for k, advanced to now.
-func (sh *shard) add(k id, a sluice.Algorithm, now time.Duration) count {
+func (sh *shard) add(k id, a sluice.Algorithm, now time.Duration) limit.Count {
 	if a == sluice.TokenBucket {
 		b := sh.buckets.add(k)
-		b.balance.At = now
-		return count{bucket: b}
+		b.At = now
+		return limit.Count{Bucket: b}
 	}
-	return count{window: sh.windows.add(k)}
+	return limit.Count{Window: sh.windows.add(k)}
 }
 
 // sweep forgets the counts with no tokens in use. It returns how many they were,
@@ -52,8 +53,8 @@ func (sh *shard) sweep(now time.Duration) (removed int, next time.Duration) {
 	if sh.firstEnd > now {
 		return 0, sh.firstEnd
 	}
-	buckets, bucketEnd := sh.buckets.sweep(now, func(b *bucket) time.Duration { return b.due(0) })
-	windows, windowEnd := sh.windows.sweep(now, func(w *window) time.Duration { return w.due(0) })
+	buckets, bucketEnd := sh.buckets.sweep(now, func(b *limit.Bucket) time.Duration { return b.Due(0) })
+	windows, windowEnd := sh.windows.sweep(now, func(w *limit.Window) time.Duration { return w.Due(0) })
 	sh.firstEnd = min(bucketEnd, windowEnd)
 	return buckets + windows, sh.firstEnd
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/pace"
 )
 
 const (
@@ -42,7 +44,7 @@ type StoreConfig struct {
 // apart: the odds that a new key shares a count in a full Store are under 1 in
 // 10^20.
 type Store struct {
-	clock   clock
+	clock   pace.Origin
 	seeds   [2]maphash.Seed
 	shards  []shard // a power of two of them
 	maxKeys int64
@@ -60,7 +62,7 @@ func NewStore(cfg StoreConfig) (*Store, error) {
 	maxKeys := cmp.Or(cfg.MaxKeys, defaultMaxKeys)
 	shards := 1 << bits.Len(uint(maxKeys/keysPerShard))
 	s := &Store{
-		clock:   newClock(),
+		clock:   pace.Unix(),
 		seeds:   [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		shards:  make([]shard, min(max(shards, minShards), maxShards)),
 		maxKeys: int64(maxKeys),
@@ -75,18 +77,18 @@ func NewStore(cfg StoreConfig) (*Store, error) {
 }
 
 func (s *Store) sweep() {
-	first, rested := arith.Never, s.clock.now()
+	first, rested := arith.Never, s.clock.Now()
 	for i := 0; i < len(s.shards) && !s.closed.Load(); i++ {
-		now := s.clock.now()
+		now := s.clock.Now()
 		if now-rested > sweepStint {
 			runtime.Gosched() // callers may be waiting for this processor
-			rested = s.clock.now()
+			rested = s.clock.Now()
 		}
 		removed, next := s.shards[i].sweep(now)
 		first = min(first, next)
 		s.keys.Add(int64(-removed))
 	}
-	s.sweeper.runBy(first, s.clock.now())
+	s.sweeper.runBy(first, s.clock.Now())
 }
 
 // Len returns the number of counts held. A key has one for its bucket, and one
@@ -116,7 +118,7 @@ func (s *Store) Close() {
 		sh := &s.shards[i]
 		sh.mu.Lock()
 		s.keys.Add(int64(-sh.buckets.n - sh.windows.n))
-		sh.buckets, sh.windows = table[bucket]{}, table[window]{}
+		sh.buckets, sh.windows = table[limit.Bucket]{}, table[limit.Window]{}
 		sh.mu.Unlock()
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // Take charges the claim if the tokens in use, plus its cost, are within its own
@@ -27,11 +28,11 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 	}
 	l, n := &c.Limit, int64(max(c.N, 1))
 	if n > int64(l.Quota()) && l.Rate.N > 0 {
-		return sluice.Decision{}, tooLarge(uint64(n), l)
+		return sluice.Decision{}, limit.TooLarge(uint64(n), l)
 	}
 	k := s.identify(&c)
 	sh := &s.shards[k.shard]
-	d, err := s.take(sh, k, l, n, sh.lock(s.clock.now()))
+	d, err := s.take(sh, k, l, n, sh.lock(s.clock.Now()))
 	sh.mu.Unlock()
 	return d, err
 }
@@ -44,11 +45,11 @@ func (s *Store) take(sh *shard, k id, l *sluice.Limit, n int64, now time.Duratio
 	// A short cut for the commonest claim, which a bucket admits at the rate it has.
 	// Its end only moves later, so the sweeper need not know.
 	if l.Algorithm == sluice.TokenBucket {
-		if b := sh.buckets.find(k); b != nil && b.rate == l.Rate {
-			if left := int64(l.Burst) - n - b.advance(now, 0, 0); left >= 0 {
+		if b := sh.buckets.find(k); b != nil && b.Rate == l.Rate {
+			if left := int64(l.Burst) - n - b.Advance(now, 0, 0); left >= 0 {
 				sh.admitted++
-				b.balance.Tokens -= n
-				return sluice.Decision{Allowed: true, Remaining: int(left), ResetAfter: b.due(0) - now}, nil
+				b.Tokens -= n
+				return sluice.Decision{Allowed: true, Remaining: int(left), ResetAfter: b.Due(0) - now}, nil
 			}
 		}
 	}
@@ -58,7 +59,7 @@ func (s *Store) take(sh *shard, k id, l *sluice.Limit, n int64, now time.Duratio
 		sh.refused++
 		return refusal(cnt, l, n, free, now), nil
 	}
-	if cnt.missing() {
+	if cnt.Missing() {
 		if !s.makeRoom(1) {
 			sh.refused++
 			return sluice.Decision{}, s.errFull
@@ -92,27 +93,27 @@ func (s *Store) identify(c *sluice.Claim) id {
 
 // judge advances the count to now. It returns how many tokens l leaves free, which
 // may be below 0, and whether n fits.
-func judge(cnt count, l *sluice.Limit, n int64, now time.Duration) (free int64, fits bool) {
-	free = int64(l.Quota()) - cnt.advance(now)
+func judge(cnt limit.Count, l *sluice.Limit, n int64, now time.Duration) (free int64, fits bool) {
+	free = int64(l.Quota()) - cnt.Advance(now)
 	return free, n <= free && l.Rate.N > 0
 }
 
 // refusal returns the Decision for a claim that was judged, and not charged.
-func refusal(cnt count, l *sluice.Limit, n, free int64, now time.Duration) sluice.Decision {
+func refusal(cnt limit.Count, l *sluice.Limit, n, free int64, now time.Duration) sluice.Decision {
 	if l.Rate.N == 0 {
 		return sluice.Decision{RetryAfter: l.Rate.Per, ResetAfter: l.Rate.Per}
 	}
-	d := sluice.Decision{Remaining: int(max(free, 0)), ResetAfter: max(cnt.due(0)-now, 0)}
+	d := sluice.Decision{Remaining: int(max(free, 0)), ResetAfter: max(cnt.Due(0)-now, 0)}
 	if n > free {
-		d.RetryAfter = cnt.due(int64(l.Quota())-n) - now
+		d.RetryAfter = cnt.Due(int64(l.Quota())-n) - now
 	}
 	return d
 }
 
 // charge charges a count of sh, and returns its ResetAfter.
-func (s *Store) charge(sh *shard, cnt count, l *sluice.Limit, n int64, now time.Duration) time.Duration {
-	cnt.charge(l, now, n)
-	end := cnt.due(0)
+func (s *Store) charge(sh *shard, cnt limit.Count, l *sluice.Limit, n int64, now time.Duration) time.Duration {
+	cnt.Charge(l, now, n)
+	end := cnt.Due(0)
 	if end < sh.firstEnd {
 		sh.firstEnd = end
 		s.sweeper.runBy(end, now)

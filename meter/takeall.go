@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // A part is one claim of a TakeAll. Parts are sorted so that shards are always
@@ -17,7 +18,7 @@ type part struct {
 	claim int    // its index
 	cost  uint64 // of all the claims on its count
 	last  bool   // of those claims
-	count count
+	count limit.Count
 	free  int64 // in the count, under this claim's limit
 }
 
@@ -38,7 +39,7 @@ func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decisi
 		return nil, err
 	}
 	ds := make([]sluice.Decision, len(cs))
-	now := s.clock.now()
+	now := s.clock.Now()
 	for i := range parts {
 		if opensShard(parts, i) {
 			now = s.shards[parts[i].id.shard].lock(now)
@@ -81,7 +82,7 @@ func (s *Store) sort(parts []part, cs []sluice.Claim) ([]part, error) {
 		}
 		for i := range rest[:same] {
 			if l := &cs[rest[i].claim].Limit; cost > uint64(l.Quota()) && l.Rate.N > 0 {
-				return nil, tooLarge(cost, l)
+				return nil, limit.TooLarge(cost, l)
 			}
 			rest[i].cost = cost
 		}
@@ -106,7 +107,7 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 		p.count = s.shards[p.id.shard].find(p.id, l.Algorithm)
 		free, fits := judge(p.count, l, int64(p.cost), now)
 		p.free, allowed = free, allowed && fits
-		if p.count.missing() && p.last {
+		if p.count.Missing() && p.last {
 			missing++
 		}
 	}
@@ -129,7 +130,7 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 		if p.last {
 			sh, l := &s.shards[p.id.shard], &cs[p.claim].Limit
 			if missing > 0 { // adding one count may have moved the others
-				if p.count = sh.find(p.id, l.Algorithm); p.count.missing() {
+				if p.count = sh.find(p.id, l.Algorithm); p.count.Missing() {
 					p.count = sh.add(p.id, l.Algorithm, now)
 				}
 			}

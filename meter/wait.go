@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
@@ -42,7 +43,7 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 	}
 	if m.ledger.neverFits(int64(n)) {
 		defer m.unlock()
-		return tooLarge(uint64(n), &m.ledger.limit)
+		return limit.TooLarge(uint64(n), &m.ledger.limit)
 	}
 	w := m.lobby.Join(&m.line, request{n: int64(n), at: m.now})
 	m.stats.Waiting++
@@ -52,7 +53,7 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 }
 
 func (m *Meter) gaveUp(req request) {
-	m.now, m.plan = m.clock.now(), nil
+	m.now, m.plan = m.clock.Now(), nil
 	m.countWait(req)
 	m.catchUp()
 }
@@ -69,7 +70,7 @@ func (m *Meter) countWait(req request) {
 
 // catchUp serves the line, with the tokens that a late alarm has cost it.
 func (m *Meter) catchUp() {
-	m.slack = m.pacer.Read().Slack
+	m.slack = m.pacer.Read().Late
 	m.serve()
 }
 
@@ -99,11 +100,7 @@ func (m *Meter) serve() {
 }
 
 func (m *Meter) setAlarm(at time.Duration) {
-	if at == arith.Never {
-		m.pacer.Expect(at)
-	} else {
-		m.pacer.Expect(at - m.clock.epoch)
-	}
+	m.pacer.Expect(at)
 	switch {
 	case at == m.alarmAt:
 	case at == arith.Never:

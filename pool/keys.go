@@ -171,7 +171,7 @@ func (ks *keys[T]) Start(l *crew.Lane[T, key], m pace.Moment) {
 	if k.resume > k.used.At {
 		k.settle(k.resume)
 	}
-	k.used.Advance(k.limits.Rate, m.Now, 0, m.Slack)
+	k.used.Advance(k.limits.Rate, m.Now, 0, m.Late)
 	k.used.Tokens--
 }
 

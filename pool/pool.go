@@ -34,7 +34,7 @@ type Config struct {
 // PanicError is the error of a handler that panicked or called runtime.Goexit.
 // Its field Value is what was given to panic (nil for Goexit), and Stack is the
 // handler's stack trace as a []byte. If Value is an error, PanicError wraps it.
-type PanicError = crew.PanicError
+type PanicError = sluice.PanicError
 
 // Pool hands items to a handler, on up to Workers goroutines and at up to Rate.
 // End it with [Pool.Drain] or [Pool.Close]. It is safe for concurrent use.

@@ -17,7 +17,7 @@ type Gate struct {
 	mu     sync.Mutex
 	sched  *scheduler
 	lines  []line
-	lobby  waitq.Lobby[arrival]
+	lobby  waitq.Pool[arrival]
 	clock  pace.Clock
 	alarm  pace.Alarm
 	calm   bool // no tier counts as waiting
@@ -48,7 +48,7 @@ func NewGate(l Limits) (*Gate, error) {
 	g := &Gate{
 		sched:   s,
 		lines:   make([]line, len(s.Tiers)),
-		clock:   pace.NewClock(),
+		clock:   pace.NewClock(pace.Zero()),
 		alarm:   pace.NewAlarm(),
 		closing: make(chan struct{}),
 		done:    make(chan struct{}),

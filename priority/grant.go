@@ -23,7 +23,7 @@ func (g *Gate) answerAlarm() {
 // try reports whether a caller who joins the back of a tier is served at once.
 // Unless the Gate is still calm afterwards, serve must follow.
 func (g *Gate) try(tier int, m pace.Moment) (ok bool) {
-	if g.calm && m.Slack == 0 {
+	if g.calm && m.Late == 0 {
 		ok = g.sched.hasToken(tier, m.Now)
 	} else {
 		ok = g.grant(tier, m).tier == tier
@@ -84,10 +84,10 @@ func (g *Gate) grant(caller int, m pace.Moment) verdict {
 // hand-offs' worth, tokens are lent all the same, so none goes to waste.
 func (g *Gate) catchingUp(m pace.Moment) bool {
 	s := g.sched
-	if m.Slack == 0 {
+	if m.Late == 0 {
 		return false
 	}
-	s.used.Advance(s.Total, m.Now, 0, m.Slack)
+	s.used.Advance(s.Total, m.Now, 0, m.Late)
 	small, _ := arith.MulDiv(int64(2*pace.HandOff), int64(s.Total.N), 0, int64(s.Total.Per))
 	have := s.used.Tokens + int64(s.Burst)
 	return 0 < have && have <= small

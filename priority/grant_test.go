@@ -26,6 +26,6 @@ func TestLateTokensAreKeptForACallerOnItsWayBack(t *testing.T) {
 		s, err := newScheduler(Limits{Total: sluice.PerSecond(10_000), Tiers: []Tier{{Name: "high"}, {Name: "low"}}})
 		require.NoError(t, err)
 		g := &Gate{sched: s, lines: []line{{backBy: c.backBy}, {}}}
-		assert.Equal(t, c.lent, g.try(1, pace.Moment{Now: now, Slack: c.late}), name)
+		assert.Equal(t, c.lent, g.try(1, pace.Moment{Now: now, Late: c.late}), name)
 	}
 }

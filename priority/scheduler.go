@@ -104,9 +104,9 @@ func (s *scheduler) setLoad(i int, l load, m pace.Moment) {
 	t, cfg := &s.tiers[i], &s.Tiers[i]
 	if wanted := t.wants(cfg.Workers); t.waiting != l.waiting || wanted != l.wants(cfg.Workers) {
 		if !wanted && m.Now-t.used.At >= pace.HandOff {
-			m.Slack = 0 // it was other tiers that a late timer kept waiting
+			m.Late = 0 // it was other tiers that a late timer kept waiting
 		}
-		t.used.Advance(cfg.Max, m.Now, t.ceiling(), m.Slack)
+		t.used.Advance(cfg.Max, m.Now, t.ceiling(), m.Late)
 	}
 	t.load = l
 }
@@ -130,9 +130,9 @@ func (s *scheduler) start(i, workers int, m pace.Moment) {
 	s.earn(m.Now, s.contenders(workers))
 	t := &s.tiers[i]
 	t.credit = max(t.credit-oneStart, 0)
-	t.used.Advance(s.Tiers[i].Max, m.Now, t.ceiling(), m.Slack)
+	t.used.Advance(s.Tiers[i].Max, m.Now, t.ceiling(), m.Late)
 	t.used.Tokens--
-	s.used.Advance(s.Total, m.Now, 0, m.Slack)
+	s.used.Advance(s.Total, m.Now, 0, m.Late)
 	s.used.Tokens--
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/feed"
 )
 
 // Config describes a [Bucket].
@@ -38,7 +38,7 @@ type Config struct {
 // [Bucket.Allow] to go without when there is none. A Bucket is safe for
 // concurrent use.
 type Bucket struct {
-	feeder *pace.Sender[struct{}]
+	feeder *feed.Sender[struct{}]
 
 	// Plain waiters line up on the token channel itself. A WaitN needs several
 	// tokens in a row, so it holds turn, and whoever comes later lines up for that.
@@ -58,11 +58,11 @@ func New(cfg Config) (*Bucket, error) {
 	if err := cmp.Or(check.Rate("Rate", cfg.Rate), check.Range("Burst", cfg.Burst, 0, check.MaxBurst)); err != nil {
 		return nil, err
 	}
-	paced := pace.Config{Rate: cfg.Rate, Burst: max(cfg.Burst, 1), Share: true}
+	paced := feed.Config{Rate: cfg.Rate, Burst: max(cfg.Burst, 1), Share: true}
 	if !cfg.StartEmpty {
 		paced.Tokens = paced.Burst
 	}
-	b := &Bucket{feeder: pace.NewSender[struct{}](paced), turn: make(chan struct{}, 1), origin: time.Now()}
+	b := &Bucket{feeder: feed.NewSender[struct{}](paced), turn: make(chan struct{}, 1), origin: time.Now()}
 	b.turn <- struct{}{}
 	b.feeder.Start(func() {
 		for !b.feeder.Stopped() {

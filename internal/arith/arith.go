@@ -8,9 +8,14 @@ import (
 	"math"
 	"math/bits"
 	"time"
-
-	"github.com/sluice/sluice"
 )
+
+// Rate is sluice.Rate, which is assignable to it. Naming that type would keep the
+// root package from using this one.
+type Rate = struct {
+	N   int
+	Per time.Duration
+}
 
 // Never is a time that does not come.
 const Never = time.Duration(math.MaxInt64)
@@ -30,7 +35,7 @@ func add[N ~int64](a, b N) N {
 func Total[D ~int64](sum D) time.Duration { return time.Duration(sum) & Never }
 
 // Faster reports whether a is a higher rate than b.
-func Faster(a, b sluice.Rate) bool {
+func Faster(a, b Rate) bool {
 	ahi, alo := bits.Mul64(uint64(a.N), uint64(b.Per))
 	bhi, blo := bits.Mul64(uint64(b.N), uint64(a.Per))
 	return ahi > bhi || ahi == bhi && alo > blo
@@ -62,16 +67,16 @@ type Balance struct {
 }
 
 // Advance adds what r has earned by now. The balance stops at the ceiling plus
-// slack's worth of tokens: slack is how a pacer that woke late keeps the tokens
-// that came due meanwhile. A now before At earns nothing.
-func (b *Balance) Advance(r sluice.Rate, now time.Duration, ceiling int64, slack time.Duration) {
+// what r earns in late, so that a pacer that woke late keeps the tokens that came
+// due meanwhile. A now before At earns nothing.
+func (b *Balance) Advance(r Rate, now time.Duration, ceiling int64, late time.Duration) {
 	var earned, over, overPart int64
 	if now > b.At {
 		earned, b.Part = MulDiv(int64(now-b.At), int64(r.N), b.Part, int64(r.Per))
 		b.At = now
 	}
-	if slack > 0 {
-		over, overPart = MulDiv(int64(slack), int64(r.N), 0, int64(r.Per))
+	if late > 0 {
+		over, overPart = MulDiv(int64(late), int64(r.N), 0, int64(r.Per))
 	}
 	b.Tokens = add(b.Tokens, earned)
 	if top := add(ceiling, over); b.Tokens > top || b.Tokens == top && b.Part > overPart {
@@ -81,7 +86,7 @@ func (b *Balance) Advance(r sluice.Rate, now time.Duration, ceiling int64, slack
 
 // Due returns the first time, not before At, at which the balance holds the given
 // number of tokens if no ceiling stops it. At a rate of 0 that may be Never.
-func (b *Balance) Due(r sluice.Rate, tokens int64) time.Duration {
+func (b *Balance) Due(r Rate, tokens int64) time.Duration {
 	if b.Tokens >= tokens {
 		return b.At
 	}
@@ -92,7 +97,7 @@ func (b *Balance) Due(r sluice.Rate, tokens int64) time.Duration {
 
 // TokenAt returns when a bucket of the given size, kept with a ceiling of 0, has a
 // token to give. A rate of 0 is a pause, which holds back stored tokens too.
-func (b *Balance) TokenAt(r sluice.Rate, burst int) time.Duration {
+func (b *Balance) TokenAt(r Rate, burst int) time.Duration {
 	if r.N == 0 {
 		return Never
 	}
@@ -101,7 +106,7 @@ func (b *Balance) TokenAt(r sluice.Rate, burst int) time.Duration {
 
 // Rescale keeps the progress toward the next token across a change of rate,
 // rounding down. Advance the balance at the old rate first, unless that is unset.
-func (b *Balance) Rescale(from, to sluice.Rate) {
+func (b *Balance) Rescale(from, to Rate) {
 	if from.Per != to.Per {
 		b.Part, _ = MulDiv(b.Part, int64(to.Per), 0, max(int64(from.Per), 1))
 	}
@@ -109,7 +114,7 @@ func (b *Balance) Rescale(from, to sluice.Rate) {
 
 // Change moves the balance from one rate to another at time now. Lateness at the
 // old rate is forfeited, unless the rate is the same.
-func (b *Balance) Change(from, to sluice.Rate, now time.Duration, ceiling int64) {
+func (b *Balance) Change(from, to Rate, now time.Duration, ceiling int64) {
 	if from != to {
 		b.Advance(from, now, ceiling, 0)
 		b.Rescale(from, to)

@@ -61,7 +61,7 @@ type Crew[T, S any] struct {
 	queued  int
 	running int
 
-	lobby waitq.Lobby[submission[T, S]]
+	lobby waitq.Pool[submission[T, S]]
 	line  waitq.Queue[submission[T, S]] // blocked on Queue alone
 
 	workers  map[*worker]struct{}
@@ -104,7 +104,7 @@ func New[T, S any](ctx context.Context, cfg Config[T, S]) (*Crew[T, S], error) {
 		done:      make(chan struct{}),
 		only:      Lane[T, S]{Limit: math.MaxInt, Stats: new(sluice.Stats)},
 		workers:   make(map[*worker]struct{}),
-		clock:     pace.NewClock(),
+		clock:     pace.NewClock(pace.Zero()),
 		alarm:     pace.NewAlarm(),
 		failedSeq: math.MaxUint64,
 	}

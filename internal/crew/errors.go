@@ -7,26 +7,6 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// PanicError is a panic, or a call of runtime.Goexit, in user code.
-type PanicError struct {
-	Value any    // given to panic; nil for Goexit
-	Stack []byte // of the goroutine, at that point
-}
-
-// Error gives the value and the stack.
-func (e *PanicError) Error() string {
-	if e.Value == nil {
-		return fmt.Sprintf("sluice: runtime.Goexit was called\n\n%s", e.Stack)
-	}
-	return fmt.Sprintf("sluice: panic: %v\n\n%s", e.Value, e.Stack)
-}
-
-// Unwrap returns the value if it is an error.
-func (e *PanicError) Unwrap() error {
-	err, _ := e.Value.(error)
-	return err
-}
-
 // Catch runs f and then after: with nil if f returned, and otherwise with a
 // *PanicError. After a Goexit the goroutine still ends, so call Catch last.
 func Catch(f func(), after func(panicked error)) {
@@ -35,7 +15,7 @@ func Catch(f func(), after func(panicked error)) {
 		if returned {
 			after(nil)
 		} else {
-			after(&PanicError{recover(), debug.Stack()})
+			after(&sluice.PanicError{Value: recover(), Stack: debug.Stack()})
 		}
 	}()
 	f()

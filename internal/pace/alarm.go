@@ -1,58 +1,87 @@
 package pace
 
 import (
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
 )
 
-// tick is how long tokens are left to gather at high rates. A batch of them costs
+// Tick is how long tokens are left to gather at high rates. A batch of them costs
 // far less than a wake-up each.
-const tick = time.Millisecond
+const Tick = time.Millisecond
 
 // Alarm is a timer that is set to a Clock's times. The caller serializes its methods.
 type Alarm struct {
 	timer    *time.Timer
 	at       time.Duration
 	nextTick time.Duration
+
+	ring  func()         // nil if it rings on a channel
+	calls sync.WaitGroup // of ring: those under way, and the one that the timer is set for
 }
 
-// NewAlarm returns an Alarm that is not set.
+// NewAlarm returns an Alarm that rings on C, and is not set.
 func NewAlarm() Alarm {
-	a := Alarm{timer: time.NewTimer(arith.Never), at: arith.Never}
-	a.timer.Stop()
-	return a
+	timer := time.NewTimer(arith.Never)
+	timer.Stop()
+	return Alarm{timer: timer, at: arith.Never}
 }
+
+// NewAlarmFunc returns an Alarm that calls ring on a new goroutine, and is not set.
+func NewAlarmFunc(ring func()) Alarm { return Alarm{ring: ring, at: arith.Never} }
 
 // C returns the channel on which the alarm rings.
 func (a *Alarm) C() <-chan time.Time { return a.timer.C }
 
+// At returns the time that the alarm was last set to.
+func (a *Alarm) At() time.Duration { return a.at }
+
 // Set replaces the time at which the alarm rings. arith.Never turns it off.
 func (a *Alarm) Set(now, at time.Duration) {
-	switch {
-	case at == a.at && at > now:
-	case at == arith.Never:
-		a.timer.Stop()
-	default:
-		// Timers of length 0 can crash the race detector inside a synctest bubble.
-		a.timer.Reset(max(at-now, 1))
+	if at == a.at && at > now {
+		return
 	}
 	a.at = at
+	// Timers of length 0 can crash the race detector inside a synctest bubble.
+	wait := max(at-now, 1)
+	switch {
+	case at == arith.Never:
+		if a.timer.Stop() && a.ring != nil {
+			a.calls.Done()
+		}
+	case a.ring == nil:
+		a.timer.Reset(wait)
+	case a.timer == nil:
+		a.calls.Add(1)
+		a.timer = time.AfterFunc(wait, func() {
+			defer a.calls.Done()
+			a.ring()
+		})
+	default:
+		a.calls.Add(1)
+		if a.timer.Reset(wait) {
+			a.calls.Done()
+		}
+	}
 }
 
-// Batch is Set, but rings at most once a tick for an owner who is running late
+// Batch is Set, but rings at most once a Tick for an owner who is running late
 // anyway. On an exact clock it is exact.
 func (a *Alarm) Batch(m Moment, at time.Duration) {
-	if m.Slack > 0 {
-		at = max(at, a.tick(m.Now))
+	if m.Late > 0 && at != arith.Never {
+		at = max(at, a.NextTick(m.Now))
 	}
 	a.Set(m.Now, at)
 }
 
-// tick returns the end of the current tick, starting one if need be.
-func (a *Alarm) tick(now time.Duration) time.Duration {
+// NextTick returns the end of the current tick, starting one if need be.
+func (a *Alarm) NextTick(now time.Duration) time.Duration {
 	if a.nextTick <= now {
-		a.nextTick = now + tick
+		a.nextTick = now + Tick
 	}
 	return a.nextTick
 }
+
+// Join waits for the calls of ring that are under way. The alarm must be off for good.
+func (a *Alarm) Join() { a.calls.Wait() }

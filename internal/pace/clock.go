@@ -1,5 +1,5 @@
 // Package pace turns the rate arithmetic into real time: a Clock that knows how
-// late its owner is, an Alarm, and the paced send behind tokenchan and leakyqueue.
+// late its owner is, and an Alarm.
 package pace
 
 import (
@@ -12,64 +12,83 @@ const (
 	// MaxLate is the longest delay whose tokens are still delivered. The rest of
 	// a longer stall is forfeited, so that it cannot end in a flood.
 	MaxLate = 20 * time.Millisecond
-	// HandOff is how long a caller may take to come back for its next token.
-	// After a longer pause it was the caller who was late, which earns nothing.
+	// HandOff is the least time that a caller has to come back for its next token
+	// and still count as waiting. See Grace.
 	HandOff = time.Millisecond
-	// fade is how many times its own length a slack lasts while callers keep coming.
-	// Callers who are a few percent faster than the rate have caught up by then.
+	// fade is how many times its own length a lateness lasts while callers keep
+	// coming. Callers who are a few percent faster than the rate have caught up by then.
 	fade = 16
 )
 
+// Grace returns how long a caller may take to come back for its next token at rate
+// r: one interval, but at least HandOff and at most MaxLate. After a longer absence
+// it was the caller who was late, which earns nothing.
+func Grace(r arith.Rate) time.Duration {
+	return min(max(r.Per/time.Duration(max(r.N, 1)), HandOff), MaxLate)
+}
+
 // Moment is one reading of a Clock: the arguments of arith.Balance.Advance.
 type Moment struct {
-	Now   time.Duration
-	Slack time.Duration
+	Now  time.Duration
+	Late time.Duration // a bucket may overfill by what it earns in this time
 }
 
-// Clock reads monotonic time for one pacer, and tells the pacer's own lateness
-// from its callers'. Go's timers fire about a millisecond late, so a pacer that
-// held only Burst tokens on waking would deliver a fraction of any high rate.
+// Clock reads the time for one pacer, and tells the pacer's own lateness from its
+// callers'. Go's timers fire about a millisecond late, so a pacer that held only
+// Burst tokens on waking would deliver a fraction of any high rate.
 //
-// On an exact clock, such as synctest's, no timer is late: Slack stays 0, or within
-// the tick that a Sender chose to sleep. A Clock is not safe for concurrent use.
+// On an exact clock, such as synctest's, no timer is late: Late stays 0, or within
+// the tick that the pacer chose to sleep. A Clock is not safe for concurrent use,
+// but its Origin is.
 type Clock struct {
-	origin    time.Time
-	last      Moment
-	due, wake time.Duration
-	most      time.Duration // that the slack may grow to, as time passes
-	seen      time.Duration // when a caller last showed up
+	Origin
+	last    Moment
+	due     time.Duration // of the token that a caller waits for
+	wake    time.Duration // when the pacer meant to wake for it
+	maxLate time.Duration // what last.Late may grow to, as time passes
+	seen    time.Duration // when a caller last showed up
+	grace   time.Duration
 }
 
-// NewClock returns a Clock that starts at 0.
-func NewClock() Clock {
-	return Clock{origin: time.Now(), due: arith.Never, wake: arith.Never}
+// NewClock returns a Clock whose callers have HandOff to come back.
+func NewClock(o Origin) Clock {
+	return Clock{Origin: o, last: Moment{Now: o.at}, due: arith.Never, wake: arith.Never, grace: HandOff}
 }
+
+// SetRate gives callers the Grace of r.
+func (c *Clock) SetRate(r arith.Rate) { c.grace = Grace(r) }
+
+// Grace returns how long callers have to come back.
+func (c *Clock) Grace() time.Duration { return c.grace }
 
 // Read returns the time, and the lateness whose tokens callers may still take.
-// That slack fades, and ends once no reading has been made for HandOff.
+// That lateness fades, and ends once no caller has shown up within the grace.
 func (c *Clock) Read() Moment {
-	c.seen = c.peek().Now
+	c.seen = c.Peek().Now
 	return c.last
 }
 
-// peek is a reading that no caller asked for, and so keeps no slack alive.
-func (c *Clock) peek() Moment {
-	now := time.Since(c.origin)
+// Peek is a reading that no caller asked for, and so keeps no lateness alive.
+func (c *Clock) Peek() Moment {
+	now := c.Now()
 	elapsed := now - c.last.Now
-	if c.most = max(c.most-elapsed/fade, 0); now-HandOff >= c.seen {
-		c.most = 0
+	if c.maxLate = max(c.maxLate-elapsed/fade, 0); now-c.grace >= c.seen {
+		c.maxLate = 0
 	}
-	slack := min(c.last.Slack+elapsed, c.most)
-	if late := min(now-c.due, MaxLate); late > 0 {
-		slack, c.seen = max(slack, late), now
+	late := min(c.last.Late+elapsed, c.maxLate)
+	if overdue := min(now-c.due, MaxLate); overdue > 0 {
+		late, c.seen = max(late, overdue), now
 		if now > c.wake {
-			late = min(late+HandOff, MaxLate) // catching up takes time too
+			overdue = min(overdue+c.grace, MaxLate) // catching up takes time too
 		}
-		c.most = max(c.most, late)
+		c.maxLate = max(c.maxLate, overdue)
 	}
-	c.last = Moment{now, slack}
+	c.last = Moment{now, late}
 	return c.last
 }
+
+// Saw records that a caller showed up at the given time.
+func (c *Clock) Saw(at time.Duration) { c.seen = at }
 
 // Last returns the latest reading.
 func (c *Clock) Last() Moment { return c.last }
@@ -83,8 +102,11 @@ func (c *Clock) Expect(due time.Duration) {
 	c.due, c.wake = due, due
 }
 
+// ExpectAfterSleep is Expect for a pacer that chooses to sleep past due, until wake.
+func (c *Clock) ExpectAfterSleep(due, wake time.Duration) { c.due, c.wake = due, wake }
+
 // Restart forgets the lateness so far, which a new rate or the end of a pause
 // must not turn into tokens.
 func (c *Clock) Restart() {
-	c.last.Slack, c.most, c.due, c.wake = 0, 0, arith.Never, arith.Never
+	c.last.Late, c.maxLate, c.due, c.wake = 0, 0, arith.Never, arith.Never
 }

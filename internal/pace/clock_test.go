@@ -13,7 +13,7 @@ import (
 
 const ms = time.Millisecond
 
-func TestSlackIsThePacersOwnLateness(t *testing.T) {
+func TestLateIsThePacersOwnLateness(t *testing.T) {
 	for name, c := range map[string]struct{ due, woke, want time.Duration }{
 		"nobody waits": {arith.Never, time.Second, 0},
 		"early":        {10 * ms, 5 * ms, 0},
@@ -22,17 +22,17 @@ func TestSlackIsThePacersOwnLateness(t *testing.T) {
 		"stalled":      {10 * ms, time.Hour, pace.MaxLate},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			clock := pace.NewClock()
+			clock := pace.NewClock(pace.Zero())
 			clock.Expect(c.due)
 			time.Sleep(c.woke)
-			want := pace.Moment{Now: c.woke, Slack: c.want}
+			want := pace.Moment{Now: c.woke, Late: c.want}
 			assert.Equal(t, want, clock.Read(), name)
 			assert.Equal(t, want, clock.Last(), name)
 		})
 	}
 }
 
-func TestSlackIsShortLived(t *testing.T) {
+func TestLateIsShortLived(t *testing.T) {
 	for name, c := range map[string]struct {
 		then func(*pace.Clock)
 		kept bool
@@ -48,13 +48,13 @@ func TestSlackIsShortLived(t *testing.T) {
 		}, false},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			clock := pace.NewClock()
+			clock := pace.NewClock(pace.Zero())
 			clock.Expect(ms)
 			time.Sleep(time.Second)
 			clock.Read()
 			clock.Expect(arith.Never)
 			c.then(&clock)
-			assert.Equal(t, c.kept, clock.Read().Slack > 0, name)
+			assert.Equal(t, c.kept, clock.Read().Late > 0, name)
 		})
 	}
 }

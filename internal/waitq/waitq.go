@@ -3,13 +3,18 @@ package waitq
 
 import (
 	"context"
+	"errors"
 	"sync"
 )
+
+// ErrNudged is what Wait returns after a Nudge. The waiter has kept its place.
+var ErrNudged = errors.New("waitq: nudged")
 
 // Waiter is one blocked caller.
 type Waiter[T any] struct {
 	Value      T
-	verdict    chan error
+	verdict    chan error // has room for a nudge and the verdict
+	nudged     bool
 	queue      *Queue[T] // nil once woken
 	prev, next *Waiter[T]
 }
@@ -53,6 +58,20 @@ func (w *Waiter[T]) Wake(err error) {
 	w.verdict <- err
 }
 
+// Nudge makes w's Wait return ErrNudged. Further nudges do nothing until Resume.
+func (w *Waiter[T]) Nudge() {
+	if !w.nudged {
+		w.nudged = true
+		w.verdict <- ErrNudged
+	}
+}
+
+// Resume readies a nudged waiter for its next Wait.
+func (w *Waiter[T]) Resume() { w.nudged = false }
+
+// Next returns the waiter behind w, or nil.
+func (w *Waiter[T]) Next() *Waiter[T] { return w.next }
+
 func (w *Waiter[T]) leave() {
 	q := w.queue
 	if q == nil {
@@ -72,24 +91,24 @@ func (w *Waiter[T]) leave() {
 	q.n--
 }
 
-// Lobby recycles waiters, so that blocking does not allocate. Each owner has its
+// Pool recycles waiters, so that blocking does not allocate. Each owner has its
 // own, since a channel cannot pass from one synctest bubble to another.
-type Lobby[T any] struct{ free sync.Pool }
+type Pool[T any] struct{ free sync.Pool }
 
 // Join puts a new waiter at the back of q. The caller then calls Wait.
-func (l *Lobby[T]) Join(q *Queue[T], v T) *Waiter[T] {
-	w, ok := l.free.Get().(*Waiter[T])
+func (p *Pool[T]) Join(q *Queue[T], v T) *Waiter[T] {
+	w, ok := p.free.Get().(*Waiter[T])
 	if !ok {
-		w = &Waiter[T]{verdict: make(chan error, 1)}
+		w = &Waiter[T]{verdict: make(chan error, 2)}
 	}
-	w.Value = v
+	w.Value, w.nudged = v, false
 	q.Push(w)
 	return w
 }
 
 // Wait unlocks mu and blocks until w is woken or ctx ends. If ctx comes first,
 // w leaves its queue and left is called, with mu held.
-func (l *Lobby[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left func(T)) (err error) {
+func (p *Pool[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left func(T)) (err error) {
 	mu.Unlock()
 	if done := ctx.Done(); done == nil {
 		err = <-w.verdict
@@ -104,11 +123,16 @@ func (l *Lobby[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left 
 				left(w.Value)
 			}
 			mu.Unlock()
-			err = <-w.verdict
+			if err = <-w.verdict; err == ErrNudged { //nolint:errorlint // never wrapped
+				err = <-w.verdict
+			}
 		}
+	}
+	if err == ErrNudged { //nolint:errorlint // never wrapped
+		return err
 	}
 	var zero T
 	w.Value = zero
-	l.free.Put(w)
+	p.free.Put(w)
 	return err
 }

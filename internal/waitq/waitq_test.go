@@ -21,7 +21,7 @@ var errVerdict = errors.New("the owner's verdict")
 
 // owner is what a user of the package holds.
 type owner struct {
-	waitq.Lobby[int]
+	waitq.Pool[int]
 	mu   sync.Mutex
 	line waitq.Queue[int]
 	left []int

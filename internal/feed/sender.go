@@ -1,4 +1,5 @@
-package pace
+// Package feed is the paced send behind tokenchan and leakyqueue.
+package feed
 
 import (
 	"sync"
@@ -7,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/pace"
 )
 
 // Sender sends on a channel at a rate, from one goroutine: the feeder.
@@ -23,8 +25,8 @@ type Sender[T any] struct {
 	Config
 	c chan T
 
-	clock   Clock
-	alarm   Alarm
+	clock   pace.Clock
+	alarm   pace.Alarm
 	hand    arith.Balance // tokens earned and not yet sent
 	room    int64         // the most tokens that the hand may hold
 	given   int64         // tokens sent or taken
@@ -54,8 +56,8 @@ func NewSender[T any](cfg Config) *Sender[T] {
 	return &Sender[T]{
 		Config: cfg,
 		c:      make(chan T, cfg.Burst-1),
-		clock:  NewClock(),
-		alarm:  NewAlarm(),
+		clock:  pace.NewClock(pace.Zero()),
+		alarm:  pace.NewAlarm(),
 		hand:   arith.Balance{Tokens: int64(cfg.Tokens)},
 		room:   int64(cfg.Burst),
 		hold:   make(chan struct{}),
@@ -125,11 +127,11 @@ func (s *Sender[T]) sleep() {
 		due = s.hand.Due(s.Rate, 1)
 	}
 	wake := due
-	if arith.Faster(s.Rate, sluice.Every(tick)) {
-		wake = max(due, s.alarm.tick(s.clock.last.Now))
+	if arith.Faster(s.Rate, sluice.Every(pace.Tick)) {
+		wake = max(due, s.alarm.NextTick(s.clock.Last().Now))
 	}
 	ring := s.block(wake)
-	s.clock.due, s.clock.wake = due, wake
+	s.clock.ExpectAfterSleep(due, wake)
 	s.asleep.Store(true)
 	select {
 	case <-ring:
@@ -152,7 +154,7 @@ func (s *Sender[T]) offer(v T) (sent bool) {
 	if s.Share && s.hand.Tokens > 1 {
 		s.lent, s.hand.Tokens = s.hand.Tokens-1, 1
 		s.spare.Store(s.lent)
-		expiry = s.alarm.tick(s.clock.last.Now)
+		expiry = s.alarm.NextTick(s.clock.Last().Now)
 	}
 	select {
 	case s.c <- v:
@@ -169,7 +171,7 @@ func (s *Sender[T]) offer(v T) (sent bool) {
 // taken meanwhile make no room, since nobody can tell when they were taken.
 func (s *Sender[T]) block(wake time.Duration) <-chan time.Time {
 	s.room = min(s.room, s.free())
-	s.alarm.Set(s.clock.last.Now, wake)
+	s.alarm.Set(s.clock.Last().Now, wake)
 	if wake == arith.Never {
 		return nil
 	}
@@ -179,7 +181,7 @@ func (s *Sender[T]) block(wake time.Duration) <-chan time.Time {
 func (s *Sender[T]) free() int64 { return int64(s.Burst - len(s.c)) }
 
 // advance brings the hand up to the present. Only callers who are served keep
-// the slack alive: those who merely look, through Do, do not.
+// the lateness alive: those who merely look, through Do, do not.
 func (s *Sender[T]) advance(served bool) {
 	var taken int64
 	if s.lent > 0 {
@@ -188,13 +190,14 @@ func (s *Sender[T]) advance(served bool) {
 		s.lent = 0
 	}
 	if taken > 0 {
-		served, s.clock.seen = true, arith.Never // at some time since the last reading
+		served = true
+		s.clock.Saw(arith.Never) // at some time since the last reading
 	}
-	m := s.clock.peek()
+	m := s.clock.Peek()
 	if served {
-		s.clock.seen = m.Now
+		s.clock.Saw(m.Now)
 	}
-	s.hand.Advance(s.Rate, m.Now, s.room, m.Slack)
+	s.hand.Advance(s.Rate, m.Now, s.room, m.Late)
 	s.hand.Tokens -= taken
 	s.given += taken
 	s.room = s.free()

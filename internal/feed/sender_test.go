@@ -1,4 +1,4 @@
-package pace_test
+package feed_test
 
 import (
 	"sync/atomic"
@@ -9,8 +9,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/feed"
 	"github.com/sluice/sluice/internal/pace"
 )
+
+const ms = time.Millisecond
 
 // Timers are never late on an exact clock, so the test holds the feeder up with
 // Do. The rest of Sender is tested through tokenchan and leakyqueue.
@@ -27,7 +30,7 @@ func TestLateTokensAreDeliveredUpToMaxLate(t *testing.T) {
 	} {
 		for _, share := range []bool{false, true} {
 			synctest.Test(t, func(t *testing.T) {
-				s := pace.NewSender[int](pace.Config{Rate: sluice.PerSecond(1000), Burst: 1, Share: share})
+				s := feed.NewSender[int](feed.Config{Rate: sluice.PerSecond(1000), Burst: 1, Share: share})
 				s.Start(func() {
 					for s.Send(0) {
 						continue

@@ -1,4 +1,4 @@
-package pace
+package feed
 
 import (
 	"github.com/sluice/sluice"

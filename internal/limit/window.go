@@ -1,4 +1,4 @@
-package meter
+package limit
 
 import (
 	"slices"
@@ -13,7 +13,7 @@ import (
 // held for at most one part too long, so a greedy caller gets 10/11 of the rate.
 const segments = 10
 
-// A window is the count of the three window algorithms: a queue of marks, each a
+// A Window is the count of the three window algorithms: a queue of marks, each a
 // batch of tokens that come back together. The zero window is empty. The
 // algorithms differ only in when the tokens of a charge at time t come back:
 //
@@ -29,30 +29,33 @@ const segments = 10
 //
 // The marks are a slice rather than a ring, so that any number of them can leave
 // at once, and a copy of a window can be charged without harm to the original.
-type window struct {
-	older    []mark
-	newest   mark   // apart from older, so that one mark needs no allocation
+type Window struct {
+	older    []Mark
+	newest   Mark   // apart from older, so that one mark needs no allocation
 	released uint64 // the total of the last mark that has come back
 }
 
-type mark struct {
+// A Mark is a batch of tokens that come back together.
+type Mark struct {
 	back  time.Duration // when its tokens are free again
 	total uint64        // the tokens of this mark and all before it; may wrap
 }
 
-func (w *window) advance(now time.Duration) int64 {
+// Advance releases the tokens that are back by now, and returns those in use.
+func (w *Window) Advance(now time.Duration) int64 {
 	if w.newest.back <= now {
-		*w = window{}
+		*w = Window{}
 	} else if len(w.older) > 0 && w.older[0].back <= now {
-		gone := w.search(func(m mark) bool { return m.back > now })
+		gone := w.search(func(m Mark) bool { return m.back > now })
 		w.released, w.older = w.older[gone-1].total, w.older[gone:]
 	}
 	return int64(w.newest.total - w.released)
 }
 
-func (w *window) due(level int64) time.Duration {
-	enough := func(m mark) bool { return w.newest.total-m.total <= uint64(level) }
-	if enough(mark{total: w.released}) {
+// Due returns the first time at which at most level tokens are in use.
+func (w *Window) Due(level int64) time.Duration {
+	enough := func(m Mark) bool { return w.newest.total-m.total <= uint64(level) }
+	if enough(Mark{total: w.released}) {
 		return 0
 	}
 	if level > 0 {
@@ -65,7 +68,7 @@ func (w *window) due(level int64) time.Duration {
 
 // search returns the index of the first of the older marks that passes, or their
 // number. It gallops, because the answer is nearly always at the front.
-func (w *window) search(passes func(mark) bool) int {
+func (w *Window) search(passes func(Mark) bool) int {
 	lo, hi := 0, 0
 	for hi < len(w.older) && !passes(w.older[hi]) {
 		lo, hi = hi+1, 2*hi+1
@@ -76,7 +79,8 @@ func (w *window) search(passes func(mark) bool) int {
 	return lo + sort.Search(hi-lo, func(i int) bool { return passes(w.older[lo+i]) })
 }
 
-func (w *window) charge(l *sluice.Limit, at time.Duration, n int64) {
+// Charge charges n under l, at the given time.
+func (w *Window) Charge(l *sluice.Limit, at time.Duration, n int64) {
 	per := l.Rate.Per
 	if l.Algorithm == sluice.FixedWindow {
 		at -= at % per
@@ -95,8 +99,18 @@ func (w *window) charge(l *sluice.Limit, at time.Duration, n int64) {
 	w.newest.total += uint64(n)
 }
 
-// undo takes back the latest charge, given the newest mark from before it.
-func (w *window) undo(before mark) {
+// Newest returns the mark that Undo needs to take back the next charge.
+func (w *Window) Newest() Mark { return w.newest }
+
+// Clone returns a copy that stays good when w is charged.
+func (w *Window) Clone() Window {
+	c := *w
+	c.older = slices.Clone(w.older)
+	return c
+}
+
+// Undo takes back the latest charge, given the newest mark from before it.
+func (w *Window) Undo(before Mark) {
 	if last := len(w.older) - 1; last >= 0 && w.older[last] == before {
 		w.older = w.older[:last]
 	}
