@@ -16,7 +16,8 @@ func callTables() []table { return []table{refusalTable(), readyTable(), allocTa
 func refusalTable() table {
 	t := table{
 		name:  "allow",
-		title: "Allow, refusing",
+		title: "tokenchan: Allow, refusing",
+		brief: true,
 		about: "Calls on an empty bucket. For juju that is TakeAvailable. With several goroutines, the figure is the " +
 			"elapsed time over all their calls.",
 		unit: nanoseconds(),
@@ -138,6 +139,7 @@ func allocTable() table {
 	return table{
 		name:  "allocs",
 		title: "Allocations for each call, once warm",
+		brief: true,
 		about: "Counted over the whole process, to the nearest hundredth. In the paced rows 16 waiters share 10,000 calls a second, " +
 			"so nearly every call blocks.",
 		unit:   count(),

@@ -18,16 +18,17 @@ func cpuTables() []table {
 	even.about = "User and system time of the whole process, timers and scheduler included, over the tokens actually delivered. " +
 		"The peers fall short of these rates, so their timers serve fewer tokens. Every figure includes one atomic addition " +
 		"that counts the token."
+	even.goal = meanLeadBy(6)
 	burst := tokenCPUTable(func(perSecond int) int { return perSecond / 50 })
 	burst.name, burst.title = "cpu-burst", "Process CPU for each paced token, with a large Burst"
 	burst.about = "The same, with a Burst of 20 ms of the rate, which lets the peers reach it. With 16 waiters x/time/rate " +
 		"can run over its limit; those tokens count too, and lower its figure."
-	burst.chart = true
+	burst.goal, burst.chart = meanLeadBy(4), true
 	return []table{even, burst, itemCPUTable(), idleTable()}
 }
 
 func tokenCPUTable(burstAt func(perSecond int) int) table {
-	t := table{unit: nanoseconds(), goal: meanLeadBy(2), rounds: 3}
+	t := table{unit: nanoseconds(), rounds: 3}
 	for _, perSecond := range []int{80_000, 250_000, 1_000_000} {
 		for _, waiters := range []int{1, 16} {
 			l := demand{rate: perSecond, burst: burstAt(perSecond), waiters: waiters}
@@ -62,6 +63,7 @@ func itemCPUTable() table {
 		add("Dispatcher", dispatcherFlow, workers)
 		add("Gate", gateFlow, func(open bucketMaker) flow { return open.callers })
 	}
+	t.rows[len(t.rows)-1].goal = leadOver("x/time", 1.5)
 	return t
 }
 
@@ -88,7 +90,8 @@ func idleTable() table {
 	})
 	return table{
 		name:  "idle",
-		title: "Share of a core used while idle",
+		title: "Share of a core used by 10,000 idle buckets, queues or pools",
+		brief: true,
 		about: "Each has a rate of 1,000/s, was used once and is then left alone. The ticker channel is given a rate of 100/s: " +
 			"at 1,000/s it would swamp the machine. x/time has nothing to run, so its figure is the floor of the measurement.",
 		unit:   unit{"%", lower},

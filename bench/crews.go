@@ -25,7 +25,7 @@ func crewTables() []table {
 			"ants through PoolWithFuncGeneric; errgroup with SetLimit. The bare channel has no errors, panics, " +
 			"cancellation or statistics, and is not compared.",
 		unit:  nanoseconds(),
-		goal:  meanLeadBy(2),
+		goal:  meanLeadBy(3),
 		chart: true,
 	}
 	for _, workers := range []int{4, 64, 1000} {

@@ -102,11 +102,10 @@ func TestVerdictsFollowTheFigures(t *testing.T) {
 
 func TestMarkdownShowsLosses(t *testing.T) {
 	tb := table{unit: nanoseconds(), goal: leadBy(2), rows: []row{contest(12.34, 1234.4), contest(40, 20, 30)}}
-	assert.Equal(t, `Goal: 2× the best peer. Result: **missed** in 1 of 2 rows. Rounds: 1.
-
-| Load |      us |        a |     b | Against the best peer |     Result |
+	assert.Equal(t, "Goal: 2× the best peer. Result: **missed** in 1 of 2 rows.", tb.measure(1, 0).judgment())
+	assert.Equal(t, `| Load |      us |        a |     b | Against the best peer |     Result |
 | ---- | ------: | -------: | ----: | --------------------: | ---------: |
-| load | 12.3 ns | 1,234 ns |     – |               100.03× |        met |
+| load | 12.3 ns | 1,234 ns |     – |               100.03× |          – |
 | load |   40 ns |    20 ns | 30 ns |     **0.50×, behind** | **missed** |
 `, tb.measure(1, 0).markdown())
 }
@@ -130,7 +129,7 @@ func TestPageHasSummaryTablesAndCharts(t *testing.T) {
 	drawn := table{name: "drawn", title: "A < B & C", unit: nanoseconds(), chart: true, rows: []row{contest(40, 10)}}
 	broken := table{name: "broken", title: "Broken", setup: func() (func(), error) { return nil, errors.New("no server") }}
 	dir := t.TempDir()
-	require.NoError(t, writePage(dir, []result{drawn.measure(1, 0), broken.measure(1, 0)}, time.Second))
+	require.NoError(t, writePage(dir, "", []result{drawn.measure(1, 0), broken.measure(1, 0)}))
 
 	page, err := os.ReadFile(filepath.Join(dir, "performance.md"))
 	require.NoError(t, err)
@@ -151,6 +150,35 @@ func TestPageHasSummaryTablesAndCharts(t *testing.T) {
 	require.NoError(t, xml.Unmarshal(file, &chart))
 	assert.Equal(t, drawn.title, chart.Title)
 	assert.Equal(t, []bar{{barLongest}, {barLongest / 4}}, chart.Bars)
+}
+
+func TestBriefTableIsShownInFullOnlyWithBadNews(t *testing.T) {
+	for name, c := range map[string]struct {
+		row  row
+		full bool
+	}{"met": {contest(1, 2), false}, "missed": {contest(9, 10), true}, "lost": {contest(2, 1), true}} {
+		r := table{brief: true, goal: atMost(5), rows: []row{c.row}}.measure(1, 0)
+		assert.Equal(t, c.full, r.hasSection(), name)
+	}
+}
+
+func TestUpdateMeasuresSomeTablesAndKeepsTheRest(t *testing.T) {
+	everything := regexp.MustCompile("")
+	o := options{run: everything, only: everything, update: everything, rounds: 1, sample: 1, docs: t.TempDir()}
+	withFigure := func(name string, v float64) table {
+		return table{name: name, title: name, unit: nanoseconds(), rows: []row{contest(v)}}
+	}
+	require.NoError(t, run(o, []table{withFigure("kept", 11.5), withFigure("again", 22)}))
+
+	o.update = regexp.MustCompile("again")
+	later := []table{withFigure("kept", 33), withFigure("again", 44), withFigure("new", 55)}
+	require.NoError(t, run(o, later))
+	page, err := os.ReadFile(filepath.Join(o.docs, "performance.md"))
+	require.NoError(t, err)
+	assert.Regexp(t, `\(#kept\) +\| 11.5 ns .*\n.*\(#again\) +\| +44 ns .*\n.*\(#new\).*not measured`, string(page))
+
+	o.rounds++
+	assert.ErrorContains(t, run(o, later), "measure everything")
 }
 
 func TestChooseKeepsMatchingRowsAndContenders(t *testing.T) {
@@ -225,7 +253,10 @@ func TestTablesAreWellFormed(t *testing.T) {
 		assert.Regexp(t, `^[a-z0-9-]+$`, tb.name)
 		assert.False(t, names[tb.name], "two tables are named %s", tb.name)
 		names[tb.name] = true
+		labels := map[string]bool{}
 		for _, r := range tb.rows {
+			assert.False(t, labels[r.label], "%s has two rows named %s", tb.name, r.label)
+			labels[r.label] = true
 			assert.Len(t, table{rows: []row{r}}.contenders(), len(r.entries), "%s/%s repeats a name", tb.name, r.label)
 			assert.NotContains(t, r.label, "|", "%s/%s would break its table", tb.name, r.label)
 		}

@@ -20,7 +20,8 @@ func keyedTables() []table {
 	}
 	return []table{{
 		name:  "keyed",
-		title: "Keyed with many keys",
+		title: "Keyed: cost of an item with 100,000 keys",
+		brief: true,
 		about: "16 workers, and keys in random order. In the first row every key has a token and is remembered. In the second, " +
 			"300,000 items are queued, and the keys' own rates, 500,000/s in all, hold them back. In the third, every key has " +
 			"an item waiting for a token.",

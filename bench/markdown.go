@@ -11,24 +11,11 @@ import (
 
 const absent = "–"
 
-// markdown returns a result's goal, verdict and figures.
+// markdown returns a result's figures, and marks the rows that miss their goal.
 func (r result) markdown() string {
 	if r.err != nil {
 		return fmt.Sprintf("Not measured: %v.\n", r.err)
 	}
-	var head string
-	if r.goal.text != "" && !r.hasRowGoals() {
-		head = "Goal: " + r.goal.in(r.unit) + ". "
-	}
-	if v := r.verdict(); v != absent {
-		head += "Result: " + v + ". "
-	}
-	if r.exact {
-		head += "Run once, on synctest's clock.\n\n"
-	} else {
-		head += fmt.Sprintf("Rounds: %d.\n\n", r.rounds)
-	}
-
 	columns := []column{r.column("Load", func(o outcome) string { return o.label })}
 	for _, name := range r.contenders() {
 		columns = append(columns, r.column(name, func(o outcome) string { return o.figure(name) }))
@@ -48,13 +35,13 @@ func (r result) markdown() string {
 			return cmp.Or(r.goalOf(o).in(o.unit), absent)
 		}),
 		r.column("Result", func(o outcome) string {
-			if g := r.goalOf(o); g.holds != nil {
-				return metOrMissed(g.holds(o))
+			if g := r.goalOf(o); g.holds != nil && !g.holds(o) {
+				return metOrMissed(false)
 			}
 			return absent
 		}),
 	)
-	return head + grid(columns)
+	return grid(columns)
 }
 
 // contenders returns the names of a table's entries, each once, ours first.

@@ -56,10 +56,9 @@ func meterCallTable() table {
 		theirs func(*rate.Limiter)
 		crowds []int
 	}{
-		{"Allow, admitting", open, func(m *meter.Meter) { m.Allow() }, func(l *rate.Limiter) { l.Allow() }, []int{1, 2, 64}},
-		{"Allow, refusing", shut, func(m *meter.Meter) { m.Allow() }, func(l *rate.Limiter) { l.Allow() }, []int{1, 2, 64}},
-		{"AllowN(5)", open, func(m *meter.Meter) { m.AllowN(5) }, func(l *rate.Limiter) { l.AllowN(time.Now(), 5) }, []int{1}},
-		{"Wait, not blocking", open, func(m *meter.Meter) { check(m.Wait(ctx)) }, func(l *rate.Limiter) { check(l.Wait(ctx)) }, []int{1, 64}},
+		{"Allow, admitting", open, func(m *meter.Meter) { m.Allow() }, func(l *rate.Limiter) { l.Allow() }, []int{1, 64}},
+		{"Allow, refusing", shut, func(m *meter.Meter) { m.Allow() }, func(l *rate.Limiter) { l.Allow() }, []int{1, 64}},
+		{"Wait, not blocking", open, func(m *meter.Meter) { check(m.Wait(ctx)) }, func(l *rate.Limiter) { check(l.Wait(ctx)) }, []int{1}},
 		{"Reserve and Delay", open, func(m *meter.Meter) { must(m.Reserve(1)).Delay() }, func(l *rate.Limiter) { l.Reserve().Delay() }, []int{1}},
 		{"Reserve and Cancel", shut, func(m *meter.Meter) { must(m.Reserve(1)).Cancel() }, func(l *rate.Limiter) { l.Reserve().Cancel() }, []int{1}},
 	} {
@@ -108,6 +107,7 @@ func meterBoundTable() table {
 	t := table{
 		name:  "meter-bound",
 		title: "Meter: share of the bound under contention",
+		brief: true,
 		about: "64 goroutines spin on Allow. The figure is what they are admitted, out of Burst + Rate×T. Above 100% the limit is broken.",
 		unit:  percentOf(),
 		goal:  between(95, 100),
@@ -123,17 +123,19 @@ func meterBoundTable() table {
 
 func meterWaitTable() table {
 	t := table{
-		name:  "meter-wait",
-		title: "Meter: share of the rate that waiters get",
-		about: "Callers loop on Wait, on a token bucket with a burst of 1.",
-		unit:  percentOf(),
-		goal:  between(99, 101),
+		name:   "meter-wait",
+		title:  "Meter: share of the rate that waiters get",
+		brief:  true,
+		rounds: 3,
+		about:  "Callers loop on Wait, on a token bucket with a burst of 1.",
+		unit:   percentOf(),
+		goal:   between(99, 101),
 	}
 	meterBucket := func(l demand) bucket {
 		m := must(meter.New(bucketLimit(sluice.PerSecond(l.rate), l.burst)))
 		return bucket{m.Wait, m.Allow, func() {}}
 	}
-	for _, perSecond := range []int{1000, 30_000, 1e6} {
+	for _, perSecond := range []int{1000, 1e6} {
 		for _, n := range []int{1, 16} {
 			l := demand{rate: perSecond, burst: 1, waiters: n}
 			t.rows = append(t.rows, row{label: crowdLabel(commas(perSecond)+"/s", n), entries: []entry{
@@ -149,6 +151,7 @@ func meterScaleTable() table {
 	t := table{
 		name:  "meter-scale",
 		title: "Meter: cost of Allow as the limit grows",
+		brief: true,
 		about: "The period is 100 ns for each of N, so that both sizes admit the same share of calls, and tokens keep coming back.",
 		unit:  nanoseconds(),
 		goal:  scalesWithin(2),

@@ -45,13 +45,17 @@ func (t table) measure(rounds int, d time.Duration) result {
 			}
 		}
 	}
+	return t.withFigures(func(i, j int) float64 { return median(samples[[2]int{i, j}]) })
+}
+
+// withFigures returns t with a figure for each entry of each row.
+func (t table) withFigures(figure func(row, entry int) float64) result {
 	res := result{table: t}
-	res.rounds = rounds
 	for i, r := range t.rows {
 		r.unit = cmp.Or(r.unit, t.unit)
 		o := outcome{row: r}
 		for j := range r.entries {
-			o.figures = append(o.figures, median(samples[[2]int{i, j}]))
+			o.figures = append(o.figures, figure(i, j))
 		}
 		res.outcomes = append(res.outcomes, o)
 	}

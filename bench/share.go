@@ -7,6 +7,7 @@ func shareTables() []table {
 	tables := []table{burstOneTable(), bucketShareTable(), itemShareTable(), priorityShareTable()}
 	for i := range tables {
 		tables[i].unit, tables[i].goal, tables[i].rounds = percentOf(), between(99, 101), 3
+		tables[i].brief = !tables[i].chart
 	}
 	return tables
 }
@@ -27,11 +28,15 @@ func burstOneTable() table {
 		about: "One goroutine calls Wait in a loop, and asks for evenly spaced tokens. Go's timers fire late, and a limiter " +
 			"that forgets the tokens that came due meanwhile falls short. The peers are golang.org/x/time/rate, " +
 			"juju/ratelimit, go.uber.org/ratelimit (with a slack of Burst - 1) and the textbook channel that gets a token on each " +
-			"tick of a time.Ticker. A sample starts once the first Burst is spent.",
+			"tick of a time.Ticker. Above 1,000/s Sluice reaches the rate only because it delivers a millisecond's tokens together, " +
+			"so its spacing is no finer than that. x/time/rate reaches the rate too if it is given a burst of 20 ms, which it " +
+			"may then also spend at once after any idle time. A sample starts once the first Burst is spent.",
 		chart: true,
 	}
-	for _, perSecond := range []int{100, 1000, 10_000, 100_000, 1_000_000} {
-		t.rows = append(t.rows, row{label: commas(perSecond) + "/s", entries: bucketShares(demand{rate: perSecond, burst: 1, waiters: 1})})
+	for _, perSecond := range []int{1000, 10_000, 1_000_000} {
+		roomy := flow(bucketMaker(xtimeBucket).callers).share(demand{rate: perSecond, burst: perSecond / 50, waiters: 1})
+		entries := append(bucketShares(demand{rate: perSecond, burst: 1, waiters: 1}), reference("x/time, burst 20 ms", roomy))
+		t.rows = append(t.rows, row{label: commas(perSecond) + "/s", entries: entries})
 	}
 	return t
 }
@@ -40,11 +45,8 @@ func burstOneTable() table {
 func crowds() []demand {
 	return []demand{
 		{rate: 100, burst: 1, waiters: 5000},
-		{rate: 10_000, burst: 1, waiters: 16},
 		{rate: 1_000_000, burst: 1, waiters: 16},
 		{rate: 1_000_000, burst: 1, waiters: 5000},
-		{rate: 100, burst: 100, waiters: 1},
-		{rate: 100_000, burst: 2000, waiters: 5000},
 		{rate: 1_000_000, burst: 20_000, waiters: 1},
 	}
 }
@@ -61,12 +63,8 @@ func bucketShareTable() table {
 		channel := ours("tokenchan C", flow(bucketMaker(tokenchanChannel).callers).share(l))
 		t.rows = append(t.rows, row{label: l.String(), entries: bucketShares(l, channel)})
 	}
-	for _, l := range []demand{
-		{rate: 10_000, burst: 10, waiters: 1, cost: 10},
-		{rate: 1_000_000, burst: 1000, waiters: 16, cost: 1000},
-	} {
-		t.rows = append(t.rows, row{label: l.String() + ", WaitN(" + commas(l.cost) + ")", entries: bucketShares(l)})
-	}
+	l := demand{rate: 1_000_000, burst: 1000, waiters: 16, cost: 1000}
+	t.rows = append(t.rows, row{label: l.String() + ", WaitN(1,000)", entries: bucketShares(l)})
 	return t
 }
 
@@ -87,7 +85,6 @@ func itemShareTable() table {
 	for _, l := range []demand{{rate: 10_000, burst: 1, waiters: 1}, {rate: 100_000, burst: 1, waiters: 16}} {
 		add(l, ours("Keyed", flow(keyedFlow).share(l)), ours("Map", flow(mapFlow).share(l)), ours("Each", flow(eachFlow).share(l)))
 	}
-	add(demand{rate: 1_000_000, burst: 1, waiters: 1})
 	for _, l := range crowds() {
 		add(l)
 	}
@@ -101,7 +98,7 @@ func priorityShareTable() table {
 		about: "Three tiers with a Min of 50, 20 and 5% of Total. The Dispatcher has all three backlogged, and the waiters are " +
 			"its workers. The Gate's waiters are spread over the tiers.",
 	}
-	for _, total := range []int{200, 10_000, 100_000} {
+	for _, total := range []int{200, 100_000} {
 		for _, waiters := range []int{1, 64} {
 			l := demand{rate: total, burst: 1, waiters: waiters}
 			t.rows = append(t.rows, row{label: l.String(), entries: []entry{

@@ -14,6 +14,7 @@ type table struct {
 
 	rounds int  // most rounds, for a slow table; 0: no cap
 	exact  bool // its probes run on synctest's clock (see exactly), so one round is enough
+	brief  bool // the page gives it one line, for as long as it meets its goal and loses no row
 	chart  bool // also draw it; its rows must share one unit
 
 	// setup, if not nil, starts what all rows need, such as a server. If it

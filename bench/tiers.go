@@ -126,7 +126,8 @@ func depthTable() table {
 	}
 	return table{
 		name:  "depth",
-		title: "Dispatcher with a long queue",
+		title: "Dispatcher: CPU for an item with 100,000 queued",
+		brief: true,
 		about: "Process CPU for each item, with three tiers, four workers and a Total of 1,000,000/s. Each handler submits " +
 			"another item to its tier, so the queue keeps its length.",
 		unit: nanoseconds(),
