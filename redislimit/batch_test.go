@@ -122,25 +122,22 @@ func TestTakeAllThatIsCancelledAtAnyPointCostsNothing(t *testing.T) {
 	})
 }
 
-func TestLoneCallerNoticesACancelWhenTheRoundTripEnds(t *testing.T) {
+func TestLoneCallerNoticesACancelAtOnce(t *testing.T) {
 	bubble(t, 10*time.Millisecond, func(t *testing.T, f *fake, s *redislimit.Store) {
 		c := claim(sluice.TokenBucket, "k", 10, long)
-		cancelled := func() (took time.Duration, err error) {
-			ctx, cancel := context.WithTimeout(bg, time.Hour)
-			time.AfterFunc(time.Millisecond, cancel)
-			return timed(func() { _, err = s.Take(ctx, c) }), err
-		}
 		take(t, s, c)
-		took, err := cancelled()
-		require.NoError(t, err, "it was charged, so it is admitted")
-		assert.Equal(t, 10*time.Millisecond, took)
-
-		f.hung.Store(true)
-		for _, want := range []time.Duration{250 * time.Millisecond, time.Millisecond} { // a slow server is left to a sender
-			took, err = cancelled()
-			require.ErrorIs(t, err, context.Canceled)
-			assert.Equal(t, want, took)
+		for _, hung := range []bool{false, true} {
+			f.hung.Store(hung)
+			ctx, cancel := context.WithCancel(bg)
+			time.AfterFunc(time.Millisecond, cancel)
+			assert.Equal(t, time.Millisecond, timed(func() {
+				_, err := s.Take(ctx, c)
+				assert.ErrorIs(t, err, context.Canceled)
+			}))
+			time.Sleep(time.Second)
 		}
+		f.hung.Store(false)
+		assert.Equal(t, 9, remaining(t, s, c))
 	})
 }
 

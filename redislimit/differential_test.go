@@ -23,7 +23,7 @@ import (
 func clocked(t *testing.T, server *redistest.Server) (*redislimit.Store, func(time.Duration) time.Time) {
 	server.Do("FLUSHALL")
 	s := newStore(t, server.Client(), redislimit.Config{Timeout: patient})
-	s.UseClockKey("clock")
+	s.UseClockKey(server.Client(), "clock")
 	now := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC) // as in a bubble
 	pass := func(d time.Duration) time.Time {
 		now = now.Add(d)

@@ -1,26 +1,26 @@
 package redislimit
 
-import "fmt"
+import (
+	"fmt"
 
-// Source returns the script.
-func Source() string { return preludeLua + bucketLua + windowLua + logLua + mainLua }
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/redislimit/internal/link"
+	"github.com/sluice/sluice/redislimit/internal/script"
+)
 
 // UseClockKey makes the script read the time in microseconds from a key, and set
 // no expiry, so that a real server can play a history of days in a moment.
-func (s *Store) UseClockKey(key string) {
-	s.link.script = newScript(fmt.Sprintf(`
+func (s *Store) UseClockKey(client redis.UniversalClient, key string) {
+	s.link = link.New(client, fmt.Sprintf(`
 		local real = redis.call
 		local redis = {call = function(command, key, ...)
 			if command == 'TIME' then return {0, real('GET', %q)} end
-			if command == 'SET' then return real(command, key, (...)) end
+			if command == 'SET' and select(2, ...) == 'PX' then return real(command, key, (...)) end
 			if command ~= 'PEXPIRE' then return real(command, key, ...) end
 		end}
-	`, key) + s.link.script.source)
+	`, key)+script.Source(), s.link.Timeout)
 }
 
 // Accounts returns the number of counts that r remembers.
-func (r *Replica) Accounts() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return len(r.accounts)
-}
+func (r *Replica) Accounts() int { return r.local.Accounts() }

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/storetest"
 	"github.com/sluice/sluice/redislimit"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 func TestMain(m *testing.M) {
@@ -152,7 +153,7 @@ func (f *fake) client() *redis.Client {
 		Dialer: func(context.Context, string, string) (net.Conn, error) { return f.Dial() },
 	})
 	f.t.Cleanup(func() { client.Close() })
-	require.NoError(f.t, client.ScriptLoad(bg, redislimit.Source()).Err())
+	require.NoError(f.t, client.ScriptLoad(bg, script.Source()).Err())
 	client.AddHook(f)
 	return client
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/redislimit/internal/link"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 // Store is a [sluice.Store] whose counts are in Redis. It decides as meter.Store
@@ -17,7 +19,7 @@ import (
 //
 // Each call takes a round trip. If Redis is far away, use a [Replica].
 type Store struct {
-	link   *link
+	link   *link.Link
 	prefix string
 
 	admitted, refused, failed atomic.Uint64
@@ -29,7 +31,7 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 	if err := cfg.validate(client); err != nil {
 		return nil, err
 	}
-	return &Store{link: newLink(client, cfg.timeout()), prefix: cfg.prefix()}, nil
+	return &Store{link: link.New(client, script.Source(), cfg.timeout()), prefix: cfg.prefix()}, nil
 }
 
 // Take charges the claim if its limit admits it.
@@ -38,10 +40,6 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 // [sluice.ErrClosed], and those of Redis; a timeout matches
 // [os.ErrDeadlineExceeded]. A claim that Redis did not answer within Timeout may
 // have been charged, but only once. One whose ctx ended first is refunded.
-//
-// A deadline of ctx is kept. A call that has the Store to itself notices a cancel
-// only when its round trip ends, within Timeout, and then returns the answer if
-// there is one.
 func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
 	var d [1]sluice.Decision
 	err := s.take(ctx, []sluice.Claim{c}, d[:])
@@ -50,9 +48,10 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 
 // TakeAll charges all the claims or none. On one server that is atomic.
 //
-// On a Cluster or Ring, claims on several counts are checked in one round trip
-// and charged in a second. If another caller took a count in between, the rest
-// are refunded: for a moment they may refuse too much, but never admit too much.
+// Where keys may not share a script, as on a Cluster, claims on several counts are
+// checked in one round trip and charged in a second. If another caller took a count
+// in between, the rest are refunded: for a moment they may refuse too much, but
+// never admit too much.
 func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
 	out := make([]sluice.Decision, len(cs))
 	if err := s.take(ctx, cs, out); err != nil {
@@ -61,36 +60,33 @@ func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decisi
 	return out, nil
 }
 
-func (s *Store) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
-	ds, err := demands(ctx, make([]demand, 0, 4), cs)
-	switch {
-	case err != nil:
+// Peek returns what Take would decide, but with Remaining and ResetAfter as they
+// stand. It charges nothing and creates no key.
+func (s *Store) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	var d [1]sluice.Decision
+	ds, err := script.Demands(ctx, nil, []sluice.Claim{c})
+	if err == nil {
+		err = s.decide(ctx, ds, false, d[:])
+	}
+	return d[0], err
+}
+
+// Reset forgets the claim's count, so that its whole quota is back. N is ignored.
+func (s *Store) Reset(ctx context.Context, c sluice.Claim) error {
+	id, err := script.Count(ctx, c)
+	if err != nil {
 		return err
-	case s.link.ctx.Err() != nil:
-		return sluice.ErrClosed
-	case len(ds) == 0:
-		return nil
 	}
+	return s.link.Call(ctx, script.Reset(id.Name(s.prefix)))
+}
 
-	// A paused claim is refused here. The others are then only looked at.
-	charge, asked := true, ds[:0]
-	for _, d := range ds {
-		if d.paused() {
-			charge, out[d.place] = false, d.pause()
-		} else {
-			asked = append(asked, d)
-		}
+func (s *Store) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
+	ds, err := script.Demands(ctx, make([]script.Demand, 0, 4), cs)
+	if err != nil {
+		return err
 	}
-	if s.link.sharded && slices.ContainsFunc(asked, func(d demand) bool { return d.id != asked[0].id }) {
-		err = s.takeApart(ctx, asked, charge, out)
-	} else if len(asked) > 0 {
-		r := s.request(asked, charge)
-		if err = s.link.call(ctx, r); err == nil {
-			decide(out, asked, r)
-		}
-	}
-
-	switch {
+	switch err = s.decide(ctx, ds, true, out); {
+	case len(out) == 0:
 	case err == nil && out[0].Allowed:
 		s.admitted.Add(1)
 	case err == nil:
@@ -101,34 +97,35 @@ func (s *Store) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decisi
 	return err
 }
 
-// request returns the opTake that charges the demands, or only looks at them.
-func (s *Store) request(ds []demand, charge bool) *request {
-	r := newRequest(opTake, 0)
-	if charge {
-		r.args[argArgument] = 1
+// decide finds out whether the demands all fit, and may charge them if so.
+func (s *Store) decide(ctx context.Context, ds []script.Demand, charge bool, out []sluice.Decision) error {
+	if s.link.Closed() {
+		return sluice.ErrClosed
 	}
-	for i := range ds {
-		d, cost := &ds[i], int64(0)
-		if d.last {
-			cost = d.cost
-		}
-		r.add(d.id.name(s.prefix), termsOf(d.limit), d.quota()-d.cost, cost)
-	}
-	return r
-}
-
-// decide fills in the decisions for the demands of a request that has its reply.
-func decide(out []sluice.Decision, ds []demand, r *request) {
-	for i := range ds {
-		d := &ds[i]
-		used, retryAfter, resetAfter := r.outcome(i, d.cost)
-		out[d.place] = sluice.Decision{
-			Allowed:    r.granted(),
-			Remaining:  int(max(d.quota()-used, 0)),
-			RetryAfter: retryAfter,
-			ResetAfter: resetAfter,
+	// A paused claim is refused here. The others are then only looked at.
+	open, asked := true, ds[:0]
+	for _, d := range ds {
+		if d.Paused() {
+			open, out[d.Place] = false, d.Pause()
+		} else {
+			asked = append(asked, d)
 		}
 	}
+	if len(asked) == 0 {
+		return nil
+	}
+	several := slices.ContainsFunc(asked, func(d script.Demand) bool { return d.ID != asked[0].ID })
+	if !several || !s.link.Apart() {
+		r := script.Take(s.prefix, asked, charge && open)
+		err := s.link.Call(ctx, r)
+		if err == nil {
+			script.Decide(out, asked, r, open && script.Fits(r))
+		}
+		if !several || !errors.Is(err, link.ErrApart) {
+			return err
+		}
+	}
+	return s.takeApart(ctx, asked, charge && open, out)
 }
 
 // Stats counts the calls of Take and TakeAll that were Admitted, that were
@@ -137,7 +134,7 @@ func (s *Store) Stats() sluice.Stats {
 	return sluice.Stats{Admitted: s.admitted.Load(), Refused: s.refused.Load(), Failed: s.failed.Load()}
 }
 
-// Close fails queued and later calls with [sluice.ErrClosed]. Round trips under
-// way cannot be interrupted, so on a frozen server it takes up to Timeout. It
+// Close fails waiting and later calls with [sluice.ErrClosed], at once. It returns
+// when the round trips under way have ended: on a frozen server, after Timeout. It
 // leaves the client open, and may be called repeatedly and concurrently.
-func (s *Store) Close() { s.link.close() }
+func (s *Store) Close() { s.link.Close() }

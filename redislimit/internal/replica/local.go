@@ -1,4 +1,4 @@
-package redislimit
+package replica
 
 import (
 	"context"
@@ -9,11 +9,13 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/redislimit/internal/link"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// take asks the accounts, and if they agree, the Replica's own counts.
-func (r *Replica) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
-	ds, err := demands(ctx, make([]demand, 0, 4), cs)
+// Take asks the accounts, and if they agree, the Replica's own counts.
+func (r *Replica) Take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
+	ds, err := script.Demands(ctx, make([]script.Demand, 0, 4), cs)
 	if err != nil {
 		return err
 	}
@@ -30,17 +32,17 @@ func (r *Replica) take(ctx context.Context, cs []sluice.Claim, out []sluice.Deci
 	accounts, local := make([]*account, 0, 4), make([]sluice.Claim, 0, 4)
 	for i := range ds {
 		d, c := &ds[i], cs[i]
-		a := r.accounts[d.id]
+		a := r.accounts[d.ID]
 		switch {
-		case d.paused():
-			out[i] = d.pause()
+		case d.Paused():
+			out[i] = d.Pause()
 		case a == nil:
-			out[i].Remaining = d.limit.Quota()
+			out[i].Remaining = d.Limit.Quota()
 		default:
 			out[i] = r.consult(a, d, now)
 		}
 		if r.cutOff(a) {
-			c.Limit = share(c.Limit, r.replicas, d.cost)
+			c.Limit = share(c.Limit, r.cfg.Replicas, d.Cost)
 		}
 		fits = fits && out[i].RetryAfter == 0
 		accounts, local = append(accounts, a), append(local, c)
@@ -66,8 +68,8 @@ func (r *Replica) take(ctx context.Context, cs []sluice.Claim, out []sluice.Deci
 	for i, mine := range own {
 		d, left := &ds[i], int64(out[i].Remaining)
 		if mine.Allowed {
-			left -= d.cost
-			if d.last {
+			left -= d.Cost
+			if d.Last {
 				r.admit(accounts[i], d, local[i].Limit, mine, now)
 			}
 		}
@@ -84,15 +86,15 @@ func (r *Replica) take(ctx context.Context, cs []sluice.Claim, out []sluice.Deci
 }
 
 // consult returns what an account says of a demand, before anything is charged.
-func (r *Replica) consult(a *account, d *demand, now time.Duration) sluice.Decision {
+func (r *Replica) consult(a *account, d *script.Demand, now time.Duration) sluice.Decision {
 	r.ask(a, d, now)
 	var free int64
 	var fits time.Duration
 	if r.cutOff(a) {
-		free, fits = a.judgeAlone(d, r.replicas, now)
+		free, fits = a.judgeAlone(d, r.cfg.Replicas, now)
 	} else {
 		// An exchange that is overdue is expected a little later, again and again.
-		free, fits = a.judge(d, r.slack, now, max(r.nextReply, now+r.every/100)+time.Millisecond)
+		free, fits = a.judge(d, r.cfg.Slack, now, max(r.nextReply, now+r.cfg.SyncEvery/100)+time.Millisecond)
 	}
 	return sluice.Decision{
 		Remaining:  int(max(free, 0)),
@@ -103,36 +105,36 @@ func (r *Replica) consult(a *account, d *demand, now time.Duration) sluice.Decis
 
 // admit books a demand on its account, which may be nil so far. The Replica's own
 // count has admitted it under ownLimit.
-func (r *Replica) admit(a *account, d *demand, ownLimit sluice.Limit, own sluice.Decision, now time.Duration) {
+func (r *Replica) admit(a *account, d *script.Demand, ownLimit sluice.Limit, own sluice.Decision, now time.Duration) {
 	if a == nil {
 		a = r.open(d, now)
 	}
-	a.total, a.terms = a.total+d.cost, termsOf(d.limit)
+	a.total, a.terms = a.total+d.Cost, script.TermsOf(d.Limit)
 	a.own, a.ownEnd = int64(ownLimit.Quota()-own.Remaining), arith.Add(now, own.ResetAfter)
 	if r.cutOff(a) {
 		a.alone = true
 	} else {
-		r.hasten(a, d.limit, now)
+		r.hasten(a, d.Limit, now)
 	}
 }
 
 // ask notes interest in an account, so that the next exchange includes it.
-func (r *Replica) ask(a *account, d *demand, now time.Duration) {
-	if _, ceiling := leeway(d.limit, r.slack); !a.queued || ceiling > a.ceiling {
+func (r *Replica) ask(a *account, d *script.Demand, now time.Duration) {
+	if _, ceiling := leeway(d.Limit, r.cfg.Slack); !a.queued || ceiling > a.ceiling {
 		a.ceiling = ceiling
 	}
 	a.asked = now
 	r.enqueue(a)
 }
 
-func (r *Replica) open(d *demand, now time.Duration) *account {
+func (r *Replica) open(d *script.Demand, now time.Duration) *account {
 	if len(r.accounts) == 0 {
-		r.nextReply, r.soonest = now+r.every, now+r.every/haste
+		r.nextReply, r.soonest = now+r.cfg.SyncEvery, now+r.cfg.SyncEvery/haste
 		signal(r.wake)
 	}
 	r.serial++
-	a := &account{id: d.id, serial: r.serial}
-	a.id.key = strings.Clone(a.id.key) // it may be part of something large
+	a := &account{id: d.ID, serial: r.serial}
+	a.id.Key = strings.Clone(a.id.Key) // it may be part of something large
 	r.accounts[a.id] = a
 	r.all.Push(a)
 	r.ask(a, d, now)
@@ -142,10 +144,10 @@ func (r *Replica) open(d *demand, now time.Duration) *account {
 // hasten brings the next exchange forward if an account is using up the Slack of
 // a limit so fast that waiting for SyncEvery would cost it part of its rate.
 func (r *Replica) hasten(a *account, l sluice.Limit, now time.Duration) {
-	if len(r.hurry) > 0 || turnover(l) >= 2*haste*r.every {
+	if len(r.hurry) > 0 || turnover(l) >= 2*haste*r.cfg.SyncEvery {
 		return
 	}
-	if credit, _ := leeway(l, r.slack); a.owed() > credit/(2*haste) {
+	if credit, _ := leeway(l, r.cfg.Slack); a.owed() > credit/(2*haste) {
 		r.nextReply = min(r.nextReply, max(r.soonest, now))
 		signal(r.hurry)
 	}
@@ -153,5 +155,5 @@ func (r *Replica) hasten(a *account, l sluice.Limit, now time.Duration) {
 
 // cutOff reports whether Redis is out of reach for an account, which may be nil.
 func (r *Replica) cutOff(a *account) bool {
-	return r.failures >= maxStrikes || a != nil && a.failures >= maxStrikes
+	return r.failures >= link.MaxFailures || a != nil && a.failures >= link.MaxFailures
 }

@@ -4,20 +4,20 @@
 local function bucket()
   -- The quotient and remainder of (a*b + c) / d, for operands below 2^52.
   local function muldiv(a, b, c, d)
-    local sum = a * b + c
-    if sum < 2^53 then
-      local rem = sum % d
-      return (sum - rem) / d, rem
+    if (a + 0.0) * b + c < 2^53 then
+      local rem = (a * b + c) % d
+      return floor((a * b + c - rem) / d), rem
     end
-    -- Long multiplication, with every term held as its quotient and remainder.
-    local quo, rem, bquo, brem = floor(c / d), c % d, floor(b / d), b % d
+    -- Long multiplication, with every term held as its quotient and remainder. A
+    -- quotient past 2^53 is inexact, but then it only has to stay large.
+    local quo, rem, bquo, brem = floor(c / d), c % d, floor(b / d) + 0.0, b % d
     while a > 0 do
       if a % 2 == 1 then
         quo, rem = quo + bquo + floor((rem + brem) / d), (rem + brem) % d
       end
       a, bquo, brem = floor(a / 2), 2 * bquo + floor(2 * brem / d), 2 * brem % d
     end
-    return quo, rem
+    return floor(math.min(quo, 2^53)), rem
   end
 
   local function release(c, tokens, part)
@@ -31,7 +31,7 @@ local function bucket()
   local function load(key)
     local s = decode(call('GET', key) or '[0,0,0,1,1]')
     -- Adding 0 fails here, and not in the middle of a batch, if one is no number.
-    local c = {used = s[1] + 0, part = s[2] + 0, at = s[3], rate = s[4] + 0, per = s[5] + 0}
+    local c = {used = s[1] + 0, part = s[2] + 0, at = s[3], rate = s[4] + 0, per = s[5] + 0, algorithm = false, reset = false}
     if now > c.at then -- the clock may have stepped back
       release(c, muldiv(now - c.at, c.rate, c.part, c.per))
       c.at = now
@@ -45,7 +45,7 @@ local function bucket()
     end
     local short = muldiv(c.used - level - 1, c.per, c.per - c.part - 1, c.rate)
     short = short + (c.at - now)
-    return short < 9e15 and short + 1 or 9e15 -- about as much as a time.Duration holds
+    return short < 9e15 and short + 1 or 9000000000000000 -- about as much as a time.Duration holds
   end
 
   local function charge(c, n, rate, per)

@@ -1,4 +1,4 @@
-package redislimit
+package replica
 
 import (
 	"context"
@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/ring"
+	"github.com/sluice/sluice/redislimit/internal/link"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 const (
 	// A round is the accounts handled under one hold of the lock, and settled at once.
-	round = 4 * maxBatch
+	round = 4 * link.MaxBatch
 	// sweepTurns is the most exchanges that the sweep takes to visit every account.
 	// An account is also kept up to date for that many after its last claim.
 	sweepTurns = 50
@@ -24,7 +26,7 @@ const (
 func (r *Replica) run() {
 	defer close(r.done)
 	defer r.own.Close()
-	defer r.link.close()
+	defer r.link.Close()
 	for open := true; open; {
 		select {
 		case <-r.wake:
@@ -40,12 +42,12 @@ func (r *Replica) run() {
 func (r *Replica) keepInSync() bool {
 	began, swept := r.now(), r.now()
 	// Connecting to a distant server may outlast the timeout, and must not pass for an outage.
-	r.link.connect(r.prefix)
+	r.link.Connect(r.cfg.Prefix)
 	// Even on a slow link, callers get a moment to use the Slack just freed, or
 	// every other exchange would leave empty.
-	rest := r.every / haste
-	for r.sleep(rest, nil) && r.sleep(began+r.every-r.now(), r.hurry) {
-		if began = r.now(); began-swept >= r.every {
+	rest := r.cfg.SyncEvery / haste
+	for r.sleep(rest, nil) && r.sleep(began+r.cfg.SyncEvery-r.now(), r.hurry) {
+		if began = r.now(); began-swept >= r.cfg.SyncEvery {
 			if swept = began; !r.sweep() {
 				return true
 			}
@@ -54,7 +56,7 @@ func (r *Replica) keepInSync() bool {
 		r.mu.Lock()
 		now := r.now()
 		r.soonest = now + rest + (now - began)
-		r.nextReply = max(now+r.every, r.soonest)
+		r.nextReply = max(now+r.cfg.SyncEvery, r.soonest)
 		if len(r.hurry) > 0 {
 			r.nextReply = r.soonest
 		}
@@ -87,14 +89,14 @@ func (r *Replica) sweep() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
-	for i := range min(r.all.Len(), max(maxBatch, r.all.Len()/sweepTurns)) {
+	for i := range min(r.all.Len(), max(link.MaxBatch, r.all.Len()/sweepTurns)) {
 		if i%round == round-1 { // let callers in
 			r.mu.Unlock()
 			runtime.Gosched()
 			r.mu.Lock()
 		}
 		a := r.all.Pop()
-		switch recent := now-a.asked < sweepTurns*r.every; {
+		switch recent := now-a.asked < sweepTurns*r.cfg.SyncEvery; {
 		case !recent && now >= max(a.forecast.end(), a.ownEnd) && (a.owed() == 0 || r.cutOff(a)):
 			a.gone = true
 			delete(r.accounts, a.id)
@@ -105,7 +107,7 @@ func (r *Replica) sweep() bool {
 		r.all.Push(a)
 	}
 	if len(r.accounts) == 0 {
-		r.accounts, r.queue = make(map[countID]*account), ring.Ring[*account]{} // a map never shrinks
+		r.accounts, r.queue = make(map[script.CountID]*account), ring.Ring[*account]{} // a map never shrinks
 	}
 	return len(r.accounts) > 0
 }
@@ -125,14 +127,14 @@ func (r *Replica) exchange() {
 	r.mu.Unlock()
 	for ; left > 0; left -= round {
 		accounts, requests := r.bills(min(left, round))
-		if len(requests) > 0 && !r.book(accounts, requests, r.link.callAll(context.Background(), requests)) {
+		if len(requests) > 0 && !r.book(accounts, requests, r.link.CallAll(context.Background(), requests)) {
 			return
 		}
 	}
 }
 
 // bills takes n accounts from the queue, and makes the requests that settle them.
-func (r *Replica) bills(n int) ([]*account, []*request) {
+func (r *Replica) bills(n int) ([]*account, []*link.Request) {
 	accounts, copies := make([]*account, 0, n), make([]account, 0, n)
 	r.mu.Lock()
 	for range n {
@@ -143,19 +145,18 @@ func (r *Replica) bills(n int) ([]*account, []*request) {
 	}
 	r.mu.Unlock()
 
-	now, requests := r.now(), make([]*request, len(copies))
+	now, requests := r.now(), make([]*link.Request, len(copies))
 	for i := range copies {
 		a := &copies[i]
-		key := a.id.name(r.prefix)
-		q := newRequest(opSettle, a.settled(now)).add(key, a.terms, a.ceiling, a.total)
-		q.keys = append(q.keys, key+":"+r.name+strconv.FormatUint(a.serial, 36))
-		requests[i] = q
+		key := a.id.Name(r.cfg.Prefix)
+		receipt := key + ":" + r.name + strconv.FormatUint(a.serial, 36)
+		requests[i] = script.Settle(key, receipt, a.terms, a.ceiling, a.total, a.settled(now))
 	}
 	return accounts, requests
 }
 
 // book enters the replies to a round, and reports whether there was any.
-func (r *Replica) book(accounts []*account, requests []*request, errs []error) bool {
+func (r *Replica) book(accounts []*account, requests []*link.Request, errs []error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
@@ -165,10 +166,10 @@ func (r *Replica) book(accounts []*account, requests []*request, errs []error) b
 			r.enqueue(a)
 			continue
 		}
-		reply := requests[i].reply
+		reply := requests[i].Reply
 		a.paid, a.forecast = reply[0], newForecast(now, reply[1], reply[2:])
 		a.failures, a.alone = 0, false
-		if a.paid > maxCount { // start a new receipt before the totals outgrow Lua's numbers
+		if a.paid > script.MaxCount { // start a new receipt before the totals outgrow Lua's numbers
 			r.serial++
 			a.serial, a.total, a.paid = r.serial, a.owed(), 0
 		}

@@ -1,12 +1,13 @@
-package redislimit
+package replica
 
 import (
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// steps is how many parts a forecast divides a count into. STEPS in lua/main.lua
+// steps is how many parts a forecast divides a count into. STEPS in settle.lua
 // is the same.
 const steps = 8
 
@@ -22,7 +23,7 @@ type forecast struct {
 func newForecast(now time.Duration, used int64, waits []int64) forecast {
 	f := forecast{used: used}
 	for i := range f.back {
-		f.back[i] = arith.Add(now, micros(waits[i]))
+		f.back[i] = arith.Add(now, script.Micros(waits[i]))
 	}
 	return f
 }

@@ -1,10 +1,11 @@
-package redislimit
+package replica
 
 import (
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 // An account is a Replica's dealings with one count in Redis.
@@ -14,11 +15,11 @@ import (
 // within the limit or owed, however stale the forecasts are, and that is the
 // bound on overshoot. The forecast only refuses early what would have to be owed.
 type account struct {
-	id          countID
-	serial      uint64 // names its receipt in Redis
-	total, paid int64  // tokens admitted, and those of them charged in Redis
-	terms       terms  // of the last claim admitted
-	ceiling     int64  // the highest asked about since the last exchange
+	id          script.CountID
+	serial      uint64       // names its receipt in Redis
+	total, paid int64        // tokens admitted, and those of them charged in Redis
+	terms       script.Terms // of the last claim admitted
+	ceiling     int64        // the highest asked about since the last exchange
 	forecast    forecast
 
 	asked    time.Duration // when last
@@ -43,7 +44,7 @@ func (a *account) owed() int64 { return a.total - a.paid }
 func leeway(l sluice.Limit, slack float64) (credit, ceiling int64) {
 	size := float64(l.Quota())
 	if l.Algorithm == sluice.TokenBucket {
-		size = max(size, min(float64(l.Rate.N)/l.Rate.Per.Seconds(), maxCount))
+		size = max(size, min(float64(l.Rate.N)/l.Rate.Per.Seconds(), script.MaxCount))
 	}
 	credit = int64(slack * size)
 	return credit, max(credit, int64(l.Quota()))
@@ -57,32 +58,32 @@ func turnover(l sluice.Limit) time.Duration {
 
 // judge returns the tokens that are free as far as is known, and the time from
 // which the demand fits. If it must wait for an exchange, that is nextReply.
-func (a *account) judge(d *demand, slack float64, now, nextReply time.Duration) (free int64, fits time.Duration) {
-	credit, ceiling := leeway(d.limit, slack)
+func (a *account) judge(d *script.Demand, slack float64, now, nextReply time.Duration) (free int64, fits time.Duration) {
+	credit, ceiling := leeway(d.Limit, slack)
 	owed := a.owed()
-	level := ceiling - owed - d.cost
+	level := ceiling - owed - d.Cost
 	fits = a.forecast.due(level)
 	if level < 0 {
 		fits = max(fits, a.ownEnd)
 	}
-	if owed > 0 && owed+d.cost > credit {
+	if owed > 0 && owed+d.Cost > credit {
 		fits = max(fits, nextReply)
 	}
-	return min(ceiling-owed-a.forecast.at(now), d.quota()), fits
+	return min(ceiling-owed-a.forecast.at(now), d.Quota()), fits
 }
 
 // judgeAlone is judge for a Replica that is cut off. It keeps to its share by its
 // own count, but that share could come on top of what was in use before the cut.
 // So it also takes no more than its share of what the last forecast leaves.
-func (a *account) judgeAlone(d *demand, replicas int64, now time.Duration) (free int64, fits time.Duration) {
-	size, f := d.quota(), &a.forecast
+func (a *account) judgeAlone(d *script.Demand, replicas int64, now time.Duration) (free int64, fits time.Duration) {
+	size, f := d.Quota(), &a.forecast
 	spent := times(a.owed(), replicas)
-	level := size - spent - min(times(d.cost, replicas), size)
+	level := size - spent - min(times(d.Cost, replicas), size)
 	fits = f.due(level)
-	if level < 0 && f.used > 0 && d.limit.Algorithm == sluice.TokenBucket {
+	if level < 0 && f.used > 0 && d.Limit.Algorithm == sluice.TokenBucket {
 		// A window forgets what was spent. A bucket has to earn it.
 		earning := arith.Balance{Tokens: level, At: fits}
-		fits = earning.Due(d.limit.Rate, 0)
+		fits = earning.Due(d.Limit.Rate, 0)
 	}
 	if now >= f.end() {
 		return size, fits
@@ -104,7 +105,7 @@ func share(l sluice.Limit, replicas, cost int64) sluice.Limit {
 // times returns a×b, saturating low enough that a quota may be subtracted from its negative.
 func times(a, b int64) int64 {
 	product, _ := arith.MulDiv(a, b, 0, 1)
-	return min(product, int64(arith.Never)-2*maxCount)
+	return min(product, int64(arith.Never)-2*script.MaxCount)
 }
 
 // settled returns how much of the total needs no charging. After an outage that

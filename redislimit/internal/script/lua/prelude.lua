@@ -1,7 +1,9 @@
--- The script is the files of this folder, joined: this one first, main.lua last.
+-- The script is this file, the algorithms, and main.lua with the operations in it.
 --
--- Times are microseconds on the server's clock. Numbers are doubles, so whole
--- numbers are exact below 2^53, but only '%d' prints all their digits.
+-- Times are microseconds on the server's clock. Numbers are whole, and exact below
+-- 2^53, but only '%d' prints all their digits. In Redis they are floats. In Lua 5.4
+-- they may be integers, which wrap at 2^63, so a product that can be that large has
+-- 0.0 added to a factor. Whatever comes of a division goes through floor.
 
 local call, format, decode, floor = redis.call, string.format, cjson.decode, math.floor
 

@@ -3,7 +3,7 @@
 -- up to that mark, modulo 2^52, so the tokens in use follow from the two ends.
 
 local function log()
-  local BACK, N, TOTAL, MODULUS = 1, 2, 3, 2^52
+  local BACK, N, TOTAL, MODULUS = 1, 2, 3, 4503599627370496
   local present = format('%d', now)
 
   local function member(mark)

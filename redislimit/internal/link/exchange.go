@@ -1,0 +1,143 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// call is one run of the script.
+type call struct {
+	*redis.IntSliceCmd
+	requests []*Request
+}
+
+// NoRetry keeps go-redis from resending the call after a lost reply, which would
+// charge it again.
+func (*call) NoRetry() bool { return true }
+
+// exchange gives every request its reply or its error. It returns an error only
+// if no server answered. A call is sent again only after an error from Redis that
+// means that nothing has run.
+func (l *Link) exchange(ctx context.Context, client redis.UniversalClient, requests []*Request) error {
+	l.learnSlots(ctx)
+	apart, calls := l.Apart(), []*call{{requests: requests}}
+	if apart {
+		// Keys that merely share a slot are kept apart too, or they would fail while it moves.
+		calls = nil
+		for _, group := range GroupBy(requests, func(r *Request) string { return strings.Join(r.Keys, " ") + r.Receipt }) {
+			calls = append(calls, &call{requests: group})
+		}
+	}
+	process(ctx, client, calls, "evalsha", l.hash)
+	// After a restart, failover or flush the script is unknown.
+	process(ctx, client, turnedAway(calls, "NOSCRIPT"), "eval", l.source)
+	if l.cluster != nil { // only it can follow a slot that moves
+		process(ctx, l.cluster, turnedAway(calls, "MOVED", "ASK"), "eval", l.source)
+	}
+
+	var again []*Request
+	answered := false
+	for _, c := range calls {
+		err := c.Err()
+		answered = answered || heard(err)
+		switch first := c.requests[0]; {
+		case err == nil:
+			deliver(c.Val(), c.requests)
+		case !c.refused("CROSSSLOT", "TRYAGAIN"):
+			c.fail(explain(err))
+		case !apart: // a hosted service, which looks like one server and is a Cluster
+			l.apart.Store(true)
+			again = append(again, c.requests...)
+		case first.Receipt != "" && first.resends == 0:
+			for _, r := range c.requests {
+				r.Receipt, again = "", append(again, r)
+			}
+		default:
+			c.fail(fmt.Errorf("%w: %w", ErrApart, err))
+		}
+	}
+	switch {
+	case len(again) > 0:
+		return l.exchange(ctx, client, again)
+	case answered:
+		return nil
+	}
+	return requests[0].err
+}
+
+// process makes the calls in one round trip, and leaves each its own outcome.
+func process(ctx context.Context, client redis.UniversalClient, calls []*call, command, script string) {
+	for _, c := range calls {
+		c.IntSliceCmd = redis.NewIntSliceCmd(ctx, encode(command, script, c.requests)...)
+		c.SetFirstKeyPos(3)
+	}
+	if len(calls) == 1 {
+		calls[0].SetErr(client.Process(ctx, calls[0]))
+	} else if len(calls) > 1 {
+		pipe := client.Pipeline()
+		for _, c := range calls {
+			_ = pipe.Process(ctx, c) // it only queues
+		}
+		_, _ = pipe.Exec(ctx) // the first of the errors that the calls hold
+	}
+}
+
+// refused reports whether Redis answered with one of the given errors.
+func (c *call) refused(codes ...string) bool {
+	return c.Err() != nil && slices.ContainsFunc(codes, func(code string) bool { return redis.HasErrorPrefix(c.Err(), code) })
+}
+
+func turnedAway(calls []*call, codes ...string) (refused []*call) {
+	for _, c := range calls {
+		if c.refused(codes...) {
+			refused = append(refused, c)
+		}
+	}
+	return refused
+}
+
+func (c *call) fail(err error) {
+	for _, r := range c.requests {
+		r.err = err
+	}
+}
+
+// explain prefixes an error. It also names the ACL as a cause, which Redis 7.0 does
+// not when it denies a script one of its commands.
+func explain(err error) error {
+	if strings.Contains(err.Error(), "can't run this command") {
+		return fmt.Errorf("redislimit: the Redis user's ACL lacks a command that docs/redis.md lists: %w", err)
+	}
+	return fmt.Errorf("redislimit: %w", err)
+}
+
+// heard reports whether an outcome came from a server. An error such as OOM comes
+// at once, so it is no outage.
+func heard(err error) bool {
+	if err == nil {
+		return true
+	}
+	_, fromRedis := errors.AsType[redis.Error](err)
+	return fromRedis
+}
+
+// GroupBy divides items by their key, and keeps their order.
+func GroupBy[T any, K comparable](items []T, key func(T) K) [][]T {
+	var groups [][]T
+	index := make(map[K]int)
+	for _, item := range items {
+		k := key(item)
+		i, ok := index[k]
+		if !ok {
+			i, groups = len(groups), append(groups, nil)
+			index[k] = i
+		}
+		groups[i] = append(groups[i], item)
+	}
+	return groups
+}

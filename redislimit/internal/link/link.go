@@ -1,0 +1,218 @@
+// Package link carries requests to one Lua script in Redis, and answers each within
+// a timeout. It knows nothing of limits.
+//
+// Requests that gather during one round trip leave together on the next, as a
+// batch (node.go). A batch becomes one call of the script, or on a Cluster one for
+// each key (exchange.go, request.go). A server that stops answering is not waited
+// for again until it is back (outage.go).
+package link
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice"
+)
+
+// Link has a queue for each server, so that one's outage does not become a whole
+// Cluster's or Ring's. Its own goroutines make the round trips: a read in go-redis
+// cannot be interrupted, and a caller must be free to leave.
+type Link struct {
+	Timeout  time.Duration
+	TimedOut error // what a call gets after Timeout
+
+	client       redis.UniversalClient
+	cluster      *redis.ClusterClient // the same client, if it is one
+	source, hash string               // of the script
+	apart        atomic.Bool
+	mapped       atomic.Bool // a Cluster client has fetched the slots
+
+	ctx    context.Context // ends with Close
+	cancel context.CancelFunc
+	work   chan *batch // to a parked sender
+	wg     sync.WaitGroup
+
+	mu    sync.Mutex              // also guards the nodes and their batches
+	nodes map[*redis.Client]*node // under nil: for keys whose server is unknown
+}
+
+// New returns a Link to the script with the given source. It does not connect.
+func New(client redis.UniversalClient, source string, timeout time.Duration) *Link {
+	l := &Link{
+		Timeout:  timeout,
+		TimedOut: fmt.Errorf("redislimit: no answer from Redis within %v: %w", timeout, os.ErrDeadlineExceeded),
+		client:   client,
+		source:   source,
+		hash:     redis.NewScript(source).Hash(),
+		work:     make(chan *batch),
+		nodes:    make(map[*redis.Client]*node),
+	}
+	_, plain := client.(*redis.Client)
+	l.apart.Store(!plain)
+	l.cluster, _ = client.(*redis.ClusterClient)
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	return l
+}
+
+// Apart reports whether keys with different hash tags must not share a request.
+// For a plain client that is false until a request has met [ErrApart].
+func (l *Link) Apart() bool { return l.apart.Load() }
+
+// Call sends a request, at most once. Its Reply may be read if the error is nil.
+// If ctx ends first, the request is withdrawn or, if it has left, undone.
+func (l *Link) Call(ctx context.Context, r *Request) error {
+	server := l.server(r.Keys[0])
+	l.mu.Lock()
+	n := l.node(server)
+	n.add(r)
+	n.dispatch()
+	l.mu.Unlock()
+	return l.wait(ctx, r)
+}
+
+// CallAll is Call for requests that share round trips. It returns an error for each.
+func (l *Link) CallAll(ctx context.Context, rs []*Request) []error {
+	l.queue(rs)
+	errs := make([]error, len(rs))
+	for i, r := range rs {
+		errs[i] = l.wait(ctx, r)
+	}
+	return errs
+}
+
+// Post sends requests whose replies nobody needs, such as refunds. One that has a
+// Receipt is sent again if no answer comes. Post returns after the first try, or
+// when ctx ends, which does not stop them: with a ctx that is done it never blocks.
+func (l *Link) Post(ctx context.Context, rs ...*Request) {
+	for _, r := range rs {
+		r.posted = true
+	}
+	l.queue(rs)
+	for _, r := range rs {
+		if r.batch != nil {
+			select {
+			case <-r.batch.ctx.Done():
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (l *Link) queue(rs []*Request) {
+	servers := make([]*redis.Client, len(rs))
+	for i, r := range rs {
+		servers[i] = l.server(r.Keys[0])
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, r := range rs {
+		l.node(servers[i]).add(r)
+	}
+	for _, n := range l.nodes {
+		n.dispatch()
+	}
+}
+
+// wait blocks until a queued request has its outcome, or ctx ends.
+func (l *Link) wait(ctx context.Context, r *Request) error {
+	b := r.batch
+	if b == nil {
+		return r.err
+	}
+	select {
+	case <-b.ctx.Done():
+	case <-ctx.Done():
+	}
+	if b.landed.Load() {
+		return r.err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case b.landed.Load():
+		return r.err
+	case l.Closed():
+		return sluice.ErrClosed
+	}
+	b.withdraw(r)
+	return cmp.Or(ctx.Err(), l.TimedOut)
+}
+
+// server returns the client of the server that holds a key, or nil if that is unknown.
+func (l *Link) server(key string) (server *redis.Client) {
+	switch c := l.client.(type) {
+	case *redis.Client:
+		server = c
+	case *redis.Ring:
+		server, _ = c.GetShardClientForKey(key)
+	case *redis.ClusterClient:
+		if l.mapped.Load() {
+			server, _ = c.MasterForKey(l.ctx, key)
+		}
+	}
+	return server
+}
+
+// learnSlots has a Cluster client fetch the slots, so that server need not block.
+func (l *Link) learnSlots(ctx context.Context) {
+	if l.cluster != nil && !l.mapped.Load() {
+		if _, err := l.cluster.MasterForKey(ctx, ""); err == nil {
+			l.mapped.Store(true)
+		}
+	}
+}
+
+// node returns the queue for a server. The lock is held.
+func (l *Link) node(server *redis.Client) *node {
+	n := l.nodes[server]
+	if n != nil {
+		return n
+	}
+	// A new server may be one that replaces another.
+	maps.DeleteFunc(l.nodes, func(_ *redis.Client, old *node) bool { return time.Since(old.lastCall) > time.Hour })
+	n = &node{link: l, client: l.client}
+	if server != nil {
+		n.client = server.WithTimeout(l.Timeout)
+	}
+	l.nodes[server] = n
+	return n
+}
+
+// send hands a batch to a parked sender, or to a new one. Senders stay, because
+// a fresh goroutine would grow its stack again on each trip through go-redis.
+func (l *Link) send(b *batch) {
+	select {
+	case l.work <- b:
+	default:
+		l.wg.Go(func() {
+			for next := b; next != nil; next = <-l.work {
+				next.fly()
+			}
+		})
+	}
+}
+
+// Closed reports whether Close has been called.
+func (l *Link) Closed() bool { return l.ctx.Err() != nil }
+
+// Close wakes every caller and joins every goroutine.
+func (l *Link) Close() {
+	l.mu.Lock()
+	if !l.Closed() {
+		l.cancel() // under the lock, so that nothing is sent after it
+		for _, n := range l.nodes {
+			n.dispatch() // drops what is queued
+		}
+		close(l.work)
+	}
+	l.mu.Unlock()
+	l.wg.Wait()
+}

@@ -1,0 +1,169 @@
+package link
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/ring"
+)
+
+const (
+	// MaxBatch keeps a script from holding the server for more than a millisecond or two.
+	MaxBatch = 256 // keys
+	// maxFlights is the most round trips to one node at once. A batch waits for the
+	// one ahead for at most this fraction of the timeout, so a distant server costs
+	// one round trip, not two.
+	maxFlights = 16
+	// overlap is how many keys, for each round trip under way, make a batch leave at
+	// once. The server then has the next batch at hand while callers wake up.
+	overlap = 24
+	// maxResends is how often a posted request with a Receipt is sent again.
+	maxResends = 3
+)
+
+// node is the queue for one server. Its methods expect the Link's mutex held,
+// unless they wait for Redis.
+type node struct {
+	link *Link
+	// client allows the timeout for each read, not for all together, so that a
+	// connection whose handshake is slow is still made, for later calls.
+	client redis.UniversalClient
+
+	queue   ring.Ring[*batch]
+	flights []*batch
+
+	failures int   // round trips in a row
+	outage   error // not nil while a prober runs
+	lastCall time.Time
+	lastKey  string // for the prober: the node for unknown servers must not dwell on a dead one
+}
+
+// batch is the requests of one round trip.
+type batch struct {
+	node     *node
+	requests []*Request
+	keys     int
+	ctx      context.Context // ends when the batch lands or times out, or the Link closes
+	cancel   context.CancelFunc
+	hurry    *time.Timer // while it waits behind a flight
+
+	overdue, sent, reported bool
+	landed                  atomic.Bool // in time; every request has its reply or its error
+}
+
+// add queues a request, or gives it an error and no batch.
+func (n *node) add(r *Request) {
+	for _, b := range n.flights {
+		if b.ctx.Err() != nil { // its sender may stay stuck long after the timeout
+			b.report(n.link.TimedOut)
+		}
+	}
+	n.lastCall = time.Now()
+	switch {
+	case n.link.Closed():
+		r.err = sluice.ErrClosed
+		return
+	case n.outage != nil:
+		r.err, n.lastKey = n.outage, r.Keys[0]
+		return
+	}
+	var b *batch
+	if queued := n.queue.Len(); queued > 0 {
+		b = *n.queue.At(queued - 1)
+	}
+	if b == nil || b.keys >= MaxBatch || b.ctx.Err() != nil {
+		b = &batch{node: n}
+		b.ctx, b.cancel = context.WithDeadline(n.link.ctx, n.lastCall.Add(n.link.Timeout))
+		n.queue.Push(b)
+	}
+	b.requests = append(b.requests, r)
+	b.keys += r.width()
+	r.batch = b
+}
+
+// dispatch sends every batch that may leave now.
+func (n *node) dispatch() {
+	for n.queue.Len() > 0 {
+		b, flights := *n.queue.At(0), len(n.flights)
+		dead := len(b.requests) == 0 || b.ctx.Err() != nil
+		ready := flights == 0 || flights < maxFlights && (b.overdue || b.keys >= min(flights*overlap, MaxBatch))
+		if !dead && !ready {
+			b.hurryLater()
+			return
+		}
+		n.queue.Pop()
+		if b.hurry != nil {
+			b.hurry.Stop()
+		}
+		if dead {
+			b.cancel()
+		} else {
+			b.sent, n.flights = true, append(n.flights, b)
+			n.link.send(b)
+		}
+	}
+}
+
+func (b *batch) hurryLater() {
+	if l := b.node.link; b.hurry == nil {
+		b.hurry = time.AfterFunc(l.Timeout/maxFlights, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			b.overdue = true
+			b.node.dispatch()
+		})
+	}
+}
+
+// withdraw removes a request from a batch or, if that has left, has it undone.
+func (b *batch) withdraw(r *Request) {
+	if b.sent {
+		r.abandoned = true
+		return
+	}
+	b.requests = slices.DeleteFunc(b.requests, func(other *Request) bool { return other == r })
+	b.keys -= r.width()
+}
+
+// fly makes the round trip. It is called without the lock.
+func (b *batch) fly() {
+	n, l := b.node, b.node.link
+	err := l.exchange(b.ctx, n.client, b.requests)
+	if hungUp(err) && n.ping(b.ctx, b.requests[0].Keys[0]) {
+		err = nil // the connection was stale, and the server is well
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// A socket's deadline may come just before the context's.
+	if deadline, _ := b.ctx.Deadline(); b.ctx.Err() == nil && time.Until(deadline) > 0 {
+		b.landed.Store(true)
+	} else {
+		err = l.TimedOut
+	}
+	b.cancel()
+	b.report(err)
+	n.flights = slices.DeleteFunc(n.flights, func(other *batch) bool { return other == b })
+	for _, r := range b.requests {
+		n.followUp(r)
+	}
+	n.dispatch()
+}
+
+// followUp queues what a request leaves to be done after its round trip.
+func (n *node) followUp(r *Request) {
+	switch {
+	case r.abandoned && r.err == nil && r.Undo != nil:
+		for _, undo := range r.Undo(r) {
+			undo.posted = true
+			n.add(undo)
+		}
+	case r.posted && r.Receipt != "" && !heard(r.err) && r.resends < maxResends:
+		n.add(&Request{Op: r.Op, Keys: r.Keys, Args: r.Args, Receipt: r.Receipt, posted: true, resends: r.resends + 1})
+	}
+}

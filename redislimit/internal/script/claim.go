@@ -1,0 +1,141 @@
+package script
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/check"
+)
+
+// The largest settings that Lua's doubles count exactly.
+const (
+	MaxCount = 1_000_000_000_000_000
+	maxPer   = 100 * 365 * 24 * time.Hour
+)
+
+const maxPlainKey = 100 // bytes
+
+// CountID names a count: a bucket's belongs to its key, and a window's to its
+// key, algorithm and period.
+type CountID struct {
+	Key       string // fit for a hash tag
+	algorithm sluice.Algorithm
+	per       time.Duration
+}
+
+func identify(c *sluice.Claim) CountID {
+	id := CountID{Key: c.Key, algorithm: c.Limit.Algorithm}
+	if id.algorithm != sluice.TokenBucket {
+		id.per = c.Limit.Rate.Per
+	}
+	if k := c.Key; k == "" || k[0] == '#' || len(k) > maxPlainKey || strings.Contains(k, "}") {
+		sum := sha256.Sum256([]byte(k))
+		id.Key = "#" + hex.EncodeToString(sum[:16])
+	}
+	return id
+}
+
+// Name returns the count's key in Redis. Counts outlive releases: a change to
+// this layout, or to what the keys hold, needs a new version.
+func (id CountID) Name(prefix string) string {
+	if id.algorithm == sluice.TokenBucket {
+		return prefix + "v1:tb:{" + id.Key + "}"
+	}
+	code := [...]string{sluice.FixedWindow: "fw", sluice.SlidingWindow: "sw", sluice.SlidingLog: "sl"}[id.algorithm]
+	return prefix + "v1:" + code + ":" + strconv.FormatInt(int64(id.per), 10) + ":{" + id.Key + "}"
+}
+
+// Terms are a limit as the script takes it: rate tokens in per microseconds.
+type Terms struct {
+	algorithm sluice.Algorithm
+	rate, per int64
+}
+
+// TermsOf converts a limit. A period is rounded up to a microsecond, unless it is a
+// bucket's whose rate can be scaled exactly.
+func TermsOf(l sluice.Limit) Terms {
+	const micro = int64(time.Microsecond)
+	n, per := int64(l.Rate.N), int64(l.Rate.Per)
+	if l.Algorithm == sluice.TokenBucket && per%micro != 0 && per <= MaxCount && n <= MaxCount/micro {
+		return Terms{l.Algorithm, n * micro, per}
+	}
+	return Terms{l.Algorithm, n, (per + micro - 1) / micro}
+}
+
+// Demand is a valid claim, among those of its call.
+type Demand struct {
+	ID    CountID
+	Limit sluice.Limit
+	Place int   // in the call
+	Cost  int64 // of all the call's claims on this count
+	Last  bool  // of those claims: the one that charges
+}
+
+// Quota returns the most that may be in use.
+func (d *Demand) Quota() int64 { return int64(d.Limit.Quota()) }
+
+// Paused reports whether the rate is 0, which refuses the claim for one period.
+func (d *Demand) Paused() bool { return d.Limit.Rate.N == 0 }
+
+// Pause returns the decision for a paused demand.
+func (d *Demand) Pause() sluice.Decision {
+	return sluice.Decision{RetryAfter: d.Limit.Rate.Per, ResetAfter: d.Limit.Rate.Per}
+}
+
+// Demands checks a call, and appends a demand for each claim to an empty slice.
+func Demands(ctx context.Context, ds []Demand, cs []sluice.Claim) ([]Demand, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	for i := range cs {
+		c := &cs[i]
+		if err := cmp.Or(check.NotNegative("N", c.N), c.Limit.Validate(), countable(c.Limit)); err != nil {
+			return nil, err
+		}
+		ds = append(ds, Demand{ID: identify(c), Limit: c.Limit, Place: i, Cost: min(int64(max(c.N, 1)), MaxCount+1), Last: true})
+	}
+	if len(ds) > 1 {
+		addUp(ds)
+	}
+	for i := range ds {
+		if d := &ds[i]; d.Cost > d.Quota() && !d.Paused() {
+			return nil, fmt.Errorf("%w: at most %d fit", sluice.ErrTooLarge, d.Quota())
+		}
+	}
+	return ds, nil
+}
+
+func addUp(ds []Demand) {
+	last := make(map[CountID]int)
+	for i := range ds {
+		if j, ok := last[ds[i].ID]; ok {
+			ds[i].Cost, ds[j].Last = min(ds[i].Cost+ds[j].Cost, MaxCount+1), false
+		}
+		last[ds[i].ID] = i
+	}
+	for i := range ds {
+		ds[i].Cost = ds[last[ds[i].ID]].Cost
+	}
+}
+
+func countable(l sluice.Limit) error {
+	switch {
+	case int64(l.Burst) > MaxCount:
+		return check.Invalid("Burst", fmt.Sprintf("%d, want at most 10^15 on Redis", l.Burst))
+	case int64(l.Rate.N) > MaxCount || l.Rate.Per > maxPer:
+		return check.Invalid("Rate", l.Rate.String()+", want at most 10^15 in at most 100 years on Redis")
+	}
+	return nil
+}
+
+// Count checks a claim whose cost does not matter, and names its count.
+func Count(ctx context.Context, c sluice.Claim) (CountID, error) {
+	return identify(&c), cmp.Or(ctx.Err(), c.Limit.Validate())
+}

@@ -1,0 +1,115 @@
+// Package script holds the Lua that keeps counts in Redis, and makes the requests
+// that it serves. Each operation is a file in lua/, which states its arguments and
+// its reply, and a function here.
+package script
+
+import (
+	"crypto/rand"
+	"embed"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/redislimit/internal/link"
+)
+
+// The operations, in the order of their files in Source.
+const (
+	opTake = iota
+	opRefund
+	opReset
+	opSettle
+)
+
+//go:embed lua
+var lua embed.FS
+
+// Source returns the script. An operation is a branch of one function, so it costs
+// nothing in a run that does not use it.
+func Source() string {
+	read := func(name string) string {
+		text, _ := lua.ReadFile("lua/" + name + ".lua") // it is embedded
+		return string(text)
+	}
+	var branches strings.Builder
+	for op, name := range []string{opTake: "take", opRefund: "refund", opReset: "reset", opSettle: "settle"} {
+		fmt.Fprintf(&branches, "if op == %d then\n%send\n", op, read(name))
+	}
+	return read("prelude") + read("bucket") + read("window") + read("log") +
+		strings.Replace(read("main"), "--[[operations]]", branches.String(), 1)
+}
+
+// add appends a count to a request: its key, its terms, and two more numbers.
+func add(r *link.Request, key string, t Terms, x, y int64) *link.Request {
+	r.Keys, r.Args = append(r.Keys, key), append(r.Args, int64(t.algorithm), t.rate, t.per, x, y)
+	return r
+}
+
+// Take returns the request that charges all the demands or none. Without charge it
+// only finds out whether they fit.
+func Take(prefix string, ds []Demand, charge bool) *link.Request {
+	r := link.NewRequest(opTake)
+	r.Merge, r.Undo = len(ds) == 1 && charge, Refunds
+	for i := range ds {
+		d, cost := &ds[i], int64(0)
+		if charge && d.Last {
+			cost = d.Cost
+		}
+		add(r, d.ID.Name(prefix), TermsOf(d.Limit), d.Quota()-d.Cost, cost)
+	}
+	return r
+}
+
+// Fits reports whether the demands of an answered Take fitted.
+func Fits(r *link.Request) bool { return r.Turn < r.Reply[0] }
+
+// Decide fills in the decisions for the demands of an answered Take.
+func Decide(out []sluice.Decision, ds []Demand, r *link.Request, allowed bool) {
+	for i := range ds {
+		d, reply := &ds[i], r.Reply[1+3*i:]
+		used, wait := reply[0], reply[1]
+		if Fits(r) { // leave out what was merged behind it
+			used, wait = used-(r.Reply[0]-1-r.Turn)*d.Cost, 0
+		}
+		out[d.Place] = sluice.Decision{
+			Allowed:    allowed,
+			Remaining:  int(max(d.Quota()-used, 0)),
+			RetryAfter: Micros(wait),
+			ResetAfter: Micros(reply[2]),
+		}
+	}
+}
+
+// Refunds returns the requests that undo what an answered Take has charged.
+func Refunds(r *link.Request) (rs []*link.Request) {
+	for i, key := range r.Keys {
+		if a := r.Args[5*i:]; Fits(r) && a[4] > 0 {
+			refund := add(link.NewRequest(opRefund), key, Terms{sluice.Algorithm(a[0]), a[1], a[2]}, a[4], r.Now)
+			refund.Receipt = NewReceipt(key)
+			rs = append(rs, refund)
+		}
+	}
+	return rs
+}
+
+// NewReceipt returns a key that no other has, in the slot of the given one.
+func NewReceipt(key string) string { return key + ":" + rand.Text()[:16] }
+
+// Reset returns the request that forgets the count under a key.
+func Reset(key string) *link.Request {
+	r := link.NewRequest(opReset)
+	r.Keys = append(r.Keys, key)
+	return r
+}
+
+// Settle returns the request that charges a Replica's total, less what is paid, as
+// far as that leaves at most ceiling in use.
+func Settle(key, receipt string, t Terms, ceiling, total, paid int64) *link.Request {
+	r := add(link.NewRequest(opSettle), key, t, ceiling, total)
+	r.Args, r.Receipt = append(r.Args, paid), receipt
+	return r
+}
+
+// Micros converts a wait in a reply.
+func Micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }
