@@ -3,7 +3,6 @@ package meter
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/arith"
 )
 
 func TestStallEndsInNoFlood(t *testing.T) {
@@ -42,34 +40,5 @@ func TestLastWaiterToLeaveStopsTheAlarm(t *testing.T) {
 		defer cancel()
 		require.ErrorIs(t, m.WaitN(ctx, 2), context.DeadlineExceeded)
 		assert.False(t, m.alarm.Stop(), "it was still armed")
-	})
-}
-
-func TestShardTimeNeverGoesBack(t *testing.T) {
-	var sh shard
-	for _, read := range []time.Duration{time.Minute, time.Second} {
-		assert.Equal(t, time.Minute, sh.lock(read))
-		sh.mu.Unlock()
-	}
-}
-
-func TestCloseJoinsASweepAndCancelsTheNext(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, err := NewStore(StoreConfig{})
-		require.NoError(t, err)
-		var finished atomic.Int32
-		s.sweeper.sweep = func() {
-			s.sweeper.runBy(time.Hour, 0)
-			time.Sleep(time.Minute)
-			finished.Add(1)
-		}
-		s.sweeper.runBy(arith.Never, 0)
-		assert.Nil(t, s.sweeper.timer, "armed with nothing to sweep")
-		s.sweeper.runBy(time.Second, 0)
-		time.Sleep(2 * time.Second)
-		s.Close()
-		assert.EqualValues(t, 1, finished.Load())
-		time.Sleep(2 * time.Hour)
-		assert.EqualValues(t, 1, finished.Load())
 	})
 }

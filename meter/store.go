@@ -2,27 +2,15 @@ package meter
 
 import (
 	"cmp"
-	"fmt"
-	"hash/maphash"
-	"math/bits"
-	"runtime"
-	"sync/atomic"
-	"time"
+	"context"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/arith"
+	optional "github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/memstore"
 )
 
-const (
-	defaultMaxKeys = 2_000_000
-	keysPerShard   = 4096
-	minShards      = 16
-	maxShards      = 1 << 14
-	sweepStint     = 500 * time.Microsecond
-)
+const defaultMaxKeys = 2_000_000
 
 // StoreConfig holds the settings of a [Store].
 type StoreConfig struct {
@@ -44,81 +32,65 @@ type StoreConfig struct {
 // apart: the odds that a new key shares a count in a full Store are under 1 in
 // 10^20.
 type Store struct {
-	clock   pace.Origin
-	seeds   [2]maphash.Seed
-	shards  []shard // a power of two of them
-	maxKeys int64
-	errFull error
-	closed  atomic.Bool
-	sweeper sweeper
-	keys    atomic.Int64
+	hook
+	counts *memstore.Store
 }
+
+type hook = optional.Hook
 
 // NewStore returns an empty Store.
 func NewStore(cfg StoreConfig) (*Store, error) {
 	if err := check.NotNegative("MaxKeys", cfg.MaxKeys); err != nil {
 		return nil, err
 	}
-	maxKeys := cmp.Or(cfg.MaxKeys, defaultMaxKeys)
-	shards := 1 << bits.Len(uint(maxKeys/keysPerShard))
-	s := &Store{
-		clock:   pace.Unix(),
-		seeds:   [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-		shards:  make([]shard, min(max(shards, minShards), maxShards)),
-		maxKeys: int64(maxKeys),
-		errFull: fmt.Errorf("%w: the store holds its MaxKeys of %d", sluice.ErrFull, maxKeys),
-	}
-	for i := range s.shards {
-		s.shards[i].firstEnd = arith.Never
-	}
-	s.sweeper.sweep = s.sweep
-	s.sweeper.at.Store(int64(arith.Never))
+	s := &Store{counts: memstore.New(cmp.Or(cfg.MaxKeys, defaultMaxKeys))}
+	s.hook = hook{Self: s, Booker: s.counts, InMemory: true, Room: s.counts.Room}
 	return s, nil
 }
 
-func (s *Store) sweep() {
-	first, rested := arith.Never, s.clock.Now()
-	for i := 0; i < len(s.shards) && !s.closed.Load(); i++ {
-		now := s.clock.Now()
-		if now-rested > sweepStint {
-			runtime.Gosched() // callers may be waiting for this processor
-			rested = s.clock.Now()
-		}
-		removed, next := s.shards[i].sweep(now)
-		first = min(first, next)
-		s.keys.Add(int64(-removed))
-	}
-	s.sweeper.runBy(first, s.clock.Now())
+// Take charges the claim if the tokens in use, plus its cost, are within its own
+// quota: Burst for a TokenBucket, Rate.N for a window. A refusal changes nothing.
+//
+// Remaining is the claim's quota less the tokens in use, and at least 0.
+// RetryAfter and ResetAfter are rounded up to the nanosecond. A claim with a rate
+// of 0 is refused whatever its cost, with no Remaining and both times one period.
+//
+// The errors are ctx's, [sluice.ErrInvalid], [sluice.ErrTooLarge],
+// [sluice.ErrFull] and [sluice.ErrClosed].
+func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	return s.counts.Take(ctx, &c)
 }
+
+// TakeAll charges all the claims or none. Each Decision is as from [Store.Take],
+// except that Allowed is the overall verdict: after a refusal, the claims that
+// would have fitted have a RetryAfter of 0, and Remaining shows nothing charged.
+//
+// Claims on one count are each judged at the sum of their costs, so a sum past
+// the quota of any of them is [sluice.ErrTooLarge]. A bucket then drains at the
+// rate of the last of them. No claims give no decisions.
+func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
+	return s.counts.TakeAll(ctx, cs)
+}
+
+// Peek returns what [Store.Take] would decide, but with Remaining and ResetAfter as
+// they stand. It charges nothing and makes no count, so it never fails with
+// [sluice.ErrFull].
+func (s *Store) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	return s.counts.Peek(ctx, &c)
+}
+
+// Reset forgets the count that the claim would be charged to, which then has its
+// whole quota. The claim's N does not matter, and the key's other counts stay.
+func (s *Store) Reset(ctx context.Context, c sluice.Claim) error { return s.counts.Reset(ctx, c) }
 
 // Len returns the number of counts held. A key has one for its bucket, and one
 // for each window algorithm and period it is claimed with.
-func (s *Store) Len() int { return int(s.keys.Load()) }
+func (s *Store) Len() int { return s.counts.Len() }
 
 // Stats counts the calls of Take and TakeAll that were Admitted, and those that
-// were Refused by a limit or by MaxKeys.
-func (s *Store) Stats() sluice.Stats {
-	var stats sluice.Stats
-	for i := range s.shards {
-		sh := &s.shards[i]
-		sh.mu.Lock()
-		stats.Admitted += sh.admitted
-		stats.Refused += sh.refused
-		sh.mu.Unlock()
-	}
-	return stats
-}
+// were Refused by a limit or by MaxKeys. Each time that waiters ask counts likewise.
+func (s *Store) Stats() sluice.Stats { return s.counts.Stats() }
 
 // Close stops the sweep and forgets every count. Later claims fail with
 // [sluice.ErrClosed]. It may be called repeatedly and concurrently.
-func (s *Store) Close() {
-	s.closed.Store(true)
-	s.sweeper.stop()
-	for i := range s.shards {
-		sh := &s.shards[i]
-		sh.mu.Lock()
-		s.keys.Add(int64(-sh.buckets.n - sh.windows.n))
-		sh.buckets, sh.windows = table[limit.Bucket]{}, table[limit.Window]{}
-		sh.mu.Unlock()
-	}
-}
+func (s *Store) Close() { s.counts.Close() }

@@ -55,6 +55,16 @@ func (l *Limit) Quota() int64 {
 	return int64(l.Rate.N)
 }
 
+// Level returns the most tokens that may be in use for a cost to fit and leave the
+// headroom, which is rounded down to whole tokens.
+func (l *Limit) Level(cost int64, headroom float64) int64 {
+	quota := l.Quota()
+	if headroom <= 0 {
+		return quota - cost
+	}
+	return max(quota-cost-int64(min(headroom*float64(quota), 1<<62)), 0)
+}
+
 // CountID names a count among those of its key.
 type CountID struct {
 	Name      string

@@ -3,10 +3,11 @@
 package limit
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/errs"
 )
 
 // A Count is the tokens in use under one algorithm: a bucket, a window, or
@@ -58,6 +59,25 @@ func (c Count) Charge(l *sluice.Limit, now time.Duration, n int64) {
 }
 
 // TooLarge returns the error for a cost of n that l can never admit.
-func TooLarge(n uint64, l *sluice.Limit) error {
-	return fmt.Errorf("%w: %d, and at most %d fit", sluice.ErrTooLarge, n, l.Quota())
+func TooLarge(n uint64, l *sluice.Limit) error { return errs.TooLarge(n, int64(l.Quota())) }
+
+// Cost checks a claim, and returns its cost.
+func Cost(c *sluice.Claim) (int64, error) {
+	if c.N < 0 {
+		return 0, check.NotNegative("N", c.N)
+	}
+	if err := c.Limit.Validate(); err != nil {
+		return 0, err
+	}
+	n := int64(max(c.N, 1))
+	return n, CanFit(uint64(n), &c.Limit)
+}
+
+// CanFit checks a cost, which may be the sum of several claims on one count. A rate
+// of 0 is a pause, which refuses a claim of any size and fails none.
+func CanFit(n uint64, l *sluice.Limit) error {
+	if n > uint64(l.Quota()) && l.Rate.N > 0 {
+		return TooLarge(n, l)
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/booking"
 )
 
 // segments is how many parts a SlidingWindow divides its period into. A token is
@@ -17,7 +18,8 @@ const segments = 10
 // batch of tokens that come back together. The zero window is empty. The
 // algorithms differ only in when the tokens of a charge at time t come back:
 //
-//   - FixedWindow: at the next multiple of Per after t. There is one mark.
+//   - FixedWindow: at the next multiple of Per after t. There is one mark, or two
+//     when a margin reaches into the next window.
 //   - SlidingLog: at t+Per. There is a mark for each distinct t.
 //   - SlidingWindow: at t+Per too, but time is cut into segments of Per/10
 //     (rounded down) from the Unix epoch, and if the newest mark falls in the
@@ -49,8 +51,10 @@ func (w *Window) Advance(now time.Duration) int64 {
 		gone := w.search(func(m Mark) bool { return m.back > now })
 		w.released, w.older = w.older[gone-1].total, w.older[gone:]
 	}
-	return int64(w.newest.total - w.released)
+	return w.used()
 }
+
+func (w *Window) used() int64 { return int64(w.newest.total - w.released) }
 
 // Due returns the first time at which at most level tokens are in use.
 func (w *Window) Due(level int64) time.Duration {
@@ -81,14 +85,30 @@ func (w *Window) search(passes func(Mark) bool) int {
 
 // Charge charges n under l, at the given time.
 func (w *Window) Charge(l *sluice.Limit, at time.Duration, n int64) {
-	per := l.Rate.Per
-	if l.Algorithm == sluice.FixedWindow {
+	a := booking.Algorithm(l.Algorithm)
+	w.add(backAt(a, l.Rate.Per, at), segment(a, l.Rate.Per/segments), n)
+}
+
+// backAt returns when a window gives back the tokens of a charge at the given time.
+func backAt(a booking.Algorithm, per, at time.Duration) time.Duration {
+	if a == booking.FixedWindow {
 		at -= at % per
 	}
-	if back := arith.Add(at, per); back > w.newest.back {
-		width := max(per/segments, 1)
-		joins := l.Algorithm == sluice.SlidingWindow && back-back%width <= w.newest.back
-		if !joins && w.newest.total != w.released {
+	return arith.Add(at, per)
+}
+
+// segment returns the span in which an algorithm joins marks.
+func segment(a booking.Algorithm, sliding time.Duration) time.Duration {
+	if a != booking.SlidingWindow {
+		return 0
+	}
+	return sliding
+}
+
+// add puts n tokens in use until back, or as long as those of the newest mark.
+func (w *Window) add(back, segment time.Duration, n int64) {
+	if back > w.newest.back {
+		if joins := segment > 0 && back-back%segment <= w.newest.back; !joins && w.used() > 0 {
 			if len(w.older) == cap(w.older) {
 				w.older = slices.Grow(w.older, max(len(w.older), 4))
 			}
@@ -97,6 +117,36 @@ func (w *Window) Charge(l *sluice.Limit, at time.Duration, n int64) {
 		w.newest.back = back
 	}
 	w.newest.total += uint64(n)
+}
+
+// remove takes up to n tokens from the first mark that lasts until back. If they were
+// put in a later mark, others' tokens take their place there, which is safe.
+func (w *Window) remove(back time.Duration, n int64) {
+	if w.newest.back < back {
+		return
+	}
+	i := w.search(func(m Mark) bool { return m.back >= back })
+	before, own := w.released, w.newest.total
+	if i > 0 {
+		before = w.older[i-1].total
+	}
+	if i < len(w.older) {
+		own = w.older[i].total
+	}
+	gone := min(uint64(n), own-before)
+	w.newest.total -= gone
+	for j := range w.older[i:] {
+		w.older[i+j].total -= gone
+	}
+	switch {
+	case gone < own-before:
+	case i < len(w.older):
+		w.older = slices.Delete(w.older, i, i+1)
+	case i > 0:
+		w.newest, w.older = w.older[i-1], w.older[:i-1]
+	default:
+		*w = Window{}
+	}
 }
 
 // Newest returns the mark that Undo needs to take back the next charge.

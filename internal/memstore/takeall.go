@@ -1,4 +1,4 @@
-package meter
+package memstore
 
 import (
 	"cmp"
@@ -8,13 +8,15 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/expiring"
 	"github.com/sluice/sluice/internal/limit"
 )
 
 // A part is one claim of a TakeAll. Parts are sorted so that shards are always
 // locked in one order, and so that the claims on one count stand together.
 type part struct {
-	id    id
+	id    expiring.ID
 	claim int    // its index
 	cost  uint64 // of all the claims on its count
 	last  bool   // of those claims
@@ -22,13 +24,7 @@ type part struct {
 	free  int64 // in the count, under this claim's limit
 }
 
-// TakeAll charges all the claims or none. Each Decision is as from [Store.Take],
-// except that Allowed is the overall verdict: after a refusal, the claims that
-// would have fitted have a RetryAfter of 0, and Remaining shows nothing charged.
-//
-// Claims on one count are each judged at the sum of their costs, so a sum past
-// the quota of any of them is [sluice.ErrTooLarge]. A bucket then drains at the
-// rate of the last of them. No claims give no decisions.
+// TakeAll charges all the claims or none, and puts them on the booking.Tab in ctx, if any.
 func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -38,17 +34,17 @@ func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decisi
 	if err != nil {
 		return nil, err
 	}
-	ds := make([]sluice.Decision, len(cs))
+	ds, tab := make([]sluice.Decision, len(cs)), booking.TabOf(ctx)
 	now := s.clock.Now()
 	for i := range parts {
 		if opensShard(parts, i) {
-			now = s.shards[parts[i].id.shard].lock(now)
+			now = s.shards[parts[i].id.Shard].lock(now)
 		}
 	}
-	err = s.decide(ds, parts, cs, now)
+	err = s.decide(ds, parts, cs, tab, now)
 	for i := range parts {
 		if opensShard(parts, i) {
-			sh := &s.shards[parts[i].id.shard]
+			sh := &s.shards[parts[i].id.Shard]
 			sh.now = now
 			sh.mu.Unlock()
 		}
@@ -59,21 +55,21 @@ func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decisi
 	return ds, nil
 }
 
-func opensShard(parts []part, i int) bool { return i == 0 || parts[i].id.shard != parts[i-1].id.shard }
+func opensShard(parts []part, i int) bool { return i == 0 || parts[i].id.Shard != parts[i-1].id.Shard }
 
 // sort checks the claims, and appends their parts to an empty slice.
 func (s *Store) sort(parts []part, cs []sluice.Claim) ([]part, error) {
 	for i := range cs {
-		if err := validate(&cs[i]); err != nil {
+		if _, err := limit.Cost(&cs[i]); err != nil {
 			return nil, err
 		}
 		parts = append(parts, part{id: s.identify(&cs[i]), claim: i})
 	}
 	slices.SortFunc(parts, func(a, b part) int {
-		if a.id.shard != b.id.shard {
-			return int(a.id.shard) - int(b.id.shard)
+		if a.id.Shard != b.id.Shard {
+			return int(a.id.Shard) - int(b.id.Shard)
 		}
-		return cmp.Or(cmp.Compare(a.id.hash, b.id.hash), cmp.Compare(a.id.tag, b.id.tag), a.claim-b.claim)
+		return cmp.Or(cmp.Compare(a.id.Hash, b.id.Hash), cmp.Compare(a.id.Tag, b.id.Tag), a.claim-b.claim)
 	})
 	for rest := parts; len(rest) > 0; {
 		same, cost := 0, uint64(0)
@@ -81,8 +77,8 @@ func (s *Store) sort(parts []part, cs []sluice.Claim) ([]part, error) {
 			cost = min(cost+uint64(max(cs[rest[same].claim].N, 1)), math.MaxInt64+1)
 		}
 		for i := range rest[:same] {
-			if l := &cs[rest[i].claim].Limit; cost > uint64(l.Quota()) && l.Rate.N > 0 {
-				return nil, limit.TooLarge(cost, l)
+			if err := limit.CanFit(cost, &cs[rest[i].claim].Limit); err != nil {
+				return nil, err
 			}
 			rest[i].cost = cost
 		}
@@ -92,8 +88,8 @@ func (s *Store) sort(parts []part, cs []sluice.Claim) ([]part, error) {
 	return parts, nil
 }
 
-// decide fills in ds. The shards of the parts are locked.
-func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, now time.Duration) error {
+// decide fills in ds, and the tab unless it is nil. The shards of the parts are locked.
+func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, tab *booking.Tab, now time.Duration) error {
 	if s.closed.Load() {
 		return sluice.ErrClosed
 	}
@@ -104,18 +100,18 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 	for i := range parts {
 		p := &parts[i]
 		l := &cs[p.claim].Limit
-		p.count = s.shards[p.id.shard].find(p.id, l.Algorithm)
+		p.count = s.shards[p.id.Shard].find(p.id, l.Algorithm)
 		free, fits := judge(p.count, l, int64(p.cost), now)
 		p.free, allowed = free, allowed && fits
 		if p.count.Missing() && p.last {
 			missing++
 		}
 	}
-	tally := &s.shards[parts[0].id.shard]
+	tally := &s.shards[parts[0].id.Shard]
 	if !allowed {
 		tally.refused++
 		for _, p := range parts {
-			ds[p.claim] = refusal(p.count, &cs[p.claim].Limit, int64(p.cost), p.free, now)
+			ds[p.claim] = uncharged(p.count, &cs[p.claim].Limit, int64(p.cost), p.free, now)
 		}
 		return nil
 	}
@@ -124,17 +120,28 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, no
 		return s.errFull
 	}
 	tally.admitted++
+	if tab != nil {
+		tab.Store, tab.Charges = s, make([]booking.Charge, len(cs))
+	}
 	var reset time.Duration
+	var receipt booking.Receipt
 	for i := len(parts) - 1; i >= 0; i-- {
 		p := &parts[i]
 		if p.last {
-			sh, l := &s.shards[p.id.shard], &cs[p.claim].Limit
+			sh, l := &s.shards[p.id.Shard], &cs[p.claim].Limit
 			if missing > 0 { // adding one count may have moved the others
 				if p.count = sh.find(p.id, l.Algorithm); p.count.Missing() {
 					p.count = sh.add(p.id, l.Algorithm, now)
 				}
 			}
-			reset = s.charge(sh, p.count, l, int64(p.cost), now)
+			if tab == nil {
+				reset = s.charge(sh, p.count, l, int64(p.cost), now)
+			} else {
+				receipt, reset = s.lend(sh, p.count, &cs[p.claim], int64(p.cost), now)
+			}
+		}
+		if c := &cs[p.claim]; tab != nil {
+			tab.Charges[p.claim] = booking.Charge{Key: c.Key, Limit: booking.LimitOf(c.Limit), Receipt: receipt, N: int64(max(c.N, 1))}
 		}
 		ds[p.claim] = sluice.Decision{Allowed: true, Remaining: int(p.free - int64(p.cost)), ResetAfter: reset}
 	}

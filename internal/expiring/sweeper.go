@@ -1,4 +1,4 @@
-package meter
+package expiring
 
 import (
 	"sync"
@@ -12,8 +12,8 @@ import (
 // quickly are collected in batches.
 const sweepGap = time.Second
 
-// A sweeper runs sweep on a timer, which is armed only while a sweep is wanted.
-type sweeper struct {
+// A Sweeper runs a sweep on a timer, which is armed only while a sweep is wanted.
+type Sweeper struct {
 	sweep func()
 
 	at      atomic.Int64 // when the timer fires, or Never; written under mu
@@ -23,8 +23,15 @@ type sweeper struct {
 	pending sync.WaitGroup // the armed timer, and sweeps under way
 }
 
-// runBy asks for a sweep at the given time, or soon after.
-func (s *sweeper) runBy(at, now time.Duration) {
+// NewSweeper returns a Sweeper that is not armed.
+func NewSweeper(sweep func()) *Sweeper {
+	s := &Sweeper{sweep: sweep}
+	s.at.Store(int64(arith.Never))
+	return s
+}
+
+// RunBy asks for a sweep at the given time, or soon after.
+func (s *Sweeper) RunBy(at, now time.Duration) {
 	if at = max(at, now+sweepGap); int64(at) >= s.at.Load() {
 		return
 	}
@@ -39,7 +46,7 @@ func (s *sweeper) runBy(at, now time.Duration) {
 	s.timer = time.AfterFunc(at-now, s.run)
 }
 
-func (s *sweeper) run() {
+func (s *Sweeper) run() {
 	defer s.pending.Done()
 	s.mu.Lock()
 	s.at.Store(int64(arith.Never))
@@ -47,14 +54,14 @@ func (s *sweeper) run() {
 	s.sweep()
 }
 
-func (s *sweeper) disarm() {
+func (s *Sweeper) disarm() {
 	if s.timer != nil && s.timer.Stop() {
 		s.pending.Done()
 	}
 }
 
-// stop returns once no sweep is running, and none will.
-func (s *sweeper) stop() {
+// Stop returns once no sweep is running, and none will.
+func (s *Sweeper) Stop() {
 	s.mu.Lock()
 	s.stopped = true
 	s.disarm()
