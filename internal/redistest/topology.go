@@ -16,7 +16,19 @@ type Cluster []*Server
 // StartCluster runs a Cluster and waits until it is whole.
 func StartCluster(tb testing.TB) Cluster {
 	tb.Helper()
-	const nodes, slots = 3, 16384
+	return startCluster(tb, 3)
+}
+
+// StartHosted runs a Cluster of one node. Like a hosted service, it serves a plain
+// client, yet refuses a script whose keys are in different slots.
+func StartHosted(tb testing.TB) *Server {
+	tb.Helper()
+	return startCluster(tb, 1)[0]
+}
+
+func startCluster(tb testing.TB, nodes int) Cluster {
+	tb.Helper()
+	const slots = 16384
 	var c Cluster
 	for i := range nodes {
 		s := startNode(tb)

@@ -31,15 +31,33 @@ type CountID struct {
 }
 
 func identify(c *sluice.Claim) CountID {
-	id := CountID{Key: c.Key, algorithm: c.Limit.Algorithm}
+	id := CountID{algorithm: c.Limit.Algorithm}
 	if id.algorithm != sluice.TokenBucket {
 		id.per = c.Limit.Rate.Per
 	}
-	if k := c.Key; k == "" || k[0] == '#' || len(k) > maxPlainKey || strings.Contains(k, "}") {
-		sum := sha256.Sum256([]byte(k))
+	return id.WithKey(c.Key)
+}
+
+// WithKey returns the same kind of count for a claim's key.
+func (id CountID) WithKey(key string) CountID {
+	if id.Key = key; key == "" || key[0] == '#' || len(key) > maxPlainKey || strings.Contains(key, "}") {
+		sum := sha256.Sum256([]byte(key))
 		id.Key = "#" + hex.EncodeToString(sum[:16])
 	}
 	return id
+}
+
+// Parse is the inverse of [CountID.Name]. It also takes the name of a receipt.
+func Parse(prefix, name string) (id CountID, receipt, ok bool) {
+	kind, rest, _ := strings.Cut(strings.TrimPrefix(name, prefix), ":{")
+	id.Key, rest, _ = strings.Cut(rest, "}")
+	per, _ := strconv.ParseInt(kind[strings.LastIndex(kind, ":")+1:], 10, 64) // a bucket has none
+	for id.per, id.algorithm = time.Duration(per), sluice.TokenBucket; id.algorithm <= sluice.SlidingLog; id.algorithm++ {
+		if id.Name(prefix)+rest == name {
+			return id, rest != "", true
+		}
+	}
+	return CountID{}, false, false
 }
 
 // Name returns the count's key in Redis. Counts outlive releases: a change to

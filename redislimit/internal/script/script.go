@@ -61,6 +61,14 @@ func Take(prefix string, ds []Demand, charge bool) *link.Request {
 	return r
 }
 
+// Look returns a Take that only reads the count under a name, which is of id's kind.
+func Look(name string, id CountID) *link.Request {
+	return add(link.NewRequest(opTake), name, Terms{algorithm: id.algorithm}, 0, 0)
+}
+
+// Used returns the tokens in use of the first count of an answered Take.
+func Used(r *link.Request) int64 { return r.Reply[1] }
+
 // Fits reports whether the demands of an answered Take fitted.
 func Fits(r *link.Request) bool { return r.Turn < r.Reply[0] }
 
