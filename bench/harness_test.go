@@ -181,6 +181,19 @@ func TestUpdateMeasuresSomeTablesAndKeepsTheRest(t *testing.T) {
 	assert.ErrorContains(t, run(o, later), "measure everything")
 }
 
+func TestAScatterChartPlacesEachContenderAtItsMeans(t *testing.T) {
+	tb := table{scatter: true, rows: []row{contest(100, 90), contest(0, 15), contest(100, 80), contest(0, 5)}}
+	type dot struct {
+		X int `xml:"cx,attr"`
+		Y int `xml:"cy,attr"`
+	}
+	var chart struct {
+		Dots []dot `xml:"circle"`
+	}
+	require.NoError(t, xml.Unmarshal([]byte(tb.measure(1, 0).svg()), &chart))
+	assert.Equal(t, []dot{{plotLeft, plotTop}, {plotRight, plotTop + (plotBottom-plotTop)*3/4}}, chart.Dots)
+}
+
 func TestChooseKeepsMatchingRowsAndContenders(t *testing.T) {
 	other := contest(1, 2)
 	other.label = "other"

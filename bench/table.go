@@ -16,6 +16,8 @@ type table struct {
 	exact  bool // its probes run on synctest's clock (see exactly), so one round is enough
 	brief  bool // the page gives it one line, for as long as it meets its goal and loses no row
 	chart  bool // also draw it; its rows must share one unit
+	// scatter draws the chart as quota used against calls refused, from a pair of rows for each load.
+	scatter bool
 
 	// setup, if not nil, starts what all rows need, such as a server. If it
 	// fails, the table is reported as not measured.
