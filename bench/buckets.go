@@ -56,8 +56,15 @@ func newTokenchan(l demand) *tokenchan.Bucket {
 	return must(tokenchan.New(tokenchan.Config{Rate: sluice.PerSecond(l.rate), Burst: l.burst}))
 }
 
-func tokenchanBucket(l demand) bucket {
+func tokenchanBucket(l demand) bucket { return tokenchanCalls(newTokenchan(l), l) }
+
+func tokenchanAfterC(l demand) bucket {
 	b := newTokenchan(l)
+	b.C()
+	return tokenchanCalls(b, l)
+}
+
+func tokenchanCalls(b *tokenchan.Bucket, l demand) bucket {
 	wait := b.Wait
 	if l.cost > 1 {
 		wait = func(ctx context.Context) error { return b.WaitN(ctx, l.cost) }

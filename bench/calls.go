@@ -51,8 +51,8 @@ func readyTable() table {
 	t := table{
 		name:  "ready",
 		title: "A call that is granted at once",
-		about: "Each sample makes full buckets of 65,536 tokens and empties them, so the figure includes putting the token in. " +
-			"A tokenchan moves every token through its channel, where the peers subtract a number: for large costs use a meter. " +
+		about: "Each sample makes full buckets, for 65,536 calls or of 1,048,576 tokens, and empties them. Once C has been called, " +
+			"a tokenchan moves every token through its channel, where the peers subtract a number; putting it in is included. " +
 			"Push fills an empty queue that nobody reads.",
 		unit: nanoseconds(),
 	}
@@ -69,7 +69,10 @@ func readyTable() table {
 	add("select on C", tokenchanChannel, demand{waiters: 1}, byWait)
 	add("WaitN(10)", tokenchanBucket, demand{waiters: 1, cost: 10}, byWait)
 	add("WaitN(1,000)", tokenchanBucket, demand{waiters: 1, cost: 1000}, byWait)
-	add("Gate.Allow", gateBucket, demand{waiters: 1}, byAllow)
+	for i := len(t.rows) - 2; i < len(t.rows); i++ {
+		t.rows[i].goal = leadOver("x/time", 2)
+	}
+	add("WaitN(10), after a call of C", tokenchanAfterC, demand{waiters: 1, cost: 10}, byWait)
 	add("Gate.Wait", gateBucket, demand{waiters: 1}, byWait)
 	t.rows = append(t.rows, row{label: "Push", entries: []entry{ours("Sluice", spend(queueRoom, demand{waiters: 1}, byWait))}})
 	return t
@@ -89,7 +92,7 @@ func byAllow(_ context.Context, b bucket) error {
 
 // spend takes from full buckets, and opens the next when one is empty.
 func spend(open bucketMaker, l demand, take taker) workload {
-	const size = 1 << 16
+	size := min(max(l.cost, 1)<<16, 1<<20) // the largest Burst of a tokenchan
 	return func() (func(int), func()) {
 		ctx, cancel := context.WithCancel(context.Background())
 		cost := max(l.cost, 1)

@@ -3,6 +3,7 @@ package tokenchan_test
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"runtime/metrics"
 	"testing"
 	"testing/synctest"
@@ -194,6 +195,45 @@ func TestTakingDoesNotAllocate(t *testing.T) {
 				assert.Zero(t, testing.AllocsPerRun(100, func() { take(bg, b) }), "%s, %+v", name, cfg)
 			}
 			assert.Zero(t, testing.AllocsPerRun(100, func() { b.Allow() }), "Allow, %+v", cfg)
+		})
+	}
+}
+
+func TestChannelHoldsTheTokensStoredBeforeItWasAskedFor(t *testing.T) {
+	exactly(t, full(sluice.PerSecond(1), 1000), func(t *testing.T, b bucket) {
+		require.NoError(t, b.WaitN(bg, 300))
+		b.until(100 * time.Second)
+		assert.Len(t, b.C(), 800)
+	})
+}
+
+func TestFirstCallOfCKeepsWaitersInOrder(t *testing.T) {
+	exactly(t, empty(sluice.PerSecond(1), 5), func(t *testing.T, b bucket) {
+		first, second := b.join(bg, 1), b.join(bg, 1)
+		<-b.C()
+		assert.Equal(t, 3*time.Second, b.age())
+		assert.Equal(t, []outcome{{at: time.Second}, {at: 2 * time.Second}}, []outcome{<-first, <-second})
+	})
+}
+
+// The plain bucket is a count, capped at Burst, and the progress toward the next token.
+func TestStoredTokensFollowThePlainBucket(t *testing.T) {
+	const burst, interval = 20, 10 * ms
+	for seed := range uint64(50) {
+		exactly(t, full(sluice.Every(interval), burst), func(t *testing.T, b bucket) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			stored := burst * interval // as the time that it took to earn
+			for range 100 {
+				idle := time.Duration(random.IntN(200)) * ms
+				b.until(b.age() + idle)
+				stored = min(stored+idle, burst*interval)
+
+				n, asked := 1+random.IntN(burst), b.age()
+				require.NoError(t, b.WaitN(bg, n))
+				stored -= time.Duration(n) * interval
+				require.Equal(t, max(-stored, 0), b.age()-asked, "seed %d", seed)
+				stored = max(stored, 0)
+			}
 		})
 	}
 }

@@ -145,3 +145,16 @@ func TestAHundredThousandWaiters(t *testing.T) {
 	wg.Wait()
 	assert.Equal(t, uint64(waiters/2), b.Stats().Admitted)
 }
+
+func TestNoWaiterMissesTheMoveToTheChannel(t *testing.T) {
+	for range 1000 {
+		b := open(t, full(sluice.PerHour(1), 8))
+		var wg sync.WaitGroup
+		for _, way := range []string{"Wait", "WaitN", "C", "WaitN"} {
+			wg.Go(func() { assert.Positive(t, ways[way](bg, b)) })
+		}
+		wg.Wait()
+		require.False(t, b.Allow())
+		b.Close()
+	}
+}

@@ -40,10 +40,17 @@ func open(t *testing.T, cfg tokenchan.Config) bucket {
 	return bucket{b, born}
 }
 
-// exactly runs f on a new bucket and an exact clock.
+// exactly runs f on a new bucket and an exact clock. It does so twice, since a
+// bucket stores its tokens differently once C has been called.
 func exactly(t *testing.T, cfg tokenchan.Config, f func(*testing.T, bucket)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) { f(t, open(t, cfg)) })
+	synctest.Test(t, func(t *testing.T) {
+		t.Log("after a call of C")
+		b := open(t, cfg)
+		b.C()
+		f(t, b)
+	})
 }
 
 func (b bucket) age() time.Duration { return time.Since(b.born) }

@@ -122,11 +122,11 @@ func TestMatchesAnIdealBucket(t *testing.T) {
 	const token = time.Second // the level's unit, so that N/s adds N for each nanosecond
 	for seed := range uint64(50) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		n, burst := 8, 1+rng.IntN(6)
+		burst := 1 + rng.IntN(6)
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			exactly(t, full(sluice.PerSecond(n), burst), func(t *testing.T, b bucket) {
+			exactly(t, full(sluice.PerSecond(8), burst), func(t *testing.T, b bucket) {
 				brim := time.Duration(burst) * token
-				level := brim
+				n, level := 8, brim
 				pass := func(d time.Duration) {
 					b.until(b.age() + d)
 					level = min(level+d*time.Duration(n), brim)

@@ -34,17 +34,21 @@ type Config struct {
 // time; tokens that came due while a timer was late, up to 20 ms' worth, arrive
 // together.
 //
+// On a busy machine, callers who were granted a token may all get to run at the same
+// moment. Up to 500/s a Bucket prevents that, by granting the next token only once the
+// last caller runs. It cannot do so after [Bucket.C] has been called.
+//
 // Use [Bucket.Wait] to block for a token, [Bucket.C] to wait in a select, and
 // [Bucket.Allow] to go without when there is none. A Bucket is safe for
 // concurrent use.
 type Bucket struct {
-	feeder *feed.Sender[struct{}]
+	feeder feed.Tokens
 
-	// Plain waiters line up on the token channel itself. A WaitN needs several
-	// tokens in a row, so it holds turn, and whoever comes later lines up for that.
+	// Callers who want one token line up on the feeder's channel. A WaitN needs several
+	// in a row, so it holds turn while it collects them, and later callers line up for that.
 	turn      chan struct{}
-	owed      atomic.Int64 // to those who hold turn or wait for it
-	collected atomic.Int64 // by the holder of turn, and not yet granted
+	owed      atomic.Int64 // tokens wanted by those who hold turn or wait for it
+	collected atomic.Int64 // tokens taken by the holder of turn, which it may yet put back
 
 	admitted uint64 // the last reported; guarded by feeder.Do
 	refused  atomic.Uint64
@@ -58,18 +62,12 @@ func New(cfg Config) (*Bucket, error) {
 	if err := cmp.Or(check.Rate("Rate", cfg.Rate), check.Range("Burst", cfg.Burst, 0, check.MaxBurst)); err != nil {
 		return nil, err
 	}
-	paced := feed.Config{Rate: cfg.Rate, Burst: max(cfg.Burst, 1), Share: true}
+	paced := feed.Config{Rate: cfg.Rate, Burst: max(cfg.Burst, 1)}
 	if !cfg.StartEmpty {
 		paced.Tokens = paced.Burst
 	}
-	b := &Bucket{feeder: feed.NewSender[struct{}](paced), turn: make(chan struct{}, 1), origin: time.Now()}
+	b := &Bucket{feeder: feed.StartTokens(paced), turn: make(chan struct{}, 1), origin: time.Now()}
 	b.turn <- struct{}{}
-	b.feeder.Start(func() {
-		for !b.feeder.Stopped() {
-			b.feeder.Send(struct{}{})
-		}
-	})
-	b.feeder.Do(func() {}) // returns once the channel is filled
 	return b, nil
 }
 
@@ -77,6 +75,9 @@ func New(cfg Config) (*Bucket, error) {
 // blocking select beside [Bucket.Done]; a select with a default case can miss a
 // token that [Bucket.Allow] would find. The channel is never closed, since that
 // would hand out tokens for ever. After Close it is empty.
+//
+// Stored tokens are only counted until the first call of C, which moves them into
+// the channel. From then on WaitN(n) costs n receives.
 func (b *Bucket) C() <-chan struct{} { return b.feeder.C() }
 
 // Done returns a channel that Close closes.
@@ -84,22 +85,22 @@ func (b *Bucket) Done() <-chan struct{} { return b.feeder.Done() }
 
 // Allow takes a token if there is one that no waiter is owed.
 func (b *Bucket) Allow() bool {
-	if b.unclaimed() {
-		// Asleep is read first: it vouches that the tokens of that moment are in
-		// the channel. Otherwise the feeder may be carrying some there.
-		asleep := b.feeder.Asleep()
-		if b.poll(1) > 0 || !asleep && (b.feeder.TakeOffer() || b.poll(1) > 0) {
-			return true
-		}
+	var ok bool
+	if b.feeder.Asleep() { // then any stored tokens are in the channel
+		ok = b.feeder.Stored() > 0 && b.takeStored()
+	} else { // a token may also be with the feeder, or on its way to the channel
+		ok = b.takeStored() || b.feeder.TakeUnsent(b.owed.Load()) || b.takeStored()
 	}
-	b.refused.Add(1)
-	return false
+	if !ok {
+		b.refused.Add(1)
+	}
+	return ok
 }
 
-// unclaimed reports that taking a token now would not overtake a WaitN.
-func (b *Bucket) unclaimed() bool {
+// takeStored takes a token without blocking, unless that would overtake a WaitN.
+func (b *Bucket) takeStored() bool {
 	owed := b.owed.Load()
-	return owed == 0 || owed < int64(len(b.C()))
+	return (owed == 0 || owed < b.feeder.Stored()) && b.feeder.Poll(1) > 0
 }
 
 // SetRate changes the rate, also for callers who are already waiting. A rate of
@@ -116,7 +117,8 @@ func (b *Bucket) Stats() sluice.Stats {
 		Waited:  arith.Total(b.waited.Load()),
 	}
 	b.feeder.Do(func() {
-		// What a WaitN holds is known only while it blocks, so the count can dip.
+		// A WaitN that is running claims all its n as collected, which makes the
+		// difference dip. A counter must not, so the highest value is kept.
 		b.admitted = max(b.admitted, uint64(max(b.feeder.Given()-b.collected.Load(), 0)))
 		s.Admitted = b.admitted
 	})

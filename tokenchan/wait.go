@@ -20,70 +20,69 @@ func (b *Bucket) WaitN(ctx context.Context, n int) error {
 	if err := ctx.Err(); err != nil || n <= 0 {
 		return cmp.Or(err, check.NotNegative("n", n))
 	}
-	if n == 1 && b.unclaimed() && b.poll(1) > 0 {
+	if n == 1 && b.takeStored() || n > 1 && b.owed.Load() == 0 && b.feeder.TakeSpare(int64(n), int64(n)) > 0 {
 		return nil
 	}
 	var w wait
 	defer b.end(&w)
 	if n == 1 && b.owed.Load() == 0 {
-		return b.receive(ctx, &w, b.C())
+		return b.receiveToken(ctx, &w)
 	}
 	return b.collect(ctx, &w, int64(n))
 }
 
-// collect takes n tokens when its turn has come.
-func (b *Bucket) collect(ctx context.Context, w *wait, n int64) (err error) {
-	owed := min(n, check.MaxBurst)
+// collect waits for its turn, and then takes n tokens as they come.
+func (b *Bucket) collect(ctx context.Context, w *wait, n int64) error {
+	owed := min(n, check.MaxBurst) // more makes no difference, and the sum must not overflow
 	b.owed.Add(owed)
 	defer b.owed.Add(-owed)
 	select {
 	case <-b.turn:
 	default:
-		if err := b.receive(ctx, w, b.turn); err != nil {
+		if err := b.receive(ctx, w, b.turn, nil); err != nil {
 			return err
 		}
 	}
-	have, others := int64(0), int64(-1) // others: what they had taken when this call blocked
-	for err == nil {
+	defer func() {
+		b.collected.Store(0)
+		b.turn <- struct{}{}
+	}()
+
+	var have int64
+	givenToOthers := int64(-1) // when this call first blocked with tokens in hand
+	for ; ; have++ {
 		b.collected.Store(n)
 		for got := int64(1); have < n && got > 0; have += got {
-			got = b.poll(n - have)
+			got = b.feeder.Poll(n - have)
 		}
 		if have == n {
-			break
+			return nil
 		}
 		b.collected.Store(have)
-		if have > 0 && others < 0 {
-			b.feeder.Do(func() { others = b.feeder.Given() - have })
+		if have > 0 && givenToOthers < 0 {
+			b.feeder.Do(func() { givenToOthers = b.feeder.Given() - have })
 		}
-		if err = b.receive(ctx, w, b.C()); err == nil {
-			have++
+		if err := b.receiveToken(ctx, w); err != nil {
+			b.putBack(have, givenToOthers)
+			return err
 		}
 	}
-	if err != nil && have > 0 {
-		b.feeder.Do(func() {
-			if b.feeder.PutBack(have); b.feeder.Given() > others {
-				b.feeder.LeaveRoom() // a full Burst on top of a receive from C would be one too many
-			}
-			b.collected.Store(0)
-		})
-	}
-	b.collected.Store(0)
-	b.turn <- struct{}{}
-	return err
 }
 
-// poll takes up to n tokens without blocking.
-func (b *Bucket) poll(n int64) int64 {
-	if got := b.feeder.TakeSpare(n); got > 0 {
-		return got
+// putBack returns the tokens of a WaitN that failed.
+func (b *Bucket) putBack(n, givenToOthers int64) {
+	if n == 0 {
+		return
 	}
-	select {
-	case <-b.C():
-		return 1
-	default:
-		return 0
-	}
+	b.feeder.Do(func() {
+		b.feeder.PutBack(n)
+		// If a receive from C got a token meanwhile, perhaps this very instant, then a
+		// full bucket would allow Burst+1 at once.
+		if b.feeder.Given() > givenToOthers {
+			b.feeder.LeaveRoom()
+		}
+		b.collected.Store(0)
+	})
 }
 
 // wait is one call's time spent blocked. A call that never blocks reads no clock.
@@ -92,8 +91,13 @@ type wait struct {
 	since time.Duration
 }
 
-// receive blocks on c, as part of w.
-func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}) error {
+func (b *Bucket) receiveToken(ctx context.Context, w *wait) error {
+	c, direct := b.feeder.Channels()
+	return b.receive(ctx, w, c, direct)
+}
+
+// receive blocks until it has a value from c or direct, and counts the time in w.
+func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}, direct <-chan bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -103,6 +107,11 @@ func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}) error 
 	}
 	select {
 	case <-c:
+		return nil
+	case confirm := <-direct:
+		if confirm {
+			b.feeder.Confirm()
+		}
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -13,32 +13,30 @@ import (
 
 // Sender sends on a channel at a rate, from one goroutine: the feeder.
 //
-// It is a token bucket whose tokens are the channel's buffer plus one more,
-// which the feeder offers with a blocking send. A full bucket therefore parks the
-// feeder with no timer, and the receive that ends the send tells it when the
-// bucket stopped being full. A free-running ticker would instead burn CPU while
-// idle, and let Burst+1 through around each tick.
+// It is a token bucket. The channel buffers Burst-1 tokens, and the feeder offers
+// the last with a blocking send. A full bucket therefore parks the feeder with no
+// timer, and the receive that ends the send tells it when the bucket stopped being
+// full. A free-running ticker would instead burn CPU while idle, and let Burst+1
+// through around each tick.
 //
-// The feeder owns the state. Other goroutines borrow it through Do.
+// The feeder owns the state. Other goroutines reach it through Do.
 type Sender[T any] struct {
-	// Config is fixed but for Rate, which SetRate changes.
-	Config
-	c chan T
+	rate  sluice.Rate
+	burst int
+	c     chan T
+	spare *spare // nil unless the values are bare tokens
 
 	clock   pace.Clock
 	alarm   pace.Alarm
-	hand    arith.Balance // tokens earned and not yet sent
-	room    int64         // the most tokens that the hand may hold
+	unsent  arith.Balance // tokens earned and not yet sent
+	room    int64         // the most that unsent may hold, apart from late tokens
 	given   int64         // tokens sent or taken
-	lent    int64         // what spare held when the feeder blocked
 	stopped bool
+	asleep  atomic.Bool // the feeder waits in Send, with nothing to offer
 
-	spare  atomic.Int64 // late tokens beyond the one on offer
-	asleep atomic.Bool  // the feeder is in Send, with nothing to offer
-
-	mu   sync.Mutex    // serializes Do
-	hold chan struct{} // one send suspends the feeder, the next resumes it
-	done chan struct{}
+	mu      sync.Mutex    // serializes Do
+	suspend chan struct{} // one send suspends the feeder, the next resumes it
+	done    chan struct{}
 }
 
 // Config describes a Sender.
@@ -46,23 +44,23 @@ type Config struct {
 	Rate   sluice.Rate
 	Burst  int
 	Tokens int // at the start
-	// Share lets TakeSpare draw on a batch without a goroutine switch for each
-	// token. It suits values that are all alike.
-	Share bool
 }
 
 // NewSender returns a Sender, for the caller to Start.
 func NewSender[T any](cfg Config) *Sender[T] {
-	return &Sender[T]{
-		Config: cfg,
-		c:      make(chan T, cfg.Burst-1),
-		clock:  pace.NewClock(pace.Zero()),
-		alarm:  pace.NewAlarm(),
-		hand:   arith.Balance{Tokens: int64(cfg.Tokens)},
-		room:   int64(cfg.Burst),
-		hold:   make(chan struct{}),
-		done:   make(chan struct{}),
+	s := &Sender[T]{
+		rate:    cfg.Rate,
+		burst:   cfg.Burst,
+		c:       make(chan T, cfg.Burst-1),
+		clock:   pace.NewClock(pace.Zero()),
+		alarm:   pace.NewAlarm(),
+		unsent:  arith.Balance{Tokens: int64(cfg.Tokens)},
+		room:    int64(cfg.Burst),
+		suspend: make(chan struct{}),
+		done:    make(chan struct{}),
 	}
+	s.clock.SetRate(cfg.Rate)
+	return s
 }
 
 // Start runs feed as the feeder. It calls Send and Await until Stopped.
@@ -87,11 +85,8 @@ func (s *Sender[T]) Stopped() bool { return s.stopped }
 // Send waits for a token and sends v. It fails only when the Sender is stopped.
 func (s *Sender[T]) Send(v T) bool {
 	for !s.stopped {
-		if !s.hasToken() {
-			s.sleep()
-		} else if s.offer(v) {
-			s.hand.Tokens--
-			s.given++
+		if s.hasToken() && s.trySend(v) || s.wait(v) {
+			s.give()
 			return true
 		}
 	}
@@ -106,99 +101,121 @@ func (s *Sender[T]) Await(src <-chan T) (v T, got, open bool) {
 		return v, open, open
 	default:
 	}
-	s.block(arith.Never)
+	s.alarm.Set(0, arith.Never)
 	select {
 	case v, open = <-src:
 		got = open
-	case <-s.hold:
-		<-s.hold
+	case <-s.suspend:
+		<-s.suspend
 		open = true
 	}
 	s.advance(got)
 	return v, got, open
 }
 
-func (s *Sender[T]) hasToken() bool { return s.hand.Tokens > 0 && s.Rate.N > 0 }
+// hasToken is false during a pause, which holds back stored tokens too.
+func (s *Sender[T]) hasToken() bool { return s.unsent.Tokens > 0 && s.rate.N > 0 }
 
-// sleep waits until the next token is due.
-func (s *Sender[T]) sleep() {
-	due := arith.Never
-	if s.Rate.N > 0 {
-		due = s.hand.Due(s.Rate, 1)
-	}
-	wake := due
-	if arith.Faster(s.Rate, sluice.Every(pace.Tick)) {
-		wake = max(due, s.alarm.NextTick(s.clock.Last().Now))
-	}
-	ring := s.block(wake)
-	s.clock.ExpectAfterSleep(due, wake)
-	s.asleep.Store(true)
-	select {
-	case <-ring:
-	case <-s.hold:
-		<-s.hold
-	}
-	s.asleep.Store(false)
-	s.advance(false)
-	s.clock.Expect(arith.Never)
+// free returns how many tokens the bucket can hold besides those in the channel.
+func (s *Sender[T]) free() int64 { return int64(s.burst - len(s.c)) }
+
+func (s *Sender[T]) give() {
+	s.unsent.Tokens--
+	s.given++
 }
 
-// offer sends v unless a Do, or the expiry of the spare tokens, comes first.
-func (s *Sender[T]) offer(v T) (sent bool) {
+func (s *Sender[T]) trySend(v T) bool {
+	if s.spare.bypassesC() {
+		return s.tryHandOver()
+	}
 	select {
 	case s.c <- v:
 		return true
 	default:
+		return false
 	}
-	expiry := arith.Never
-	if s.Share && s.hand.Tokens > 1 {
-		s.lent, s.hand.Tokens = s.hand.Tokens-1, 1
-		s.spare.Store(s.lent)
-		expiry = s.alarm.NextTick(s.clock.Last().Now)
+}
+
+// wait blocks the feeder, with v on offer if there is a token, until v is taken,
+// the alarm rings, or another goroutine has changed something.
+func (s *Sender[T]) wait(v T) (sent bool) {
+	// Nobody can tell when a token is taken during the wait, so it makes no room
+	// until the wait is over.
+	free := s.free()
+	s.room = min(s.room, free)
+	lends := s.spare.lends()
+	ring := s.setAlarm(free, lends)
+
+	var (
+		c      chan T
+		direct chan bool
+		tapped chan struct{}
+	)
+	switch {
+	case !s.hasToken():
+		s.asleep.Store(true)
+	case s.spare.bypassesC():
+		direct = s.spare.direct
+		if ring == nil {
+			tapped = s.spare.tapped
+		}
+	default:
+		c = s.c
+	}
+	if lends {
+		s.lend(tapped != nil)
 	}
 	select {
-	case s.c <- v:
+	case c <- v:
 		sent = true
-	case <-s.block(expiry):
-	case <-s.hold:
-		<-s.hold
+	case direct <- false:
+		sent = true
+	case <-tapped:
+	case <-ring:
+	case <-s.suspend:
+		<-s.suspend
 	}
+	s.asleep.Store(false)
 	s.advance(sent)
+	s.clock.Expect(arith.Never)
 	return sent
 }
 
-// block prepares the feeder to wait, until wake at the latest. Tokens that are
-// taken meanwhile make no room, since nobody can tell when they were taken.
-func (s *Sender[T]) block(wake time.Duration) <-chan time.Time {
-	s.room = min(s.room, s.free())
-	s.alarm.Set(s.clock.Last().Now, wake)
+// setAlarm sets the alarm for a wait, and returns its channel, or nil if it is off.
+func (s *Sender[T]) setAlarm(free int64, lends bool) <-chan time.Time {
+	now, wake := s.clock.Last().Now, arith.Never
+	switch {
+	case s.rate.N == 0:
+	case s.unsent.Tokens < free:
+		due := s.unsent.Due(s.rate, max(s.unsent.Tokens, 0)+1)
+		if wake = due; arith.Faster(s.rate, sluice.Every(pace.Tick)) {
+			wake = max(due, s.alarm.NextTick(now))
+		}
+		s.clock.ExpectAfterSleep(due, wake)
+	case s.unsent.Tokens > free && lends:
+		wake = s.alarm.NextTick(now) // late tokens expire, so they cannot stay lent
+	}
+	s.alarm.Set(now, wake)
 	if wake == arith.Never {
 		return nil
 	}
 	return s.alarm.C()
 }
 
-func (s *Sender[T]) free() int64 { return int64(s.Burst - len(s.c)) }
-
-// advance brings the hand up to the present. Only callers who are served keep
-// the lateness alive: those who merely look, through Do, do not.
+// advance brings unsent up to the present. Late tokens are kept only while callers
+// keep being served; those who merely look, through Do, do not count.
 func (s *Sender[T]) advance(served bool) {
-	var taken int64
-	if s.lent > 0 {
-		taken = s.lent - s.spare.Swap(0)
-		s.hand.Tokens += s.lent
-		s.lent = 0
-	}
+	taken := s.reclaim()
 	if taken > 0 {
 		served = true
-		s.clock.Saw(arith.Never) // at some time since the last reading
+		s.clock.Saw(arith.Never) // at some time since the last reading: assume just now
 	}
 	m := s.clock.Peek()
 	if served {
 		s.clock.Saw(m.Now)
 	}
-	s.hand.Advance(s.Rate, m.Now, s.room, m.Late)
-	s.hand.Tokens -= taken
+	s.unsent.Advance(s.rate, m.Now, s.room, m.Late)
+	s.unsent.Tokens -= taken
 	s.given += taken
 	s.room = s.free()
 }
