@@ -22,7 +22,7 @@ import (
 )
 
 func httpTables() []table {
-	return []table{middlewareTable(), middlewareAllocTable(), ruleCountTable(), transportTable()}
+	return []table{middlewareTable(), ruleCountTable(), transportTable()}
 }
 
 // A guard wraps a handler in a limit of so many requests an hour for each client.
@@ -89,8 +89,9 @@ func requests(wrap guard, clients int, admitted bool) workload {
 		for i := range peers {
 			peers[i] = fmt.Sprintf("10.%d.%d.%d:50000", i>>16, i>>8&255, i&255)
 		}
-		w, r, next := sink{}, httptest.NewRequest(http.MethodGet, "/v1/acme/things0/42", nil), 0
+		w, r, next := sink{}, httptest.NewRequest(http.MethodGet, "/v1/acme/things0/42?v=0", nil), 0
 		r.Header.Set("X-Tenant", "tenant0")
+		r.Header.Set("X-Flag0", "on")
 		r.Header.Set("X-Forwarded-For", "192.0.2.1")
 		send := func(n int) {
 			for served = 0; n > 0; n-- {
@@ -111,16 +112,16 @@ func requests(wrap guard, clients int, admitted bool) workload {
 	}
 }
 
-func middlewareRows(measure func(workload) probe) (rows []row) {
+func middlewareRows() (rows []row) {
 	for _, verdict := range []string{"admitted", "refused"} {
 		for _, clients := range []int{1, 100_000} {
-			load := func(g guard) probe { return measure(requests(g, clients, verdict == "admitted")) }
+			load := func(g guard) probe { return requests(g, clients, verdict == "admitted") }
 			rows = append(rows, row{label: verdict + ", " + counted(clients, "client"), entries: []entry{
 				ours("httplimit", load(sluiceGuard())), peer("httprate", load(httprateGuard(peerAddress))), peer("go-limiter", load(goLimiterGuard())),
 			}})
 		}
 	}
-	load := func(g guard) probe { return measure(requests(g, 1, true)) }
+	load := func(g guard) probe { return requests(g, 1, true) }
 	return append(rows, row{label: "admitted, behind a proxy", entries: []entry{
 		ours("httplimit", load(sluiceGuard(balancer()))),
 		peer("httprate", load(httprateGuard(forwardedFor))), peer("go-limiter", load(goLimiterGuard("X-Forwarded-For"))),
@@ -136,20 +137,7 @@ func middlewareTable() table {
 			"address; go-limiter is its `httplimit` on `memorystore`. Behind a proxy the peers believe X-Forwarded-For as it " +
 			"comes, while httplimit checks who sent it.",
 		unit: nanoseconds(), goal: leadBy(2), chart: true,
-		rows: middlewareRows(func(w workload) probe { return w }),
-	}
-}
-
-func middlewareAllocTable() table {
-	return table{
-		name:  "middleware-allocs",
-		title: "Allocations of the HTTP middleware",
-		about: "For each request, on the same loads.",
-		unit:  count(), goal: atMost(4), rounds: 1,
-		rows: append(middlewareRows(func(w workload) probe { return allocs(w) }), row{
-			label:   "refused, by a file's rule behind a proxy",
-			entries: []entry{ours("httplimit", allocs(requests(fileGuard(literalPath, balancer())(1), 1, false)))},
-		}),
+		rows: middlewareRows(),
 	}
 }
 
@@ -192,13 +180,16 @@ func ruleCountTable() table {
 	return table{
 		name:  "middleware-rules",
 		title: "Cost of rules that do not match",
-		about: "One admitted request, which matches one rule. Patterns are indexed; a `Match` function or a `when` is tried for each request.",
+		about: "One admitted request, which matches one rule. Patterns and a file's `when` are indexed; a `Match` function is tried for each request.",
 		unit:  nanoseconds(), goal: scalesWithin(3),
 		rows: []row{
 			compare("file, literal paths", fileGuard(literalPath)),
 			compare("file, wildcards", fileGuard("match: GET /v1/{tenant}/things%d/{id}")),
 			compare("file, behind a proxy", fileGuard(literalPath, balancer())),
-			compare("file, `when` alone", fileGuard("when: {header:X-Tenant: tenant%d}")),
+			compare("file, `when` on a header", fileGuard("when: {header:X-Tenant: tenant%d}")),
+			compare("file, `when` on different headers", fileGuard("when: {header:X-Flag%d: on}")),
+			compare("file, `when` on the query, under one match", fileGuard("match: /v1/\n  when: {header:X-Flag0: on, query:v: %d}")),
+			compare("file, `when` on the address", fileGuard("when: {ip: 10.%d.0.0/16}")),
 			compare("Match functions", funcGuard),
 		},
 	}

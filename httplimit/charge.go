@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/booking"
 )
 
 // charge is what one rule asks of one request, and the answer.
@@ -18,6 +18,11 @@ type charge struct {
 	rule    *rule
 	maxWait time.Duration
 	behind  bool // others are held for this count, and the Decision is a forecast
+
+	// If its rule has a Count, an admitted charge is entry number slot on a tab.
+	tab    *booking.Tab
+	slot   int
+	shared bool // the shared Store has it, and not the one in memory
 }
 
 func (c *charge) refuses() bool { return c.RetryAfter > 0 }
@@ -31,11 +36,6 @@ func (c *charge) refuse(wait time.Duration) {
 type charges []charge
 
 func (cs charges) allowed() bool { return len(cs) == 0 || cs[0].Allowed }
-
-// enforced drops the charges of shadow rules.
-func (cs charges) enforced() charges {
-	return slices.DeleteFunc(cs, func(c charge) bool { return c.rule.Shadow })
-}
 
 // tightest returns the charge with the longest wait, or else the least left.
 func (cs charges) tightest() *charge {
@@ -70,7 +70,7 @@ func (cs charges) count() {
 	}
 }
 
-// decide puts the charges to the Store or, if that fails, to the one in memory.
+// decide puts the charges to the Store or, if that fails, decides in memory.
 func (m *Middleware) decide(ctx context.Context, cs charges) error {
 	for i := range cs {
 		if c := &cs[i]; c.N > c.Limit.Quota() && c.Limit.Rate.N > 0 {
@@ -79,17 +79,42 @@ func (m *Middleware) decide(ctx context.Context, cs charges) error {
 			return nil
 		}
 	}
-	if m.shared != nil {
-		err := cs.take(ctx, m.shared)
-		if err == nil || ctx.Err() != nil {
-			return err
-		}
-		for i := range cs {
-			cs[i].rule.failed.Add(1)
-		}
-		m.onError(fmt.Errorf("httplimit: limiting in this process alone: %w", err))
+	var err error
+	if m.shared == nil {
+		err = cs.take(ctx, m.local)
+	} else {
+		err = m.takeShared(ctx, cs)
 	}
-	return cs.take(ctx, m.local)
+	if err != nil && errors.Is(err, sluice.ErrFull) {
+		for i := range cs {
+			cs[i].refuse(time.Second) // nobody knows when a key will make room
+		}
+		m.onError(fmt.Errorf("httplimit: refusing a new client: %w", err))
+		return nil
+	}
+	return err
+}
+
+func (m *Middleware) takeShared(ctx context.Context, cs charges) error {
+	sent := time.Now()
+	err := cs.take(ctx, m.shared)
+	failed := err != nil && ctx.Err() == nil && !errors.Is(err, sluice.ErrFull)
+	if m.failing.Load() != failed && ctx.Err() == nil {
+		m.failing.Store(failed)
+	}
+	for i := range cs {
+		c := &cs[i]
+		if c.shared = err == nil; failed {
+			c.rule.failed.Add(1)
+		} else if c.shared && !c.behind {
+			m.fallback.Note(c.Claim, c.Decision, sent)
+		}
+	}
+	if !failed {
+		return err
+	}
+	m.onError(fmt.Errorf("httplimit: limiting in this process alone: %w", err))
+	return cs.take(ctx, m.fallback)
 }
 
 func (cs charges) forget() {
@@ -98,33 +123,57 @@ func (cs charges) forget() {
 	}
 }
 
+// refundable reports whether the status of the response matters to any of cs.
+func (cs charges) refundable() bool {
+	for i := range cs {
+		if cs[i].rule.Count != nil {
+			return true
+		}
+	}
+	return false
+}
+
 func (cs charges) take(ctx context.Context, store sluice.Store) (err error) {
+	var tab *booking.Tab
 	switch {
 	case len(cs) == 0 || len(cs) == 1 && cs[0].behind:
+		return nil
+	case cs.refundable():
+		tab = new(booking.Tab)
+		ctx = tab.Open(ctx)
 	case len(cs) == 1:
 		cs[0].Decision, err = store.Take(ctx, cs[0].Claim)
-	default:
-		claims := make([]sluice.Claim, len(cs))
-		for i := range cs {
-			// A rate of 0 fails the whole call, which then charges nothing but still
-			// tells whether another rule refuses, before the request takes a place.
-			if claims[i] = cs[i].Claim; cs[i].behind {
-				claims[i].Limit.Rate.N = 0
-			}
-		}
-		var decisions []sluice.Decision
-		decisions, err = store.TakeAll(ctx, claims)
-		for i := range decisions {
-			if !cs[i].behind {
-				cs[i].Decision = decisions[i]
-			}
+		return err
+	}
+	claims := make([]sluice.Claim, len(cs))
+	for i := range cs {
+		// A rate of 0 fails the whole call, which then charges nothing but still
+		// tells whether another rule refuses, before the request takes a place.
+		if claims[i] = cs[i].Claim; cs[i].behind {
+			claims[i].Limit.Rate.N = 0
 		}
 	}
-	if errors.Is(err, sluice.ErrFull) {
-		for i := range cs {
-			cs[i].refuse(time.Second) // nobody knows when a key will make room
+	decisions, err := store.TakeAll(ctx, claims)
+	for i := range decisions {
+		if c := &cs[i]; !c.behind {
+			c.Decision, c.tab, c.slot = decisions[i], tab, i
 		}
-		return nil
 	}
 	return err
+}
+
+// refund gives back the admitted charges whose rules do not count this status.
+func (m *Middleware) refund(ctx context.Context, cs charges, status int) {
+	for i := range cs {
+		c := &cs[i]
+		if !c.Allowed || c.rule.Count == nil || c.rule.Count(status) {
+			continue
+		}
+		if err := c.tab.Refund(context.WithoutCancel(ctx), c.slot); err != nil {
+			c.rule.failed.Add(1)
+			m.onError(fmt.Errorf("httplimit: rule %q may count a response with status %d: %w", c.rule.Name, status, err))
+		} else if c.shared {
+			m.fallback.Refunded(c.Claim)
+		}
+	}
 }

@@ -1,36 +1,45 @@
 package httplimit
 
 import (
-	"bytes"
-	"io"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/httplimit/internal/upload"
 )
-
-const maxReadAhead = 64 << 10
 
 // held is a refused request that waits.
 type held struct {
 	place
-	m       *Middleware
-	request *http.Request
-	start   time.Time
-	set     *ruleSet
-	charges charges // under set
+	m                *Middleware
+	request          *http.Request
+	body             *upload.Body // nil unless it is read ahead
+	start            time.Time
+	set              *ruleSet
+	charges, shadows charges // under set
 }
 
-// hold keeps a refused request until its charges are allowed, or cannot be in
-// time. It returns them as last decided, under the rules then in force.
-func (m *Middleware) hold(r *http.Request, set *ruleSet, cs charges) (_ charges, err error) {
-	if cs.tightest().RetryAfter > cs.patience() {
-		return cs, nil
+func (m *Middleware) newHeld(r *http.Request, set *ruleSet, cs, shadows charges) *held {
+	return &held{place: place{lines: &m.lines}, m: m, request: r, start: time.Now(), set: set, charges: slices.Clone(cs), shadows: slices.Clone(shadows)}
+}
+
+func (h *held) release(w http.ResponseWriter) {
+	if h.body != nil {
+		h.body.Release(w)
 	}
-	readAhead(r) // before taking a place, which a slow sender could otherwise keep
-	h := held{place: place{lines: &m.lines}, m: m, request: r, start: time.Now(), set: set, charges: slices.Clone(cs)}
-	defer func() { h.finish(h.charges, err != nil) }()
+}
+
+// wait keeps a refused request until its charges are allowed, or cannot be in
+// time. It returns them as last decided, under the rules then in force.
+func (h *held) wait(w http.ResponseWriter) (_, _ charges, err error) {
+	m, r := h.m, h.request
+	defer func() {
+		h.finish(h.charges, err != nil)
+		if h.body != nil {
+			h.body.Stop(w, err != nil || !h.charges.allowed())
+		}
+	}()
 
 	for !h.charges.allowed() {
 		c, left := h.charges.tightest(), h.charges.patience()-time.Since(h.start)
@@ -41,11 +50,14 @@ func (m *Middleware) hold(r *http.Request, set *ruleSet, cs charges) (_ charges,
 		if !ok {
 			break
 		}
+		if h.body == nil {
+			h.body = m.uploads.ReadAhead(r)
+		}
 		if turn == nil {
 			left = c.RetryAfter
 		}
 		if err := h.sleep(left, turn); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		// Whoever ran out of time in a line has this one try out of turn, since a
 		// window may free the quota of many at the very deadline.
@@ -54,10 +66,10 @@ func (m *Middleware) hold(r *http.Request, set *ruleSet, cs charges) (_ charges,
 			m.lines.putBehind(h.charges) // new rules have sent it to another line
 		}
 		if err := m.decide(r.Context(), h.charges); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	return h.charges, nil
+	return h.charges, h.shadows, nil
 }
 
 // sleep returns after d, or when the turn comes, with the charges up to date. New
@@ -81,7 +93,8 @@ func (h *held) sleep(d time.Duration, turn <-chan struct{}) error {
 		if set := h.m.rules.Load(); set.closed {
 			return sluice.ErrClosed
 		} else if set != h.set {
-			h.set, h.charges = set, h.m.match(h.charges[:0], set, h.request).enforced()
+			h.set = set
+			h.charges, h.shadows = h.m.match(nil, set, h.request)
 		}
 		c := h.chargeIn(h.charges)
 		if due || c == nil {
@@ -90,24 +103,3 @@ func (h *held) sleep(d time.Duration, turn <-chan struct{}) error {
 		timer.Reset(c.maxWait - time.Since(h.start))
 	}
 }
-
-// readAhead moves a small body into memory. An HTTP/1 server notices that the
-// client has hung up only once the body has been read.
-func readAhead(r *http.Request) {
-	if r.Body == nil || r.ProtoMajor != 1 || r.ContentLength <= 0 || r.ContentLength > maxReadAhead {
-		return
-	}
-	start, err := io.ReadAll(io.LimitReader(r.Body, maxReadAhead+1))
-	rest := io.Reader(r.Body)
-	if err != nil {
-		rest = failedReader{err} // read again, a truncated body would seem whole
-	}
-	r.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(start), rest), r.Body}
-}
-
-type failedReader struct{ err error }
-
-func (f failedReader) Read([]byte) (int, error) { return 0, f.err }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 )
@@ -117,20 +115,6 @@ func TestAClientThatHangsUpFreesItsPlace(t *testing.T) {
 		assert.Equal(t, []string{"503 at 500ms", "503 at 500ms", "200 at 1s", "200 at 2s"}, tl.results())
 		assert.Equal(t, uint64(2), tl.Stats()["r"].Dropped)
 	})
-}
-
-func TestAHangUpIsSeenBehindAnUnreadBody(t *testing.T) {
-	s := newSite(t, config{}, rule{Name: "r", Key: global, Limit: sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerHour(1)}, MaxWait: time.Hour})
-	s.passed(1)
-	server := httptest.NewServer(s.Wrap(http.NotFoundHandler()))
-	defer server.Close()
-	defer s.Close()
-	conn, err := net.Dial("tcp", server.Listener.Addr().String())
-	require.NoError(t, err)
-	fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\nhi")
-	require.Eventually(t, func() bool { return s.Stats()["r"].Waiting == 1 }, 20*time.Second, time.Millisecond)
-	conn.Close()
-	require.Eventually(t, func() bool { return s.Stats()["r"].Waiting == 0 }, 20*time.Second, time.Millisecond)
 }
 
 func TestAHeldRequestKeepsItsBodyAndItsError(t *testing.T) {

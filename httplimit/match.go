@@ -5,51 +5,64 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit/internal/client"
 	"github.com/sluice/sluice/httplimit/internal/route"
+	"github.com/sluice/sluice/httplimit/internal/storekey"
 )
 
-// match appends a charge for each rule that applies to r.
-func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) charges {
+// ClientKey returns the key under which a rule with no Key counts r: the client's
+// address, or for IPv6 its /64. Call it in a rule's functions, which see the client
+// behind [Config.TrustedProxies], to build a key such as address and user name.
+// Anywhere else it gives the key of whoever opened the connection.
+func ClientKey(r *http.Request) string {
+	var room [48]byte
+	return string(client.AppendKey(room[:0], client.Peer(r)))
+}
+
+// match appends a charge for each rule that applies to r, the shadow rules' last.
+func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) (enforced, shadows charges) {
 	host, forwarded := m.proxies.Host(r)
+	if m.watchProxy.Load() {
+		m.reportProxy(r, host)
+	}
 	v := view{Request: r}
 	if set.hasFuncs {
 		v = newView(r, host, forwarded)
 	}
 	var room [8]int
-	indexed := set.patterns.Match(room[:0], r)
-	if len(indexed) > 1 {
-		slices.Sort(indexed)
-		indexed = slices.Compact(indexed)
-	}
-	for _, positions := range [][]int{indexed, set.unindexed} {
-		for _, i := range positions {
-			if rule := &set.rules[i]; rule.Match == nil || rule.Match(v.Request) || v.sent != nil && v.matchesAsSent(rule) {
-				cs = append(cs, charge{rule: rule, maxWait: rule.MaxWait})
-				m.claim(&cs[len(cs)-1].Claim, rule, v.Request, host)
+	n := 0
+	for _, i := range set.index.Find(room[:0], r, v.Request) {
+		if rule := &set.rules[i]; rule.Match == nil || rule.Match(v.Request) || v.sent != nil && v.matchesAsSent(rule) {
+			cs = append(cs, charge{rule: rule, maxWait: rule.MaxWait})
+			last := len(cs) - 1
+			if m.claim(&cs[last].Claim, rule, v.Request, host); !rule.Shadow {
+				if n < last {
+					cs[n], cs[last] = cs[last], cs[n]
+				}
+				n++
 			}
 		}
 	}
 	if v.Request != r { // a Key may have read the body, as FormValue does
 		r.Body, r.Form, r.PostForm, r.MultipartForm = v.Body, v.Form, v.PostForm, v.MultipartForm
 	}
-	return cs
+	return cs[:n], cs[n:]
+}
+
+// reportProxy tells OnError, once, of what looks like a proxy that is not trusted.
+func (m *Middleware) reportProxy(r *http.Request, host string) {
+	if r.Header["X-Forwarded-For"] == nil {
+		return
+	}
+	if peer := client.Parse(host); (peer.IsPrivate() || peer.IsLoopback()) && m.watchProxy.Swap(false) {
+		m.onError(fmt.Errorf("httplimit: %s sends X-Forwarded-For, but TrustedProxies is empty: if it is a proxy, all its clients share one count", host))
+	}
 }
 
 func (m *Middleware) claim(c *sluice.Claim, rule *rule, r *http.Request, host string) {
 	c.Limit, c.N = rule.Limit, 1
-	if rule.Key != nil {
-		if key := rule.Key(r); key != "" {
-			c.Key = rule.keyPrefix + key
-		}
-	}
-	if c.Key == "" {
-		var room [64]byte
-		c.Key = string(client.AppendKey(append(room[:0], rule.addrPrefix...), host))
-	}
 	if rule.Cost != nil {
 		c.N = max(rule.Cost(r), 1)
 	}
@@ -62,6 +75,19 @@ func (m *Middleware) claim(c *sluice.Claim, rule *rule, r *http.Request, host st
 			}
 		}
 	}
+	if rule.Key != nil {
+		if key := rule.Key(r); key != "" {
+			if m.shared == nil {
+				c.Key = rule.keys.Plain(key)
+			} else {
+				c.Key = rule.keys.Hashed(key)
+			}
+			if key == storekey.Global || m.hasRoom(r.Context(), rule, *c) {
+				return
+			}
+		}
+	}
+	c.Key = rule.keys.Address(host)
 }
 
 // view is a request as the rules' functions see it: a copy, if it had to change.

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/sluice/sluice/httplimit"
 )
 
 var proxies = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
@@ -27,6 +29,34 @@ func TestAForgedAddressEarnsNothing(t *testing.T) {
 		assert.Equal(t, 5, admitted, name)
 		assert.Equal(t, 1, s.passed(1, "Peer: 10.0.0.1:1", "X-Forwarded-For: 192.0.2.2"), name)
 	}
+}
+
+func TestAProxyThatIsNotTrustedIsReportedOnce(t *testing.T) {
+	for peer, want := range map[string]int{"10.0.0.1:1": 1, "[::1]:1": 1, "[fd00::1]:1": 1, "@": 1, "192.0.2.1:1": 0} {
+		for _, trusted := range [][]netip.Prefix{nil, proxies} {
+			told := 0
+			s := newSite(t, config{TrustedProxies: trusted, OnError: func(err error) {
+				assert.ErrorContains(t, err, "TrustedProxies")
+				told++
+			}}, rule{Name: "r", Limit: perMinute(9)})
+			s.passed(1, "Peer: "+peer)
+			assert.Zero(t, told)
+			s.passed(3, "Peer: "+peer, "X-Forwarded-For: 192.0.2.7")
+			assert.Equal(t, want*(1-len(trusted)), told, peer)
+		}
+	}
+}
+
+func TestClientKeyIsTheDefaultKey(t *testing.T) {
+	var keys []string
+	s := newSite(t, config{TrustedProxies: proxies}, rule{Name: "r", Limit: perMinute(1), Key: func(r *http.Request) string {
+		keys = append(keys, httplimit.ClientKey(r))
+		return ""
+	}})
+	for _, client := range []string{"192.0.2.7", "2001:db8::1", "64:ff9b::c000:208", "64:ff9b::c000:209"} {
+		assert.Equal(t, 1, s.passed(1, "Peer: 10.0.0.1:1", "X-Forwarded-For: "+client))
+	}
+	assert.Equal(t, []string{"192.0.2.7", "2001:db8::/64", "192.0.2.8", "192.0.2.9"}, keys)
 }
 
 func TestAMissingKeyFallsBackToTheAddress(t *testing.T) {

@@ -2,7 +2,7 @@ package httplimit
 
 import (
 	"cmp"
-	"context"
+	"io"
 	"net/http"
 	"net/netip"
 	"sync"
@@ -10,6 +10,9 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit/internal/client"
+	"github.com/sluice/sluice/httplimit/internal/fallback"
+	"github.com/sluice/sluice/httplimit/internal/reply"
+	"github.com/sluice/sluice/httplimit/internal/upload"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/meter"
 )
@@ -18,7 +21,8 @@ import (
 type Config struct {
 	Rules []Rule
 	// Store keeps the counts. Nil: the Middleware's own, in memory. While a Store
-	// fails, the rules are enforced in this process alone. The caller closes it.
+	// fails, the rules are enforced in this process alone, going on from what the
+	// Store last said. The caller closes it.
 	Store sluice.Store
 	// TrustedProxies are the networks whose X-Forwarded-For is believed. With
 	// none, the client is whoever opened the connection.
@@ -26,8 +30,10 @@ type Config struct {
 	// OnRefuse answers a refused request, whose Retry-After and X-RateLimit headers
 	// are already set. It may queue the request instead. Nil: a plain 429.
 	OnRefuse http.Handler
-	// OnError is told of each failed call to the Store, and of each invalid result
-	// of a LimitFor. It is called concurrently, while the request waits.
+	// OnError is told of each failed call to the Store, and each invalid result of a
+	// LimitFor. It hears of [sluice.ErrFull] when room for keys runs short, and once
+	// of a private peer that sends X-Forwarded-For while TrustedProxies is empty.
+	// It is called concurrently, while the request waits.
 	OnError func(error)
 }
 
@@ -40,25 +46,31 @@ type Config struct {
 //
 // The headers X-RateLimit-Limit, -Remaining and -Reset (the seconds until the
 // whole quota is back) describe the tightest rule. A refusal adds Retry-After.
+// If the handler sets these headers too, the set with less remaining is sent.
 //
 // A Middleware is safe for concurrent use.
 type Middleware struct {
-	shared   sluice.Store // may be nil
 	local    *meter.Store
-	proxies  client.Proxies
-	onRefuse http.Handler
-	onError  func(error)
+	shared   sluice.Store    // may be nil, and then so is fallback
+	fallback *fallback.Store // over local
+	failing  atomic.Bool     // the last call to shared failed
+	spaces   struct{ local, shared space }
+
+	proxies    client.Proxies
+	watchProxy atomic.Bool // OnError has yet to hear of an untrusted proxy
+	onRefuse   http.Handler
+	onError    func(error)
 
 	swapping sync.Mutex // held to replace rules
 	rules    atomic.Pointer[ruleSet]
 	lines    lines
-	slabs    sync.Pool
+	uploads  upload.Budget
 }
 
 // New returns a Middleware, which the caller must close. Errors wrap
 // [sluice.ErrInvalid].
 func New(c Config) (*Middleware, error) {
-	set, badRule := compile(c.Rules, nil, check.Limit)
+	set, badRule := compile(c.Rules, c.Store, nil, check.Limit)
 	proxies, badProxy := client.Trust(c.TrustedProxies)
 	if err := cmp.Or(badRule, badProxy); err != nil {
 		return nil, err
@@ -67,14 +79,18 @@ func New(c Config) (*Middleware, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Middleware{shared: c.Store, local: local, proxies: proxies, onRefuse: c.OnRefuse, onError: c.OnError}
-	if m.onRefuse == nil {
-		m.onRefuse = http.HandlerFunc(m.tooManyRequests)
+	m := &Middleware{shared: c.Store, local: local, proxies: proxies, onRefuse: c.OnRefuse, onError: c.OnError, uploads: upload.NewBudget()}
+	m.spaces.local = spaceOf(local)
+	if c.Store != nil {
+		m.fallback, m.spaces.shared = fallback.New(local), spaceOf(c.Store)
 	}
+	if m.onRefuse == nil {
+		m.onRefuse = http.HandlerFunc(tooManyRequests)
+	}
+	m.watchProxy.Store(c.OnError != nil && len(proxies) == 0)
 	if m.onError == nil {
 		m.onError = func(error) {}
 	}
-	m.slabs.New = func() any { return new(slab) }
 	m.lines.byID = map[lineID]*line{}
 	m.rules.Store(set)
 	return m, nil
@@ -83,55 +99,70 @@ func New(c Config) (*Middleware, error) {
 // Wrap returns a handler that passes admitted requests to next. All handlers
 // wrapped by one Middleware share its counts.
 func (m *Middleware) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch allowed, err := m.admit(w, r); {
-		case err != nil: // the request has ended, or the Middleware
-			http.Error(w, http.StatusText(http.StatusServiceUnavailable), http.StatusServiceUnavailable)
-		case allowed:
-			next.ServeHTTP(w, r)
-		default:
-			m.onRefuse.ServeHTTP(w, r)
-		}
-	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
 }
 
-// admit reaches a verdict on r and sets the headers that go with it.
-func (m *Middleware) admit(w http.ResponseWriter, r *http.Request) (allowed bool, err error) {
+func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	set := m.rules.Load()
 	if set.closed {
-		return false, sluice.ErrClosed
+		unavailable(w)
+		return
 	}
-	var room [3]charge
-	cs := m.match(room[:0], set, r)
-	if set.hasShadows {
-		cs = m.shadow(r.Context(), cs)
-	}
-	if len(cs) == 0 {
-		return true, nil
-	}
-	m.lines.putBehind(cs)
-	err = m.decide(r.Context(), cs)
-	if err == nil && !cs.allowed() && cs.patience() > 0 {
-		cs, err = m.hold(r, set, cs)
-	}
-	if err != nil {
-		return false, err
-	}
+	var room [2]charge
+	cs, shadows := m.match(room[:0], set, r)
+	var err error
 	if len(cs) > 0 {
-		cs.count()
-		m.setHeaders(w.Header(), cs.tightest())
+		m.lines.putBehind(cs)
+		err = m.decide(r.Context(), cs)
 	}
-	return cs.allowed(), nil
+	if err == nil && !cs.allowed() && cs.tightest().RetryAfter <= cs.patience() {
+		h := m.newHeld(r, set, cs, shadows)
+		defer h.release(w)
+		cs, shadows, err = h.wait(w)
+	}
+	if err != nil { // the request has ended, or the Middleware
+		unavailable(w)
+		return
+	}
+	if cs.count(); cs.allowed() {
+		m.pass(w, r, next, cs, shadows)
+		return
+	}
+	c := cs.tightest()
+	reply.Refusal(w.Header(), c.Limit.Quota(), c.Decision)
+	m.onRefuse.ServeHTTP(w, r)
 }
 
-// shadow settles each shadow rule's charge on its own, and returns the others.
-func (m *Middleware) shadow(ctx context.Context, cs charges) charges {
-	for i := range cs {
-		if alone := cs[i : i+1]; alone[0].rule.Shadow && m.decide(ctx, alone) == nil {
+// pass serves an admitted request.
+func (m *Middleware) pass(w http.ResponseWriter, r *http.Request, next http.Handler, cs, shadows charges) {
+	for i := range shadows { // each alone, as if it were the next to be enforced
+		if alone := shadows[i : i+1]; m.decide(r.Context(), alone) == nil {
 			alone.count()
 		}
 	}
-	return cs.enforced()
+	if len(cs) == 0 && !shadows.refundable() {
+		next.ServeHTTP(w, r)
+		return
+	}
+	watched := reply.Watch(w)
+	if len(cs) > 0 {
+		c := cs.tightest()
+		watched.Tell(c.Limit.Quota(), c.Decision)
+	}
+	next.ServeHTTP(watched.ForHandler(), r) // a panic skips the refunds, and so counts
+	status := watched.Finish()
+	m.refund(r.Context(), cs, status)
+	m.refund(r.Context(), shadows, status)
+}
+
+func unavailable(w http.ResponseWriter) {
+	http.Error(w, http.StatusText(http.StatusServiceUnavailable), http.StatusServiceUnavailable)
+}
+
+func tooManyRequests(w http.ResponseWriter, _ *http.Request) {
+	w.Header()["Content-Type"] = []string{"text/plain; charset=utf-8"}
+	w.WriteHeader(http.StatusTooManyRequests)
+	_, _ = io.WriteString(w, "Too Many Requests\n")
 }
 
 // SetRules replaces all the rules at once, also for requests that are being held.
@@ -145,7 +176,7 @@ func (m *Middleware) SetRules(rules []Rule) error {
 	if old.closed {
 		return sluice.ErrClosed
 	}
-	set, err := compile(rules, old.byName, sluice.Limit.Validate)
+	set, err := compile(rules, m.shared, old.byName, sluice.Limit.Validate)
 	if err == nil {
 		close(m.rules.Swap(set).replaced)
 	}
@@ -177,4 +208,7 @@ func (m *Middleware) Close() {
 	}
 	m.swapping.Unlock()
 	m.local.Close()
+	if m.fallback != nil {
+		m.fallback.Close()
+	}
 }

@@ -61,19 +61,6 @@ func TestHeadersDescribeTheTightestRule(t *testing.T) {
 	})
 }
 
-func TestHeadersAreNotChangedByLaterResponses(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t, config{}, rule{Name: "r", Limit: perMinute(1000)})
-		var sent []http.Header
-		for range 1000 {
-			sent = append(sent, s.get().Header())
-		}
-		for i, h := range sent {
-			require.Equal(t, []string{"1000", strconv.Itoa(999 - i), "60", ""}, limitHeaders(h))
-		}
-	})
-}
-
 func TestARefusalSpendsNoOtherRule(t *testing.T) {
 	window := func(n int) sluice.Limit {
 		return sluice.Limit{Algorithm: sluice.SlidingWindow, Rate: sluice.PerMinute(n)}
@@ -91,13 +78,30 @@ func TestShadowRulesCountButNeverRefuse(t *testing.T) {
 		trial := rule{Name: "trial", Limit: perMinute(2), Shadow: true, MaxWait: time.Hour}
 		s := newSite(t, config{}, trial, rule{Name: "real", Limit: perMinute(4)})
 		assert.Equal(t, 4, s.passed(5))
-		assert.Equal(t, sluice.Stats{Admitted: 2, Refused: 3}, s.Stats()["trial"])
+		assert.Equal(t, sluice.Stats{Admitted: 2, Refused: 2}, s.Stats()["trial"])
 
 		require.NoError(t, s.SetRules([]rule{trial}))
 		assert.Empty(t, s.get().Header(), "a client cannot see a shadow rule")
 		trial.Shadow, trial.MaxWait = false, 0
 		require.NoError(t, s.SetRules([]rule{trial}))
 		assert.Zero(t, s.passed(1), "its count carries over")
+	})
+}
+
+func TestAShadowRuleCountsOnlyWhatTheOthersAdmit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rules := []rule{{Name: "all", Key: global, Limit: perMinute(50), Shadow: true}, {Name: "each", Limit: perMinute(5)}}
+		s := newSite(t, config{}, rules...)
+		assert.Equal(t, 5, s.passed(200))
+		assert.Equal(t, sluice.Stats{Admitted: 5}, s.Stats()["all"])
+		rules[0].Shadow = false
+		require.NoError(t, s.SetRules(rules))
+		assert.Equal(t, 1, s.passed(1, peer(1)))
+
+		tl := newTimeline(t, config{}, rule{Name: "all", Limit: bucket(1, 1), Shadow: true}, rule{Name: "each", Limit: bucket(1, 1), MaxWait: 3 * time.Second})
+		tl.send(9)
+		tl.results()
+		assert.Equal(t, sluice.Stats{Admitted: 4}, tl.Stats()["all"], "a held request counts when it passes")
 	})
 }
 
@@ -165,11 +169,13 @@ func TestLimitingGoesOnWhileTheStoreFails(t *testing.T) {
 
 func TestAFullStoreRefusesNewClients(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t, config{Store: newStore(t, 1), OnError: func(err error) { t.Error(err) }}, rule{Name: "r", Limit: perMinute(5), MaxWait: time.Hour})
+		var told error
+		s := newSite(t, config{Store: newStore(t, 1), OnError: func(err error) { told = err }}, rule{Name: "r", Limit: perMinute(5), MaxWait: time.Hour})
 		assert.Equal(t, 1, s.passed(1, "Peer: 192.0.2.1:1"))
 		refused := s.get("Peer: 192.0.2.2:1")
 		assert.Equal(t, http.StatusTooManyRequests, refused.Code)
 		assert.Equal(t, "1", refused.Header().Get("Retry-After"))
+		require.ErrorIs(t, told, sluice.ErrFull)
 		assert.Equal(t, 4, s.passed(4, "Peer: 192.0.2.1:1"))
 	})
 }

@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"net/url"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/httplimit/internal/filter"
 	"github.com/sluice/sluice/httplimit/internal/route"
+	"github.com/sluice/sluice/httplimit/internal/storekey"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
 )
 
@@ -32,6 +33,7 @@ type Rule struct {
 	// Match narrows the rule further. Nil: all requests.
 	Match func(*http.Request) bool
 	// Key names the count to charge. Nil, or an empty result: the client's address.
+	// A Store is given a hash of the key, so it may be a secret.
 	Key func(*http.Request) string
 	// Limit is required, also with LimitFor.
 	Limit sluice.Limit
@@ -41,9 +43,16 @@ type Rule struct {
 	// Cost is the part of the limit that a request uses. Nil, or a result below
 	// 1: 1. To let a request through free, do not match it.
 	Cost func(*http.Request) int
+	// Count chooses the responses that use up the limit, such as failed logins.
+	// A request is charged first, so that those in flight count, and refunded when
+	// its handler returns, unless Count is true of its status. A handler that
+	// panics counts, and one that hijacks the connection has the status 101. Nil:
+	// all count. Count needs one of Sluice's own Stores.
+	Count func(status int) bool
 	// MaxWait is how long a request may be held rather than refused.
 	MaxWait time.Duration
-	// Shadow makes the rule count, but never refuse or hold.
+	// Shadow makes the rule count, but never refuse or hold. It counts only the
+	// requests that the other rules admit, as it would if it were enforced.
 	Shadow bool
 }
 
@@ -51,15 +60,14 @@ type Rule struct {
 type rule struct {
 	Rule
 	*counters
-	// Keys start with these. The name in them is escaped, and the two differ, so
-	// no key that a client chooses can reach another rule's count or an address's.
-	keyPrefix, addrPrefix string
-	quota                 string // of Limit, as a header gives it
+	keys storekey.Rule
 }
 
+// counters are the state of a rule that outlives SetRules.
 type counters struct {
 	admitted, refused, dropped, failed atomic.Uint64
 	waiting, waited                    atomic.Int64
+	shortage                           shortage
 }
 
 func (c *counters) stats() sluice.Stats {
@@ -75,52 +83,43 @@ func (c *counters) stats() sluice.Stats {
 
 // ruleSet never changes, so requests read it without a lock.
 type ruleSet struct {
-	rules      []rule
-	byName     map[string]*counters
-	patterns   route.Index // of positions in rules
-	unindexed  []int       // the rules with no Pattern
-	hasFuncs   bool
-	hasShadows bool
-	closed     bool          // this is the set that Close leaves
-	replaced   chan struct{} // closed when another set takes over
+	rules    []rule
+	byName   map[string]*counters
+	index    *filter.Index // of positions in rules
+	hasFuncs bool          // some rule has a function of the request
+	closed   bool          // this is the set that Close leaves
+	replaced chan struct{} // closed when another set takes over
 }
 
 // compile checks the rules. Those with a name in inherited keep its counters.
-func compile(rules []Rule, inherited map[string]*counters, checkLimit func(sluice.Limit) error) (*ruleSet, error) {
+func compile(rules []Rule, store sluice.Store, inherited map[string]*counters, checkLimit func(sluice.Limit) error) (*ruleSet, error) {
 	s := &ruleSet{byName: map[string]*counters{}, replaced: make(chan struct{})}
+	var filters []filter.Rule
 	for i, r := range rules {
-		err := cmp.Or(s.checkName(r.Name), checkLimit(r.Limit), check.NotNegative("MaxWait", r.MaxWait), s.index(r.Pattern, i))
-		if err != nil {
+		if err := cmp.Or(s.check(r, store), checkLimit(r.Limit), check.NotNegative("MaxWait", r.MaxWait)); err != nil {
 			return nil, fmt.Errorf("rules[%d] %q: %w", i, r.Name, err)
 		}
 		s.byName[r.Name] = cmp.Or(inherited[r.Name], new(counters))
-		name := url.QueryEscape(r.Name)
-		s.rules = append(s.rules, rule{r, s.byName[r.Name], name + ":key:", name + ":ip:", strconv.Itoa(r.Limit.Quota())})
-		s.hasShadows = s.hasShadows || r.Shadow
+		s.rules = append(s.rules, rule{r, s.byName[r.Name], storekey.For(r.Name)})
 		s.hasFuncs = s.hasFuncs || r.Match != nil || r.Key != nil || r.LimitFor != nil || r.Cost != nil
+		filters = append(filters, filter.Rule{Pattern: r.Pattern, Match: r.Match})
 	}
+	s.index = filter.NewIndex(filters)
 	return s, nil
 }
 
-func (s *ruleSet) checkName(name string) error {
-	if name == "" {
+func (s *ruleSet) check(r Rule, store sluice.Store) error {
+	switch {
+	case r.Name == "":
 		return check.Invalid("Name", "required")
-	}
-	if s.byName[name] != nil {
+	case s.byName[r.Name] != nil:
 		return check.Invalid("Name", "an earlier rule has it")
+	case r.Count != nil && store != nil && booking.Of(store).Store == nil:
+		return check.Invalid("Count", fmt.Sprintf("a %T cannot refund; use a Store from meter or redislimit", store))
+	case r.Pattern != "":
+		if _, err := route.Parse(r.Pattern); err != nil {
+			return check.Invalid("Pattern", err.Error())
+		}
 	}
-	return nil
-}
-
-func (s *ruleSet) index(pattern string, position int) error {
-	if pattern == "" {
-		s.unindexed = append(s.unindexed, position)
-		return nil
-	}
-	p, err := route.Parse(pattern)
-	if err != nil {
-		return check.Invalid("Pattern", err.Error())
-	}
-	s.patterns.Add(p, position)
 	return nil
 }

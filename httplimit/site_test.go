@@ -55,10 +55,14 @@ func newSite(t *testing.T, c httplimit.Config, rules ...httplimit.Rule) site {
 	return site{m}
 }
 
-func (s site) serve(r *http.Request) *httptest.ResponseRecorder {
+func (s site) handle(r *http.Request, h http.HandlerFunc) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
-	s.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r)
+	s.Wrap(h).ServeHTTP(w, r)
 	return w
+}
+
+func (s site) serve(r *http.Request) *httptest.ResponseRecorder {
+	return s.handle(r, func(http.ResponseWriter, *http.Request) {})
 }
 
 func (s site) get(headers ...string) *httptest.ResponseRecorder {

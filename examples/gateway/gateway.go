@@ -11,13 +11,14 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/examples/gateway/redisurl"
 	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/httplimit/rulefile"
 	"github.com/sluice/sluice/meter"
@@ -29,7 +30,10 @@ import (
 var sampleRules []byte
 
 // run serves until ctx ends, and then lets the requests in progress finish.
-func run(ctx context.Context, o options, out io.Writer, log *slog.Logger) (err error) {
+func run(ctx context.Context, o options, reload <-chan os.Signal, out io.Writer, log *slog.Logger) (err error) {
+	if o.check {
+		return check(o.rules, out)
+	}
 	sample := o.rules == ""
 	if sample {
 		dir, err := os.MkdirTemp("", "gateway")
@@ -48,10 +52,13 @@ func run(ctx context.Context, o options, out io.Writer, log *slog.Logger) (err e
 		return err
 	}
 	config := httplimit.Config{TrustedProxies: o.trusted, OnError: warn}
-	if o.redis != nil {
-		client := redis.NewClient(o.redis)
+	if o.redis != "" {
+		client, err := redisurl.Connect(ctx, o.redis, warn)
+		if err != nil {
+			return err
+		}
 		defer client.Close()
-		store, err := redislimit.New(client, redislimit.Config{Timeout: o.redisTimeout})
+		store, err := redislimit.New(client, o.redisConfig)
 		if err != nil {
 			return err
 		}
@@ -95,16 +102,44 @@ func run(ctx context.Context, o options, out io.Writer, log *slog.Logger) (err e
 		fmt.Fprintf(out, "The sixth login in a minute is refused. Try:\n\n  curl -i -X POST 'http://%s/login?try=[1-6]'\n\nEdit %s to change the rules.\n", addr, o.rules)
 	}
 
-	// Watch returns only on a signal, or when a server has failed.
-	_ = rulefile.Watch(servers.ctx, o.rules, func(rules []httplimit.Rule) error {
-		err := limits.SetRules(rules)
-		if err == nil {
-			log.Info("rules applied", "file", o.rules, "rules", len(rules))
-		}
-		return err
-	}, func(err error) { log.Error("the old rules stay", "error", err) })
+	watch(servers.ctx, o.rules, limits, reload, log) // until a signal, or until a server fails
 	log.Info("stopping")
 	return nil
+}
+
+// watch applies the rule file when it changes, and at once on a signal to reload.
+func watch(ctx context.Context, path string, limits *httplimit.Middleware, reload <-chan os.Signal, log *slog.Logger) {
+	apply := func(rules []httplimit.Rule) error {
+		err := limits.SetRules(rules)
+		if err == nil {
+			log.Info("rules applied", "file", path, "rules", len(rules))
+		}
+		return err
+	}
+	for ctx.Err() == nil {
+		watching, stop := context.WithCancel(ctx)
+		var watcher sync.WaitGroup
+		watcher.Go(func() { // each Watch begins by reading the file
+			_ = rulefile.Watch(watching, path, apply, func(err error) { log.Error("the old rules stay", "error", err) })
+		})
+		select {
+		case <-reload:
+		case <-ctx.Done():
+		}
+		stop()
+		watcher.Wait()
+	}
+}
+
+func check(path string, out io.Writer) error {
+	if path == "" {
+		return errors.New("-check needs -rules")
+	}
+	rules, err := rulefile.Load(path)
+	for _, r := range rules {
+		fmt.Fprintf(out, "%s: %v, %v\n", r.Name, r.Limit.Rate, r.Limit.Algorithm)
+	}
+	return err
 }
 
 // newWarner limits log lines, since an outage would write one for every request.

@@ -17,14 +17,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/sluice/sluice/examples/gateway/redisurl"
+	"github.com/sluice/sluice/redislimit"
 )
 
 type options struct {
 	listen, metrics, rules string
-	upstream               *url.URL       // nil: the built-in one
-	redis                  *redis.Options // nil: count in memory
-	redisTimeout           time.Duration
+	check                  bool
+	upstream               *url.URL // nil: the built-in one
+	redis                  string   // empty: count in memory
+	redisConfig            redislimit.Config
 	trusted                []netip.Prefix
 }
 
@@ -39,7 +41,9 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for requests to finish
-	if err := run(ctx, o, os.Stdout, slog.Default()); err != nil {
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	if err := run(ctx, o, hangUps, os.Stdout, slog.Default()); err != nil {
 		fmt.Fprintln(os.Stderr, "gateway:", err)
 		os.Exit(1)
 	}
@@ -56,11 +60,10 @@ func (o *options) define(flags *flag.FlagSet) {
 		}
 		return nil
 	})
-	flags.Func("redis", "the `URL` of a Redis, to share the limits with other gateways", func(s string) (err error) {
-		o.redis, err = redis.ParseURL(s)
-		return err
-	})
-	flags.DurationVar(&o.redisTimeout, "redis-timeout", 250*time.Millisecond, "how long to wait for Redis before deciding in memory")
+	flags.BoolVar(&o.check, "check", false, "check the rule file, list its rules and exit")
+	flags.StringVar(&o.redis, "redis", "", "share the limits with other gateways, through the Redis at this `URL`: "+redisurl.Usage)
+	flags.StringVar(&o.redisConfig.Prefix, "redis-prefix", "sluice:", "begins each key in Redis; give each service its own")
+	flags.DurationVar(&o.redisConfig.Timeout, "redis-timeout", 250*time.Millisecond, "how long to wait for Redis before deciding in memory")
 	flags.Func("trusted-proxies", "comma-separated addresses or `networks` whose X-Forwarded-For is believed", o.trust)
 }
 

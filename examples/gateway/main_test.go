@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/redistest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -36,9 +38,10 @@ func parse(args ...string) (o options, err error) {
 
 // process is a running gateway, and what it has written.
 type process struct {
-	t    *testing.T
-	url  string
-	stop func()
+	t      *testing.T
+	url    string
+	stop   func()
+	reload chan os.Signal
 
 	mu     sync.Mutex
 	output strings.Builder
@@ -67,8 +70,8 @@ func start(t *testing.T, args ...string) *process {
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	p := &process{t: t, stop: func() { cancel(); running.Wait() }}
-	running.Go(func() { assert.NoError(t, run(ctx, o, p, slog.New(slog.NewTextHandler(p, nil)))) })
+	p := &process{t: t, reload: make(chan os.Signal), stop: func() { cancel(); running.Wait() }}
+	running.Go(func() { assert.NoError(t, run(ctx, o, p.reload, p, slog.New(slog.NewTextHandler(p, nil)))) })
 	t.Cleanup(p.stop)
 	p.url = "http://" + p.await(`gateway=(\S+)`)
 	return p
@@ -141,18 +144,104 @@ func TestGatewaysShareLimitsThroughRedisAndOutliveItsFailure(t *testing.T) {
 	assert.Equal(t, 3, one.logins(3))
 	assert.Equal(t, 2, two.logins(3))
 
+	assert.Equal(t, 5, start(t, append(args, "-redis-prefix", "other:")...).logins(6))
+
 	server.SetError("ERR out of order")
-	assert.Equal(t, 5, one.logins(9))
+	assert.Equal(t, 2, one.logins(9), "Redis last told this one of three")
+	assert.Zero(t, two.logins(9))
 	one.await("in this process alone")
 }
 
 func TestABadStartSaysWhy(t *testing.T) {
-	for _, arg := range []string{"-upstream=localhost:3000", "-trusted-proxies=office", "-redis=localhost"} {
+	for _, arg := range []string{"-upstream=localhost:3000", "-trusted-proxies=office"} {
 		_, err := parse(arg)
 		require.Error(t, err, arg)
 	}
 	o := options{rules: filepath.Join(t.TempDir(), "rules.yaml")}
 	require.NoError(t, os.WriteFile(o.rules, []byte("rules: [{name: a}]"), 0o600))
-	require.ErrorIs(t, run(context.Background(), o, io.Discard, slog.New(slog.DiscardHandler)), sluice.ErrInvalid)
-	assert.ErrorContains(t, run(context.Background(), options{listen: "no port"}, io.Discard, slog.New(slog.DiscardHandler)), "gateway server")
+	require.ErrorIs(t, run(context.Background(), o, nil, io.Discard, slog.New(slog.DiscardHandler)), sluice.ErrInvalid)
+	assert.ErrorContains(t, run(context.Background(), options{listen: "no port"}, nil, io.Discard, slog.New(slog.DiscardHandler)), "gateway server")
+}
+
+func file(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "rules.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+// once runs a gateway that is expected to exit by itself.
+func once(t *testing.T, args ...string) (string, error) {
+	o, err := parse(args...)
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	var out strings.Builder
+	err = run(ctx, o, nil, &out, slog.New(slog.DiscardHandler))
+	return out.String(), err
+}
+
+func TestCheckReadsTheRulesAndExits(t *testing.T) {
+	out, err := once(t, "-check", "-listen=no port", "-rules", file(t, "rules: [{name: closed, rate: 0/s}]"))
+	require.NoError(t, err)
+	assert.Equal(t, "closed: 0/s, sliding-window\n", out)
+	_, err = once(t, "-check", "-rules", file(t, "rules:\n- name: a\n  match: ANY /a"))
+	require.ErrorContains(t, err, "line 3")
+	_, err = once(t, "-check")
+	assert.ErrorContains(t, err, "needs -rules")
+}
+
+func TestAHangUpReloads(t *testing.T) {
+	p := start(t, "-rules", file(t, "rules: []"))
+	p.await("rules applied")
+	p.reload <- syscall.SIGHUP
+	p.await("(?s)rules applied.*rules applied")
+	assert.Equal(t, 1, p.logins(1))
+}
+
+func TestARedisThatRefusesStopsTheStartAndOneThatIsDownDoesNot(t *testing.T) {
+	server := miniredis.RunT(t)
+	server.RequireAuth("right")
+	for _, url := range []string{"redis://:secret@%s", "redis://%s", "redis://:secret@%s?addr=" + server.Addr(), "redis://:secret@%s:x/%%", "%s"} {
+		_, err := once(t, "-redis", fmt.Sprintf(url, server.Addr()))
+		require.Error(t, err, url)
+		assert.NotContains(t, err.Error(), "secret")
+	}
+	server.SetError("LOADING Redis is loading the dataset in memory")
+	p := start(t, "-redis", "redis://:right@"+server.Addr())
+	p.await("cannot reach redis")
+	assert.Equal(t, 5, p.logins(6))
+}
+
+func TestGatewaysShareLimitsThroughAClusterOrSentinels(t *testing.T) {
+	cluster := redistest.StartCluster(t)
+	master, sentinel := redistest.StartTCP(t), redistest.StartTCP(t, "--sentinel")
+	host, port, _ := strings.Cut(master.Addr, ":")
+	sentinel.Do("SENTINEL", "MONITOR", "main", host, port, 1)
+	for i, url := range []string{
+		"redis://" + cluster[0].Addr,
+		"redis://" + cluster[1].Addr + "?addr=" + cluster[2].Addr,
+		"redis://" + sentinel.Addr + "?master_name=main",
+	} {
+		args := []string{"-redis", url, "-redis-prefix", fmt.Sprint(i, ":"), "-redis-timeout", "30s"}
+		assert.Equal(t, 3, start(t, args...).logins(3), url)
+		assert.Equal(t, 2, start(t, args...).logins(3), url)
+	}
+	master.Do("CONFIG", "SET", "requirepass", "right")
+	sentinel.Do("ACL", "SETUSER", "default", ">right")
+	for _, url := range []string{"redis://:wrong@%s?master_name=main", "redis://:right@%s?master_name=main&password=wrong"} {
+		_, err := once(t, "-redis", fmt.Sprintf(url, sentinel.Addr))
+		assert.ErrorContains(t, err, "WRONGPASS", url)
+	}
+}
+
+func TestAQueryArrivesUnchangedAndCannotSlipPastARule(t *testing.T) {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.RawQuery) }))
+	defer upstream.Close()
+	p := start(t, "-upstream", upstream.URL, "-rules", file(t, "rules: [{name: pdf, when: {query:format: pdf}, rate: 0/s}]"))
+	for _, query := range []string{"ids=1;2;3&confirm=1", "off=100%&x=1", "b=%41&a"} {
+		assert.Equal(t, "200 "+query, call("DELETE", p.url+"/orders?"+query, ""))
+	}
+	for _, query := range []string{"x=1;format=pdf", "format=pdf;x", "x=%&format=%70df", strings.Repeat("&", 20_000) + "format=pdf"} {
+		assert.Equal(t, "429 Too Many Requests\n", call("GET", p.url+"/?"+query, ""))
+	}
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
@@ -10,7 +12,7 @@ import (
 	"time"
 )
 
-func newProxy(upstream *url.URL, trusted []netip.Prefix, warn func(error)) http.Handler {
+func newProxy(upstream *url.URL, trusted []netip.Prefix, warn func(error)) *httputil.ReverseProxy {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.Proxy = nil
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 512, 512 // the default of 2 runs out of ports under load
@@ -19,6 +21,7 @@ func newProxy(upstream *url.URL, trusted []netip.Prefix, warn func(error)) http.
 	return &httputil.ReverseProxy{
 		Transport: transport,
 		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.RawQuery = r.In.URL.RawQuery // ReverseProxy has dropped what it cannot parse
 			r.SetURL(upstream)
 			peer, _ := netip.ParseAddrPort(r.In.RemoteAddr)
 			if !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(peer.Addr().WithZone("")) }) {
@@ -38,7 +41,11 @@ func newProxy(upstream *url.URL, trusted []netip.Prefix, warn func(error)) http.
 			if r.Context().Err() == nil {
 				warn(fmt.Errorf("upstream: %w", err))
 			}
-			http.Error(w, http.StatusText(http.StatusBadGateway), http.StatusBadGateway)
+			status := http.StatusBadGateway
+			if cause, ok := errors.AsType[net.Error](err); ok && cause.Timeout() {
+				status = http.StatusGatewayTimeout
+			}
+			http.Error(w, http.StatusText(status), status)
 		},
 	}
 }

@@ -1,4 +1,7 @@
 # Save this file, and the gateway applies it within three seconds.
+exempt:
+  - path: GET /healthz
+
 rules:
   # Slow down password guessing.
   - name: login

@@ -13,8 +13,40 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// stopTimeout is how long the requests in progress have to finish.
-const stopTimeout = 20 * time.Second
+const (
+	stopTimeout  = 20 * time.Second // for the requests in progress to finish
+	writeTimeout = 10 * time.Minute // for a client to take one piece of a response
+)
+
+func newServer(h http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			stream := streamWriter{w}
+			defer stream.extend() // for the end of the response, which net/http writes
+			h.ServeHTTP(stream, r)
+		}),
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       5 * time.Minute, // this includes the time that a request is held
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+}
+
+// streamWriter gives each write its own deadline. A Server's WriteTimeout is for
+// the whole response, and would cut an event stream off.
+type streamWriter struct{ http.ResponseWriter }
+
+func (w streamWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w streamWriter) Write(b []byte) (int, error) {
+	w.extend()
+	return w.ResponseWriter.Write(b)
+}
+
+func (w streamWriter) extend() {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout))
+}
 
 // servers are HTTP servers that stop together.
 type servers struct {
@@ -35,15 +67,7 @@ func (s *servers) start(name, addr string, h http.Handler) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s server: %w", name, err)
 	}
-	server := &http.Server{
-		Handler:           h,
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       5 * time.Minute, // these two include the time that a request is held
-		WriteTimeout:      10 * time.Minute,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    64 << 10,
-		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
-	}
+	server := newServer(h, s.log)
 	s.running = append(s.running, server)
 	s.group.Go(func() error {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

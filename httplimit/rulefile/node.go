@@ -19,7 +19,7 @@ const (
 	maxItems    = 64          // in a list or mapping within a rule
 	maxText     = 512         // bytes in a name or value
 	maxExpanded = 2 * maxSize // of the file with its aliases written out
-	maxDepth    = 6           // the deepest node that is ever read: a value in a "when"
+	maxDepth    = 8           // the deepest node that is ever read: a literal in an "unless"
 )
 
 // A tab that indents, or a no-break space pasted from a web page.
@@ -49,7 +49,7 @@ func document(text string) (root *yaml.Node, _ error) {
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil, check.Invalid("file", `it is empty; write "rules: []" for no rules`)
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return root, checkTags(root, characters(text))
 		case err != nil:
 			return nil, syntaxError(text, err)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
@@ -61,6 +61,31 @@ func document(text string) (root *yaml.Node, _ error) {
 			root = doc.Content[0]
 		}
 	}
+}
+
+// characters splits a file as YAML counts lines and columns. Without its zero
+// bytes, ASCII saved as UTF-16 counts the same.
+func characters(text string) (lines [][]rune) {
+	for line := range strings.Lines(strings.NewReplacer("\x00", "", "\ufeff", "", "\r\x00\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)) {
+		lines = append(lines, []rune(line))
+	}
+	return lines
+}
+
+// checkTags refuses a value written with a "!" before it, which its author meant
+// as "not" and YAML reads as a tag. The decoder drops a bare one, as in "! pro",
+// so it has to be found in the text.
+func checkTags(n *yaml.Node, lines [][]rune) error {
+	if n.Line <= len(lines) && n.Column <= len(lines[n.Line-1]) && lines[n.Line-1][n.Column-1] == '!' &&
+		(n.Style&yaml.TaggedStyle == 0 || !strings.HasPrefix(n.Tag, "!!")) {
+		return at(n, check.Invalid("value", `"!" `+doesNotNegate))
+	}
+	for _, child := range n.Content {
+		if err := checkTags(child, lines); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // spend takes the size of n, down to the given depth, from a budget. It stops once
@@ -113,16 +138,43 @@ func scalar(what string, n *yaml.Node) (string, error) {
 	}
 }
 
-// items returns the items of a list, or n alone if it is not one.
-func items(what string, n *yaml.Node) ([]*yaml.Node, error) {
+// eachItem visits the items of a list, or n alone if it is not one, and gives an
+// error its item's line.
+func eachItem(what string, n *yaml.Node, visit func(item *yaml.Node) error) error {
 	list := resolve(n)
 	if list.Kind != yaml.SequenceNode {
-		return []*yaml.Node{n}, nil
+		return at(n, visit(n))
 	}
 	if len(list.Content) == 0 || len(list.Content) > maxItems {
-		return nil, check.Invalid(what, fmt.Sprintf("want 1 to %d items", maxItems))
+		return check.Invalid(what, fmt.Sprintf("want 1 to %d items", maxItems))
 	}
-	return list.Content, nil
+	for _, item := range list.Content {
+		if err := visit(item); err != nil {
+			return at(item, err)
+		}
+	}
+	return nil
+}
+
+// eachValue is eachItem for items that are single values.
+func eachValue(what string, n *yaml.Node, visit func(text string) error) error {
+	return eachItem(what, n, func(item *yaml.Node) error {
+		text, err := scalar(what, item)
+		if err != nil {
+			return err
+		}
+		return visit(text)
+	})
+}
+
+// pair returns the name and value of a mapping that has one field and no more.
+func pair(what string, n *yaml.Node) (name, value string, ok bool) {
+	if n = resolve(n); n.Kind != yaml.MappingNode || len(n.Content) != 2 {
+		return "", "", false
+	}
+	name, badName := scalar(what, n.Content[0])
+	value, badValue := scalar(what, n.Content[1])
+	return name, value, badName == nil && badValue == nil
 }
 
 // eachField visits the fields of a mapping, and gives an error its field's line.
@@ -134,13 +186,13 @@ func eachField(what string, n *yaml.Node, visit func(name string, value *yaml.No
 	if len(mapping.Content) > 2*maxItems {
 		return at(n, check.Invalid(what, fmt.Sprintf("over %d fields", maxItems)))
 	}
-	for pair := range slices.Chunk(mapping.Content, 2) {
-		name, err := scalar("field name", pair[0])
+	for field := range slices.Chunk(mapping.Content, 2) {
+		name, err := scalar("field name", field[0])
 		if err == nil {
-			err = visit(name, pair[1])
+			err = visit(name, field[1])
 		}
 		if err != nil {
-			return at(pair[0], err)
+			return at(field[0], err)
 		}
 	}
 	return nil

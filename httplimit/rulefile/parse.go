@@ -3,7 +3,7 @@ package rulefile
 import (
 	"cmp"
 	"fmt"
-	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/httplimit/internal/route"
+	"github.com/sluice/sluice/httplimit/internal/filter"
 	"github.com/sluice/sluice/internal/check"
 )
 
@@ -31,15 +31,17 @@ func parseRules(text string) ([]httplimit.Rule, error) {
 		return nil, err
 	}
 	var list *yaml.Node
-	err = eachField("file", root, func(name string, value *yaml.Node) error {
-		if !strings.EqualFold(name, "rules") {
-			return unknownField(name, "rules")
+	var exempt []filter.Conditions
+	err = eachNamedField("file", root, func(field, typed string, value *yaml.Node) (err error) {
+		switch field {
+		case "rules":
+			list = value
+		case "exempt":
+			exempt, err = parseExempt(value)
+		default:
+			err = unknownField(typed, "rules or exempt")
 		}
-		if list != nil {
-			return givenTwice(name)
-		}
-		list = value
-		return nil
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -50,7 +52,7 @@ func parseRules(text string) ([]httplimit.Rule, error) {
 
 	rules, lines := []httplimit.Rule{}, map[string]int{}
 	for _, n := range list.Content {
-		rule, err := parseRule(n)
+		rule, err := parseRule(n, exempt)
 		if line, taken := lines[rule.Name]; taken {
 			err = check.Invalid("name", fmt.Sprintf("the rule on line %d is called %q too", line, rule.Name))
 		}
@@ -66,31 +68,32 @@ func unknownField(name, known string) error {
 	return check.Invalid(fmt.Sprintf("field %q", name), "unknown, want "+known)
 }
 
-func givenTwice(name string) error {
-	return check.Invalid(fmt.Sprintf("field %q", name), "given twice")
+// eachNamedField is eachField for fields whose names are ours. It gives visit each
+// name in its standard spelling and as typed, and refuses one that is given twice.
+func eachNamedField(what string, n *yaml.Node, visit func(field, typed string, value *yaml.Node) error) error {
+	var seen []string
+	return eachField(what, n, func(typed string, value *yaml.Node) error {
+		field := strings.ToLower(typed)
+		if slices.Contains([]string{"max-wait", "maxwait", "max wait"}, field) {
+			field = "max_wait"
+		}
+		if slices.Contains(seen, field) {
+			return check.Invalid(fmt.Sprintf("field %q", typed), "given twice")
+		}
+		seen = append(seen, field)
+		return visit(field, typed, value)
+	})
 }
 
 // draft is a rule whose fields are being read.
 type draft struct {
 	httplimit.Rule
-	pattern *route.Index
-	when    []condition
+	filter filter.Filter
 }
 
-func parseRule(n *yaml.Node) (httplimit.Rule, error) {
-	var d draft
-	var seen []string
-	err := eachField("rule", n, func(name string, value *yaml.Node) error {
-		field := strings.ToLower(name)
-		if slices.Contains([]string{"max-wait", "maxwait", "max wait"}, field) {
-			field = "max_wait"
-		}
-		if slices.Contains(seen, field) {
-			return givenTwice(name)
-		}
-		seen = append(seen, field)
-		return d.set(field, name, value)
-	})
+func parseRule(n *yaml.Node, exempt []filter.Conditions) (httplimit.Rule, error) {
+	d := draft{filter: filter.Filter{Exempt: exempt}}
+	err := eachNamedField("rule", n, d.set)
 	switch {
 	case err != nil:
 		return httplimit.Rule{}, err
@@ -103,21 +106,8 @@ func parseRule(n *yaml.Node) (httplimit.Rule, error) {
 	default:
 		d.Limit.Algorithm = cmp.Or(d.Limit.Algorithm, sluice.SlidingWindow)
 	}
-	if d.pattern != nil || d.when != nil {
-		d.Match = d.matches
-	}
+	d.Match = d.filter.Func()
 	return d.Rule, d.Limit.Validate()
-}
-
-// matches is the rule's Match. The Middleware has tried the pattern by then, but
-// other callers of Match have not.
-func (d *draft) matches(r *http.Request) bool {
-	for i := range d.when {
-		if !d.when[i].holds(r) {
-			return false
-		}
-	}
-	return d.pattern == nil || d.pattern.Any(r)
 }
 
 func (d *draft) set(field, typed string, value *yaml.Node) error {
@@ -127,12 +117,16 @@ func (d *draft) set(field, typed string, value *yaml.Node) error {
 	case "key":
 		d.Key, err = parseKey(value)
 	case "when":
-		d.when, err = parseWhen(value)
+		d.filter.When, err = parseConditions(field, value)
+	case "unless":
+		d.filter.Unless, err = parseExceptions(field, value)
+	case "count":
+		d.Count, err = parseCount(value)
 	case "name":
 		d.Name = text
 	case "match":
 		d.Pattern = text
-		d.pattern, bad = parsePattern(text)
+		bad = because(field, text, d.filter.SetPattern(text))
 	case "rate":
 		d.Limit.Rate, bad = sluice.ParseRate(text)
 	case "algorithm":
@@ -144,7 +138,7 @@ func (d *draft) set(field, typed string, value *yaml.Node) error {
 	case "shadow":
 		d.Shadow, bad = parseSwitch(text)
 	default:
-		return unknownField(typed, "name, match, when, key, rate, algorithm, burst, max_wait or shadow")
+		return unknownField(typed, "name, match, when, unless, key, count, rate, algorithm, burst, max_wait or shadow")
 	}
 	return cmp.Or(err, bad)
 }
@@ -153,14 +147,32 @@ func badValue(field, text, why string) error {
 	return check.Invalid(fmt.Sprintf("%s %q", field, text), why)
 }
 
-func parsePattern(text string) (*route.Index, error) {
-	p, err := route.Parse(text)
-	if err != nil {
-		return nil, badValue("match", text, err.Error())
+// because is badValue for a cause that may be nil.
+func because(field, text string, cause error) error {
+	if cause == nil {
+		return nil
 	}
-	index := new(route.Index)
-	index.Add(p, 0)
-	return index, nil
+	return badValue(field, text, cause.Error())
+}
+
+// statusForm is a status that can end a response, or a class of them.
+var statusForm = regexp.MustCompile(`^(101|[2-5](\d\d|xx))$`)
+
+func parseCount(n *yaml.Node) (func(status int) bool, error) {
+	var spans [][2]int
+	err := eachValue("count", n, func(text string) error {
+		lower := strings.ToLower(text)
+		if !statusForm.MatchString(lower) {
+			return badValue("count", text, "want a status such as 401, a class such as 4xx, or a list of them in [brackets]")
+		}
+		first, _ := strconv.Atoi(strings.ReplaceAll(lower, "x", "0"))
+		last, _ := strconv.Atoi(strings.ReplaceAll(lower, "x", "9"))
+		spans = append(spans, [2]int{first, last})
+		return nil
+	})
+	return func(status int) bool {
+		return slices.ContainsFunc(spans, func(span [2]int) bool { return span[0] <= status && status <= span[1] })
+	}, err
 }
 
 func parseBurst(text string) (int, error) {

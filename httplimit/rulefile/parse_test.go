@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -147,13 +146,9 @@ func TestAliasesCannotMultiplyAFile(t *testing.T) {
 func enforce(t *testing.T, fields string) func(line string, headers ...string) bool {
 	rules, err := load(t, "rules: [{name: r, rate: 1/hour, "+fields+"}]")
 	require.NoError(t, err)
-	m, err := httplimit.New(httplimit.Config{Rules: rules, TrustedProxies: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}})
-	require.NoError(t, err)
-	t.Cleanup(m.Close)
-	return func(line string, headers ...string) (passed bool) {
-		m.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { passed = true })).
-			ServeHTTP(httptest.NewRecorder(), request(line, headers...))
-		return passed
+	m := site(t, rules)
+	return func(line string, headers ...string) bool {
+		return passes(m, strings.Join(append([]string{line}, headers...), "|"))
 	}
 }
 
@@ -214,6 +209,9 @@ func FuzzWhatLoadsCanBeEnforced(f *testing.F) {
 	f.Add(clean)
 	f.Add(typed)
 	f.Add("rules: []")
+	for _, s := range samples {
+		f.Add("exempt: [{" + s.condition + "}]\n" + named("a") + "  count: 4xx\n  when: {" + s.condition + "}")
+	}
 	for text := range broken {
 		f.Add(text[:min(len(text), 200)])
 	}

@@ -15,19 +15,25 @@ import (
 // Proxies are the networks whose X-Forwarded-For is believed.
 type Proxies []netip.Prefix
 
-// Trust checks the networks and copies them in the form that parse gives addresses.
+// Trust checks the networks and copies them.
 func Trust(networks []netip.Prefix) (Proxies, error) {
-	const mappedBits = 128 - 32
 	proxies := slices.Clone(networks)
 	for i, p := range proxies {
 		if !p.IsValid() {
 			return nil, check.Invalid(fmt.Sprintf("TrustedProxies[%d]", i), "not a network")
 		}
-		if p.Addr().Is4In6() && p.Bits() >= mappedBits {
-			proxies[i] = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)
-		}
+		proxies[i] = Network(p)
 	}
 	return proxies, nil
+}
+
+// Network returns p in the form that holds the addresses from [Parse].
+func Network(p netip.Prefix) netip.Prefix {
+	const mappedBits = 128 - 32
+	if p.Addr().Is4In6() && p.Bits() >= mappedBits {
+		p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)
+	}
+	return p.Masked()
 }
 
 // Host returns the address of r's client with no port, and whether a proxy
@@ -38,7 +44,7 @@ func Trust(networks []netip.Prefix) (Proxies, error) {
 // one who wrote the entry is trusted.
 func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
 	host = Peer(r)
-	if len(p) == 0 || !p.contain(parse(host)) {
+	if len(p) == 0 || !p.contain(Parse(host)) {
 		return host, false
 	}
 	for lines := r.Header["X-Forwarded-For"]; len(lines) > 0; lines = lines[:len(lines)-1] {
@@ -49,7 +55,7 @@ func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
 				continue
 			}
 			hop := withoutPort(entry)
-			addr := parse(hop)
+			addr := Parse(hop)
 			if !addr.IsValid() {
 				return host, forwarded
 			}
@@ -90,10 +96,20 @@ func withoutPort(s string) string {
 	return s
 }
 
-// parse returns the zero Addr if host is not an IP address.
-func parse(host string) netip.Addr {
+// Parse returns host with no zone, and IPv4 inside IPv6 as IPv4. It returns the
+// zero Addr if host is not an IP address.
+func Parse(host string) netip.Addr {
 	addr, _ := netip.ParseAddr(host)
 	return addr.Unmap().WithZone("")
+}
+
+// BehindNAT64 returns the IPv4 client that addr stands for, if it is in NAT64's
+// well-known network, 64:ff9b::/96. Otherwise it returns addr.
+func BehindNAT64(addr netip.Addr) netip.Addr {
+	if b := addr.As16(); [12]byte(b[:]) == [12]byte{0, 0x64, 0xff, 0x9b} {
+		return netip.AddrFrom4([4]byte(b[12:]))
+	}
+	return addr
 }
 
 // AppendKey appends the text under which host is counted. For IPv6 that is its
@@ -102,10 +118,11 @@ func AppendKey(b []byte, host string) []byte {
 	if strings.IndexByte(host, ':') < 0 {
 		return append(b, host...) // netip takes only one spelling of an IPv4 address
 	}
-	addr := parse(host)
-	if addr.Is6() {
-		network, _ := addr.Prefix(64)
-		return network.AppendTo(b)
+	addr := BehindNAT64(Parse(host))
+	// A site's own NAT64, in 64:ff9b:1::/48, chooses which bits hold the IPv4 client.
+	if bytes := addr.As16(); !addr.Is6() || [6]byte(bytes[:]) == [6]byte{0, 0x64, 0xff, 0x9b, 0, 1} {
+		return addr.AppendTo(b)
 	}
-	return addr.AppendTo(b)
+	network, _ := addr.Prefix(64)
+	return network.AppendTo(b)
 }

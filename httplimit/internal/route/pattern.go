@@ -6,11 +6,11 @@
 package route
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -20,6 +20,7 @@ type Pattern struct {
 	method, host string   // empty: any
 	segments     []string // in lower case; an empty one is a wildcard
 	subtree      bool     // the path may go on after them
+	written      []string // the path's segments, as its author wrote them
 }
 
 // Parse reads "[METHOD ][HOST]/[PATH]". It also refuses what a ServeMux would
@@ -31,27 +32,13 @@ func Parse(text string) (Pattern, error) {
 	if i := strings.IndexFunc(text, unicode.IsSpace); i >= 0 {
 		p.method, text = strings.ToUpper(text[:i]), strings.TrimSpace(text[i:])
 	}
-	if err := checkSyntax(strings.TrimSpace(p.method + " " + text)); err != nil {
+	host, rest, _ := strings.Cut(text, "/")
+	err := cmp.Or(checkMethod(p.method), checkTarget(text), checkSyntax(strings.TrimSpace(p.method+" "+text)), checkHost(host))
+	if err != nil {
 		return Pattern{}, err
 	}
-	host, rest, _ := strings.Cut(text, "/")
-	switch p.host = Hostname(host); {
-	case strings.ContainsFunc(text, unicode.IsSpace):
-		return Pattern{}, errors.New("want at most one method and one path; write a space in a path as %20")
-	case strings.Contains(text, "?"):
-		return Pattern{}, errors.New("a pattern cannot match the query")
-	case strings.Contains(text, "*"):
-		return Pattern{}, errors.New("* is not a wildcard: write {name} for one segment, or end in / for all below")
-	case strings.Contains(text, "/:"):
-		return Pattern{}, errors.New(":name is not a wildcard: write {name}")
-	case strings.HasSuffix(host, ":"):
-		return Pattern{}, errors.New("leave out the scheme")
-	case strings.Contains(text, "//") || strings.Contains(text+"/", "/./") || strings.Contains(text+"/", "/../"):
-		return Pattern{}, errors.New(`want a clean path, with no empty, "." or ".." segment`)
-	case host != "" && p.host != "localhost" && !strings.ContainsAny(host, ".:"):
-		return Pattern{}, fmt.Errorf("start the path with /, or write %q if that is a host", host+".")
-	}
-	for segment := range strings.SplitSeq(rest, "/") {
+	p.host, p.written = Hostname(host), strings.Split(rest, "/")
+	for _, segment := range p.written {
 		wildcard := strings.HasPrefix(segment, "{")
 		p.subtree = segment == "" || wildcard && strings.HasSuffix(segment, "...}")
 		switch {
@@ -65,21 +52,52 @@ func Parse(text string) (Pattern, error) {
 	return p, nil
 }
 
-// checkSyntax asks net/http, which has no other way to say it than to panic.
-func checkSyntax(pattern string) (err error) {
-	defer func() {
-		if why := recover(); why != nil {
-			err = errors.New(strings.TrimPrefix(fmt.Sprint(why), fmt.Sprintf("parsing %q: ", pattern)))
-		}
-	}()
-	http.NewServeMux().Handle(pattern, http.NotFoundHandler())
-	return nil
+// MatchesAll reports whether p matches every request.
+func (p *Pattern) MatchesAll() bool {
+	return p.method == "" && p.host == "" && len(p.segments) == 0 && p.subtree
 }
 
 func (p *Pattern) allows(r *http.Request) bool {
 	return (p.method == "" || p.method == r.Method || strings.EqualFold(p.method, r.Method) ||
 		p.method == http.MethodGet && strings.EqualFold(r.Method, http.MethodHead)) &&
 		(p.host == "" || p.host == Hostname(r.Host))
+}
+
+// Exactly reports whether r matches with its path sent byte for byte as p was
+// written. It is for patterns that lift a limit, where in doubt a request must
+// not match: "/static/../admin" is not below "/static/".
+func (p *Pattern) Exactly(r *http.Request) bool {
+	if !p.allows(r) || p.method != "" && r.Method != p.method && r.Method != http.MethodHead {
+		return false
+	}
+	rest, more := strings.CutPrefix(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()), "/")
+	for i, want := range p.written {
+		if !more {
+			return false
+		}
+		if p.subtree && i == len(p.written)-1 {
+			return rest == "" || !slices.ContainsFunc(strings.Split(strings.TrimSuffix(rest, "/"), "/"), ambiguous)
+		}
+		var segment string
+		segment, rest, more = strings.Cut(rest, "/")
+		switch {
+		case want == "{$}":
+			return segment == "" && !more
+		case strings.HasPrefix(want, "{"):
+			if ambiguous(segment) {
+				return false
+			}
+		case segment != want && segment != (&url.URL{Path: unescape(want), RawPath: want}).EscapedPath():
+			return false
+		}
+	}
+	return !more
+}
+
+// ambiguous reports whether some server might take a segment for more or less than one.
+func ambiguous(segment string) bool {
+	segment = unescape(segment)
+	return strings.Trim(segment, ". ") == "" || strings.ContainsAny(segment, `/\;%`) || strings.ContainsFunc(segment, unicode.IsControl)
 }
 
 // Hostname returns host in lower case, without a port or a final dot.

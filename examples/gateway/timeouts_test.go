@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// pipes is a Listener in memory, which a synctest bubble can wait on.
+type pipes chan net.Conn
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error { close(p); return nil }
+func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
+
+// connect runs server, and makes transport send everything to it.
+func connect(t *testing.T, transport *http.Transport, server *http.Server) {
+	listener := make(pipes)
+	transport.DialContext = func(context.Context, string, string) (net.Conn, error) {
+		near, far := net.Pipe()
+		listener <- far
+		return near, nil
+	}
+	go server.Serve(listener) //nolint:errcheck // it ends with Close
+	t.Cleanup(func() { assert.NoError(t, server.Close()) })
+}
+
+// through gets a response from upstream by way of the gateway's server and proxy.
+func through(t *testing.T, upstream http.HandlerFunc) *http.Response {
+	proxy, client := newProxy(&url.URL{Scheme: "http", Host: "upstream"}, nil, func(error) {}), new(http.Transport)
+	connect(t, proxy.Transport.(*http.Transport), &http.Server{Handler: upstream})
+	connect(t, client, newServer(proxy, slog.New(slog.DiscardHandler)))
+	resp, err := (&http.Client{Transport: client}).Get("http://gateway/")
+	require.NoError(t, err)
+	t.Cleanup(func() { resp.Body.Close() })
+	return resp
+}
+
+func TestAnUpstreamThatIsTooSlowIsA504AndOneThatFailsA502(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		assert.Equal(t, http.StatusGatewayTimeout, through(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }).StatusCode)
+		assert.Equal(t, http.StatusBadGateway, through(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }).StatusCode)
+	})
+}
+
+func TestAnEventStreamGoesOnForHours(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		body, err := io.ReadAll(through(t, func(w http.ResponseWriter, _ *http.Request) {
+			for range 5 {
+				fmt.Fprint(w, "data: tick\n\n")
+				w.(http.Flusher).Flush()
+				time.Sleep(time.Hour)
+			}
+		}).Body)
+		require.NoError(t, err)
+		assert.Equal(t, strings.Repeat("data: tick\n\n", 5), string(body))
+	})
+}
+
+func TestAClientThatStopsReadingIsCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, cut := time.Now(), make(chan time.Duration)
+		through(t, func(w http.ResponseWriter, _ *http.Request) {
+			for err := error(nil); err == nil; {
+				_, err = w.Write(make([]byte, 4096))
+			}
+			cut <- time.Since(start)
+		})
+		assert.Equal(t, writeTimeout, <-cut)
+	})
+}

@@ -1,0 +1,98 @@
+// Package fallback counts in memory while a shared Store fails. It goes on from
+// what that Store last said of each count, so a stall gives nobody a fresh quota.
+package fallback
+
+import (
+	"context"
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/meter"
+)
+
+// Store is a sluice.Store that adds its notes of the shared counts to local ones.
+type Store struct {
+	local  *meter.Store
+	origin time.Time
+	seed   maphash.Seed
+	shards [shards]shard
+}
+
+// New returns a Store that counts in local.
+func New(local *meter.Store) *Store {
+	return &Store{local: local, origin: time.Now(), seed: maphash.MakeSeed()}
+}
+
+// Take is TakeAll for one claim.
+func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	ds, err := s.TakeAll(ctx, []sluice.Claim{c})
+	if err != nil {
+		return sluice.Decision{}, err
+	}
+	return ds[0], nil
+}
+
+// TakeAll decides in memory. The tokens that a window had in use come back when
+// the note says, and until then its limit is smaller by that many.
+func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
+	now := time.Since(s.origin)
+	smaller, notes := slices.Clone(cs), make([]note, len(cs))
+	for i, c := range cs {
+		notes[i] = s.recall(c, now)
+		used, _ := notes[i].inUse(now)
+		if rate := &smaller[i].Limit.Rate; used > 0 {
+			if rate.N -= used; rate.N < max(c.N, 1) {
+				rate.N = 0 // which refuses, where too small a quota would be an error
+			}
+		}
+	}
+	ds, err := s.local.TakeAll(ctx, smaller)
+	for i := range ds {
+		if used, until := notes[i].inUse(now); used > 0 {
+			ds[i].ResetAfter = max(ds[i].ResetAfter, notes[i].resetAt-now)
+			if smaller[i].Limit.Rate.N == 0 {
+				ds[i].RetryAfter, ds[i].ResetAfter = until-now, notes[i].resetAt-now
+			}
+			ds[i].RetryAfter = min(ds[i].RetryAfter, until-now)
+		}
+	}
+	return ds, err
+}
+
+// recall returns the note of a window. A bucket's tokens come back at one pace
+// wherever they were taken, so its note is moved into the local count instead.
+func (s *Store) recall(c sluice.Claim, now time.Duration) note {
+	if c.Limit.Rate.N == 0 {
+		return note{}
+	}
+	id, sh := s.lock(c)
+	defer sh.mu.Unlock()
+	n := sh.notes[id]
+	if c.Limit.Algorithm != sluice.TokenBucket {
+		return n
+	}
+	if delete(sh.notes, id); now < n.resetAt {
+		rate := c.Limit.Rate
+		used, _ := arith.MulDiv(int64(n.resetAt-now-1), int64(rate.N), int64(rate.Per)-1, int64(rate.Per))
+		// An earlier outage may have left some of these tokens in the local count.
+		c.N = 1
+		d, err := s.local.Peek(context.Background(), c)
+		if c.N = int(min(used, int64(n.used), int64(c.Limit.Burst))) - (c.Limit.Burst - d.Remaining); err == nil && c.N > 0 {
+			_, _ = s.local.Take(context.Background(), c) // the claim itself meets the same error
+		}
+	}
+	return note{}
+}
+
+// Close forgets the notes.
+func (s *Store) Close() {
+	for i := range s.shards {
+		sh := &s.shards[i]
+		sh.mu.Lock()
+		sh.notes, sh.sweepAt = nil, 0
+		sh.mu.Unlock()
+	}
+}

@@ -1,0 +1,143 @@
+package reply
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+
+	"github.com/sluice/sluice"
+)
+
+// Writer stands between a handler and its ResponseWriter. It learns the status,
+// and sees to it that the response has one set of X-RateLimit headers.
+type Writer struct {
+	under    http.ResponseWriter
+	headers  headers // empty if the client is told nothing
+	status   int     // 0 until it is final
+	exposed  bool    // the handler has had the Header, and may have changed it
+	informed bool    // a 1xx has gone out, after which a ReverseProxy clears the Header
+}
+
+// Watch returns a Writer over w.
+func Watch(w http.ResponseWriter) *Writer { return &Writer{under: w} }
+
+// Tell sets the headers of an admitted request.
+func (w *Writer) Tell(quota int, d sluice.Decision) {
+	w.headers = describe(quota, d)
+	w.headers.set(w.under.Header())
+}
+
+// Finish returns the status, once the handler has returned.
+func (w *Writer) Finish() int {
+	w.commit(http.StatusOK)
+	return w.status
+}
+
+// commit is called before anything that may send the response's header.
+func (w *Writer) commit(status int) {
+	if w.status != 0 {
+		return
+	}
+	w.status = status
+	if w.exposed && w.headers[0] != "" {
+		if h := w.under.Header(); !w.headers.keepTighter(h, status) && w.informed {
+			w.headers.set(h)
+		}
+	}
+}
+
+// ForHandler returns w as a ResponseWriter that is an http.Flusher, and an
+// http.Hijacker, exactly if the one beneath it is.
+func (w *Writer) ForHandler() http.ResponseWriter {
+	_, flushes := w.under.(http.Flusher)
+	switch _, hijacks := w.under.(http.Hijacker); {
+	case flushes && hijacks:
+		return flushHijacker{flusher{plain{w}}}
+	case flushes:
+		return flusher{plain{w}}
+	case hijacks:
+		return hijacker{plain{w}}
+	}
+	return plain{w}
+}
+
+// Each of these is one pointer, and so goes in an interface with no allocation.
+type (
+	plain         struct{ w *Writer }
+	flusher       struct{ plain }
+	hijacker      struct{ plain }
+	flushHijacker struct{ flusher }
+)
+
+func (f flusher) Flush() { _ = f.FlushError() }
+
+func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) { return h.hijack() }
+
+func (h flushHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) { return h.hijack() }
+
+func (p plain) hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := p.w.under.(http.Hijacker).Hijack()
+	if err == nil {
+		p.w.commit(http.StatusSwitchingProtocols)
+	}
+	return conn, buffered, err
+}
+
+func (p plain) Unwrap() http.ResponseWriter { return p.w.under }
+
+func (p plain) Header() http.Header {
+	p.w.exposed = true
+	return p.w.under.Header()
+}
+
+func (p plain) WriteHeader(status int) {
+	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
+		p.w.commit(status)
+	} else {
+		p.w.informed = true
+	}
+	p.w.under.WriteHeader(status)
+}
+
+// body returns the writer beneath, for the response's body.
+func (p plain) body() http.ResponseWriter {
+	p.w.commit(http.StatusOK)
+	return p.w.under
+}
+
+func (p plain) Write(b []byte) (int, error) { return p.body().Write(b) }
+
+func (p plain) WriteString(s string) (int, error) { return io.WriteString(p.body(), s) }
+
+func (p plain) FlushError() error { return http.NewResponseController(p.body()).Flush() }
+
+// ReadFrom keeps sendfile. The first bytes go through Write, since a source that
+// fails at once has sent no header, and the handler may still choose a status.
+func (p plain) ReadFrom(r io.Reader) (n int64, err error) {
+	if p.w.status == 0 {
+		if n, err = io.Copy(struct{ io.Writer }{p}, io.LimitReader(r, sniffed)); n < sniffed || err != nil {
+			return n, err
+		}
+	}
+	rest, err := io.Copy(p.w.under, r)
+	return n + rest, err
+}
+
+// sniffed is how much of a body net/http wants in order to guess its type.
+const sniffed = 512
+
+func (p plain) Push(target string, opts *http.PushOptions) error {
+	if pusher, ok := p.w.under.(http.Pusher); ok {
+		return pusher.Push(target, opts)
+	}
+	return http.ErrNotSupported
+}
+
+// CloseNotify is deprecated, but some frameworks assert it without a check.
+func (p plain) CloseNotify() <-chan bool {
+	if notifier, ok := p.w.under.(interface{ CloseNotify() <-chan bool }); ok {
+		return notifier.CloseNotify()
+	}
+	return nil
+}

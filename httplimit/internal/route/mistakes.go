@@ -1,0 +1,103 @@
+package route
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// The checks in this file find the habits of other routers in a pattern. Each
+// error says what to write instead.
+
+var (
+	oneMethod = regexp.MustCompile(`^[A-Z0-9_-]*$`)
+	wildcards = regexp.MustCompile(`\{[^{}]*\}`)
+	// A regular expression, or a placeholder such as <id> or %s. Parentheses and a
+	// leading $ are left alone, since OData has them in its paths.
+	otherSyntax = regexp.MustCompile(`[<>\[\]|^\\]|\$(/|$)|\.\+|/\.\.\.|%[sdv](/|$)`)
+)
+
+func checkMethod(method string) error {
+	switch {
+	case strings.HasPrefix(method, "/"):
+		return errors.New("want at most one method and then one path; write a space in a path as %20")
+	case slices.Contains([]string{"*", ".*", "ANY", "ALL"}, method):
+		return errors.New("leave the method out to match every method")
+	case !oneMethod.MatchString(method):
+		return errors.New(`invalid method: want only one; for several, write "when: {path: [POST /a, PUT /a]}"`)
+	}
+	methods := []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"}
+	if method == "" || method == "TRACK" || method == "BATCH" || slices.Contains(methods, method) {
+		return nil
+	}
+	for _, meant := range methods {
+		if mistyped(method, meant) {
+			return fmt.Errorf("unknown method %s: write %s", method, meant)
+		}
+	}
+	return nil // an extension, such as PROPFIND or PURGE
+}
+
+// mistyped reports whether typed is word cut short, with its letters in another
+// order, or with one letter added, missing or wrong.
+func mistyped(typed, word string) bool {
+	if strings.HasPrefix(word, typed) || slices.Equal(slices.Sorted(slices.Values([]byte(typed))), slices.Sorted(slices.Values([]byte(word)))) {
+		return true
+	}
+	for typed != "" && word != "" && typed[0] == word[0] {
+		typed, word = typed[1:], word[1:]
+	}
+	for typed != "" && word != "" && typed[len(typed)-1] == word[len(word)-1] {
+		typed, word = typed[:len(typed)-1], word[:len(word)-1]
+	}
+	return len(typed) <= 1 && len(word) <= 1
+}
+
+// checkTarget checks the host and path.
+func checkTarget(text string) error {
+	switch {
+	case strings.ContainsFunc(text, unicode.IsSpace), strings.Contains(text, ",/"):
+		return errors.New(`want at most one method and one path; for several, write "when: {path: [POST /a, PUT /b]}"`)
+	case strings.Contains(text, "://"):
+		return errors.New("leave out the scheme")
+	case strings.Contains(text, "*"):
+		return errors.New("* is not a wildcard: write {name} for one segment, or end in / for all below")
+	case strings.Contains(text, "/:"):
+		return errors.New(":name is not a wildcard: write {name}")
+	case strings.ContainsAny(text, "?#"):
+		return errors.New(`a pattern cannot match the query or a fragment; for the query, write "when: {query:NAME: VALUE}"`)
+	case strings.Contains(text, "//") || strings.Contains(text+"/", "/./") || strings.Contains(text+"/", "/../"):
+		return errors.New(`want a clean path, with no empty, "." or ".." segment`)
+	}
+	path := wildcards.ReplaceAllString(text[max(strings.IndexByte(text, '/'), 0):], "x")
+	if otherSyntax.MatchString(path) || strings.HasPrefix(text, "^") {
+		return errors.New("a pattern is no regular expression, and needs no ^ or $: write {name} for any one segment, as in /users/{id}, " +
+			"or end in / for all below; percent-encode a sign that the path really has")
+	}
+	return nil
+}
+
+func checkHost(host string) error {
+	if name := Hostname(host); host != "" && name != "localhost" && !strings.ContainsAny(host, ".:") {
+		return fmt.Errorf("start the path with /, or write %q if that is a host", host+".")
+	}
+	if strings.ContainsAny(host, `<>|,!\()$`) {
+		return errors.New("want one host, by its name")
+	}
+	return nil
+}
+
+// checkSyntax asks net/http, which has no other way to say it than to panic.
+func checkSyntax(pattern string) (err error) {
+	defer func() {
+		if why := recover(); why != nil {
+			err = errors.New(strings.TrimPrefix(fmt.Sprint(why), fmt.Sprintf("parsing %q: ", pattern)))
+		}
+	}()
+	http.NewServeMux().Handle(pattern, http.NotFoundHandler())
+	return nil
+}
