@@ -38,8 +38,8 @@ type ReplicaConfig struct {
 	Config // its Timeout bounds an exchange
 
 	// SyncEvery is the time between exchanges with Redis; 0 means 100 ms. They come
-	// up to ten times as often for a busy limit whose whole quota comes back in
-	// less than twenty times this.
+	// up to ten times as often while claims wait for Slack, and for a busy limit whose
+	// whole quota comes back in less than twenty times this.
 	SyncEvery time.Duration
 	// Slack is the part of a limit that a Replica may admit ahead of Redis, from 0
 	// to 1; 0 means a tenth. The limit is Rate.N, or for a token bucket the greater
@@ -49,12 +49,11 @@ type ReplicaConfig struct {
 	Replicas int
 }
 
-func (c ReplicaConfig) validate(client redis.UniversalClient) error {
+func (c ReplicaConfig) validate() error {
 	if inRange := c.Slack >= 0 && c.Slack <= 1; !inRange { // NaN is not
 		return check.Invalid("Slack", fmt.Sprintf("%v, want 0 to 1", c.Slack))
 	}
 	return cmp.Or(
-		c.Config.validate(client),
 		check.Range("SyncEvery", c.SyncEvery, 0, 365*24*time.Hour),
 		check.Range("Replicas", c.Replicas, 1, 1<<20),
 	)

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -20,10 +21,10 @@ import (
 // These tests need a real server, whose Lua prints and rounds numbers as miniredis's does not.
 
 // clocked returns an empty Store, and a function that moves its clock and returns the time.
-func clocked(t *testing.T, server *redistest.Server) (*redislimit.Store, func(time.Duration) time.Time) {
+func clocked(t *testing.T, server *redistest.Server, client *redis.Client) (*redislimit.Store, func(time.Duration) time.Time) {
 	server.Do("FLUSHALL")
-	s := newStore(t, server.Client(), redislimit.Config{Timeout: patient})
-	s.UseClockKey(server.Client(), "clock")
+	s := newStore(t, client, redislimit.Config{Timeout: patient})
+	s.UseClockKey(client, "clock")
 	now := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC) // as in a bubble
 	pass := func(d time.Duration) time.Time {
 		now = now.Add(d)
@@ -37,6 +38,7 @@ func clocked(t *testing.T, server *redistest.Server) (*redislimit.Store, func(ti
 func TestDecidesAsMeterDoes(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
+	client := server.Client()
 	for seed := range uint64(12) {
 		history := storetest.History(seed, 400, time.Second, storetest.Algorithms()...)
 		want, wantErr := make([][]sluice.Decision, len(history)), make([]error, len(history))
@@ -50,7 +52,7 @@ func TestDecidesAsMeterDoes(t *testing.T) {
 			}
 		})
 
-		s, pass := clocked(t, server)
+		s, pass := clocked(t, server, client)
 		for i, step := range history {
 			pass(step.Idle)
 			got, err := step.Do(s)
@@ -75,9 +77,10 @@ func TestDecidesAsMeterDoes(t *testing.T) {
 func TestMatchesTheModelToTheMicrosecond(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
+	client := server.Client()
 	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
 		for seed, unit := range []time.Duration{time.Millisecond, 7 * time.Millisecond, time.Second, 24 * time.Hour} {
-			s, pass := clocked(t, server)
+			s, pass := clocked(t, server, client)
 			storetest.Replay(t, s, storetest.History(uint64(seed), 300, unit, a), time.Microsecond, pass)
 		}
 	})
@@ -86,9 +89,16 @@ func TestMatchesTheModelToTheMicrosecond(t *testing.T) {
 func TestHugeAndOddRatesAreExact(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
+	t.Run("Floats", func(t *testing.T) { hugeAndOddRates(t, server, server.Client()) })
+	server.Do("SCRIPT", "FLUSH")
+	t.Run("Integers", func(t *testing.T) { hugeAndOddRates(t, server, lua54Client(t, server)) })
+}
+
+func hugeAndOddRates(t *testing.T, server *redistest.Server, client *redis.Client) {
 	const huge = min(math.MaxInt, 999_999_999_999_989)
 	for _, rate := range []sluice.Rate{
 		{N: huge, Per: 30 * 24 * time.Hour},
+		{N: 1_000_000_000, Per: 24 * time.Hour},
 		{N: 2_000_000_011, Per: time.Second},
 		{N: 1_000_003, Per: 365 * 24 * time.Hour},
 	} {
@@ -100,22 +110,25 @@ func TestHugeAndOddRatesAreExact(t *testing.T) {
 					Claims: []sluice.Claim{{Key: "k", Limit: storetest.Limit(a, rate.N, rate.Per), N: rate.N / (2 + i%5)}},
 				})
 			}
-			s, pass := clocked(t, server)
+			s, pass := clocked(t, server, client)
 			storetest.Replay(t, s, history, time.Microsecond, pass)
 		}
 	}
 
-	s, _ := clocked(t, server)
+	s, _ := clocked(t, server, client)
 	thirds := sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.Every(time.Second / 3), Burst: 1_000_000}
 	assert.Equal(t, 1_000_000*(time.Second/3), take(t, s, sluice.Claim{Limit: thirds, N: 1_000_000}).ResetAfter)
 	assert.Equal(t, 333_334*time.Microsecond, take(t, s, claim(sluice.SlidingLog, "k", 1, time.Second/3)).ResetAfter)
+	aeons := sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.Every(long), Burst: huge}
+	assert.Equal(t, 9e15*time.Microsecond, take(t, s, sluice.Claim{Key: "slow", Limit: aeons, N: huge}).ResetAfter, "as far as a Duration goes")
 }
 
 func TestClockSteppingBackGrantsNothing(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
+	client := server.Client()
 	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
-		s, pass := clocked(t, server)
+		s, pass := clocked(t, server, client)
 		c := claim(a, "k", 5, time.Minute)
 		assert.Equal(t, 3, admitted(t, s, c, 3))
 		pass(-90 * time.Second)

@@ -1,6 +1,8 @@
 package redislimit_test
 
 import (
+	"encoding/json"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/internal/storetest"
 	"github.com/sluice/sluice/redislimit"
 )
 
@@ -26,7 +29,7 @@ func TestFormatVersion1(t *testing.T) {
 	})
 	t.Run("Server", func(t *testing.T) {
 		server := redistest.Start(t)
-		s, _ := clocked(t, server)
+		s, _ := clocked(t, server, server.Client())
 		readVersion1(t, server.Admin, s)
 	})
 }
@@ -66,5 +69,30 @@ func readVersion1(t *testing.T, client *redis.Client, s *redislimit.Store) {
 	} {
 		require.NoError(t, client.Set(bg, name, "[4,0,946684800000000,10,60000000]", 0).Err())
 		assert.Equal(t, 5, take(t, s, claim(sluice.TokenBucket, key, 10, time.Minute)).Remaining, name)
+	}
+}
+
+// The file holds keys that the first release wrote, and then its decisions on them.
+func TestCountsOfTheFirstReleaseAreReadWhole(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s, _ := clocked(t, server, server.Client())
+	file, err := os.ReadFile("testdata/release1/counts.jsonl")
+	require.NoError(t, err)
+	for text := range strings.Lines(string(file)) {
+		var line struct {
+			Command             []any
+			Key                 string
+			Algorithm, Quota, N int
+			Per                 time.Duration
+			Want                sluice.Decision
+		}
+		require.NoError(t, json.Unmarshal([]byte(text), &line))
+		if line.Command != nil {
+			server.Do(line.Command...)
+			continue
+		}
+		limit := storetest.Limit(sluice.Algorithm(line.Algorithm), line.Quota, line.Per)
+		assert.Equal(t, line.Want, take(t, s, sluice.Claim{Key: line.Key, Limit: limit, N: line.N}), text)
 	}
 }

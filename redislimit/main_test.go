@@ -59,6 +59,16 @@ func take(t *testing.T, s sluice.Store, c sluice.Claim) sluice.Decision {
 	return d
 }
 
+func peek(t *testing.T, s interface {
+	Peek(context.Context, sluice.Claim) (sluice.Decision, error)
+}, c sluice.Claim,
+) sluice.Decision {
+	t.Helper()
+	d, err := s.Peek(bg, c)
+	require.NoError(t, err)
+	return d
+}
+
 // admitted makes a claim the given number of times, and counts its successes.
 func admitted(t *testing.T, s sluice.Store, c sluice.Claim, times int) (n int) {
 	t.Helper()

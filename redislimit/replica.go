@@ -8,9 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/replica"
-	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 // Replica is a [sluice.Store] for a Redis that is far away. It decides in memory,
@@ -27,15 +25,22 @@ import (
 // After two failed exchanges it keeps to limit/Replicas, until Redis is back.
 //
 // Remaining, RetryAfter and ResetAfter are estimates from the last exchange.
-type Replica struct{ local *replica.Replica }
+type Replica struct {
+	local *replica.Replica
+	store *Store // on the same link, for what only Redis can do
+}
 
 // NewReplica returns a Replica that uses client, which stays the caller's to
 // close. It does not connect, so it succeeds while Redis is down.
 func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, error) {
-	if err := cfg.validate(client); err != nil {
+	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	local, err := replica.New(link.New(client, script.Source(), cfg.timeout()), replica.Config{
+	store, err := New(client, cfg.Config)
+	if err != nil {
+		return nil, err
+	}
+	local, err := replica.New(store.link, replica.Config{
 		Prefix:    cfg.prefix(),
 		SyncEvery: cmp.Or(cfg.SyncEvery, 100*time.Millisecond),
 		Slack:     cmp.Or(cfg.Slack, 0.1),
@@ -44,13 +49,17 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 	if err != nil {
 		return nil, err
 	}
-	return &Replica{local}, nil
+	return &Replica{local: local, store: store}, nil
 }
 
-// Take charges the claim if its limit admits it, as far as this Replica knows. It
-// never waits for Redis. The errors are ctx's, [sluice.ErrInvalid],
-// [sluice.ErrTooLarge], [sluice.ErrClosed], and [sluice.ErrFull] for a new key
-// past two million.
+// Take charges the claim if its limit admits it, as far as this Replica knows.
+//
+// It waits for Redis only if the claim fits its limit and the Slack is used up, until
+// an exchange frees some. It refuses instead if exchanges fail or take longer than
+// Timeout, after twenty of them, or if SyncEvery is over ten times Timeout.
+//
+// The errors are ctx's, [sluice.ErrInvalid], [sluice.ErrTooLarge], [sluice.ErrClosed],
+// and [sluice.ErrFull] for a new key past two million.
 func (r *Replica) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
 	var d [1]sluice.Decision
 	if err := r.local.Take(ctx, []sluice.Claim{c}, d[:]); err != nil {
@@ -66,6 +75,19 @@ func (r *Replica) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Deci
 		return nil, err
 	}
 	return out, nil
+}
+
+// Peek returns what Take would decide, but with Remaining and ResetAfter as they
+// stand. It charges nothing and does not ask Redis, so a key that this Replica has
+// not lately charged looks unused.
+func (r *Replica) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	return r.local.Peek(ctx, c)
+}
+
+// Reset forgets the claim's count, here and in Redis, which it waits for. N is ignored.
+// Other Replicas follow at their next exchange. If Redis fails, so does Reset.
+func (r *Replica) Reset(ctx context.Context, c sluice.Claim) error {
+	return r.local.Reset(ctx, c, r.store.Reset)
 }
 
 // Stats counts the calls of Take and TakeAll that were Admitted and Refused, and

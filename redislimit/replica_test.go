@@ -2,6 +2,8 @@ package redislimit_test
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -79,27 +81,109 @@ func assertWithin(t *testing.T, at []time.Time, l sluice.Limit, excess int) {
 	}
 }
 
-func TestReplicaAdmitsItsSlackBetweenExchanges(t *testing.T) {
+func TestReplicaOutOfSlackWaitsForAnExchange(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
-		r, c := s.replicas[0], claim(a, "k", 100, time.Hour)
-		var wait time.Duration
-		for i := range 10 {
-			time.Sleep(wait)
-			assert.Equal(t, 99-10*i, take(t, r, c).Remaining)
-			assert.Equal(t, 9, admitted(t, r, c, 20))
-			wait = take(t, r, c).RetryAfter
-		}
-		time.Sleep(200 * time.Millisecond)
-		wait = take(t, r, c).RetryAfter
-		time.Sleep(wait - time.Millisecond)
-		assert.False(t, take(t, r, c).Allowed)
-		time.Sleep(time.Millisecond)
-		assert.True(t, take(t, r, c).Allowed, "after RetryAfter")
-		assert.EqualValues(t, 101, r.Stats().Admitted)
+		for _, delay := range []time.Duration{0, 80 * time.Millisecond} {
+			s.delay.Store(int64(delay))
+			for _, quota := range []int{3, 19, 20, 60, 1000} {
+				r, c := s.replicas[0], claim(a, fmt.Sprint(delay, quota), quota, long)
+				assert.Equal(t, quota, admitted(t, r, c, quota), "back to back")
+				assert.Zero(t, timed(func() { assert.False(t, take(t, r, c).Allowed) }), "a spent limit refuses at once")
 
+				c.Key += "together"
+				together(upTo(quota), func(i int) {
+					d, err := r.Take(bg, c)
+					assert.True(t, d.Allowed, "%d of %d at once: %v", i, quota, err)
+				})
+			}
+		}
+	})
+}
+
+func TestWaitForSlackEnds(t *testing.T) {
+	t.Parallel()
+	for cause, want := range map[string]struct {
+		after time.Duration
+		err   error
+	}{
+		"cancel": {time.Millisecond, context.Canceled},
+		"close":  {time.Millisecond, sluice.ErrClosed},
+		"hang":   {260 * time.Millisecond, nil},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s, c := newSite(t), claim(sluice.SlidingLog, "k", 20, long)
+			r := s.replicas[0]
+			admitted(t, r, c, 2)
+			synctest.Wait() // it has connected
+			s.hung.Store(cause == "hang")
+			ctx, cancel := context.WithCancel(bg)
+			defer cancel()
+			time.AfterFunc(time.Millisecond, map[string]func(){"cancel": cancel, "close": r.Close, "hang": func() {}}[cause])
+			assert.Equal(t, want.after, timed(func() {
+				d, err := r.Take(ctx, c)
+				assert.ErrorIs(t, err, want.err)
+				assert.False(t, d.Allowed)
+			}), cause)
+			s.hung.Store(false)
+			time.Sleep(time.Second)
+			assert.Equal(t, 18, remaining(t, s.store, c), cause)
+		})
+	}
+}
+
+func TestReplicaWithRareExchangesRefusesPastItsSlack(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		r, c := newReplica(t, s.client(), redislimit.ReplicaConfig{Replicas: 3, SyncEvery: 3 * time.Second}), claim(a, "k", 100, long)
+		for i := range 9 {
+			assert.Equal(t, 99-10*i, take(t, r, c).Remaining)
+			assert.Zero(t, timed(func() { assert.Equal(t, 9, admitted(t, r, c, 20)) }))
+			time.Sleep(take(t, r, c).RetryAfter)
+		}
 		large := claim(a, "large", 100, time.Hour)
 		large.N = 30
 		assert.Equal(t, 1, admitted(t, r, large, 2), "one claim is always within the slack")
+	})
+}
+
+func TestReplicaPeeks(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		r, c := s.replicas[0], claim(a, "k", 5, long)
+		assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 5}, peek(t, r, c))
+		assert.Zero(t, r.Accounts())
+		take(t, r, c)
+		assert.True(t, peek(t, r, c).Allowed, "out of Slack, Take would wait and be admitted")
+		assert.Equal(t, 4, peek(t, r, c).Remaining)
+		admitted(t, s.store, c, 4)
+		time.Sleep(time.Second)
+		d := peek(t, r, c)
+		assert.False(t, d.Allowed)
+		assert.Equal(t, take(t, r, c), d)
+	})
+}
+
+func TestResetReachesEveryReplica(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		s.delay.Store(int64(20 * time.Millisecond))
+		r, c := s.replicas[0], claim(a, "k}", 20, long)
+		for name, reset := range map[string]func(context.Context, sluice.Claim) error{"own": r.Reset, "other": s.replicas[1].Reset, "store": s.store.Reset} {
+			require.Equal(t, 20, admitted(t, r, c, 21), name)
+			time.Sleep(time.Second)
+			require.NoError(t, reset(bg, c))
+			admitted(t, s.store, c, 3)
+			time.Sleep(time.Second)
+			require.Equal(t, 17, admitted(t, r, c, 21), name)
+			require.NoError(t, r.Reset(bg, c))
+		}
+
+		for after := time.Duration(0); after < 150*time.Millisecond; after += 5 * time.Millisecond {
+			take(t, r, c)
+			time.Sleep(after)
+			require.NoError(t, r.Reset(bg, c))
+			time.Sleep(time.Second)
+			require.Equal(t, 20, remaining(t, s.store, c), "what was owed is forgotten too")
+		}
+		s.hung.Store(true)
+		require.ErrorIs(t, r.Reset(bg, c), os.ErrDeadlineExceeded)
 	})
 }
 
@@ -196,7 +280,7 @@ func TestCutAddsNoShareOnTopOfWhatWasUsed(t *testing.T) {
 
 func TestReplicaTakeAllIsAllOrNothing(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
-		r, wide, narrow := s.replicas[0], claim(a, "wide", 1000, long), claim(a, "narrow", 20, long)
+		r, wide, narrow := s.replicas[0], claim(a, "wide", 1000, long), claim(a, "narrow", 2, long)
 		for i := range 5 {
 			ds, err := r.TakeAll(bg, []sluice.Claim{wide, narrow, wide})
 			require.NoError(t, err)
@@ -277,7 +361,10 @@ func TestShallowBucketOnASlowLink(t *testing.T) {
 
 func TestSlowLimitsLeaveTheExchangesSyncEveryApart(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
-		greedy(t, s.replicas[:1], claim(a, "k", 1000, time.Minute), time.Second)
+		for range 100 {
+			admitted(t, s.replicas[0], claim(a, "k", 1000, time.Minute), 9)
+			time.Sleep(10 * time.Millisecond)
+		}
 		assert.InDelta(t, 11, s.roundTrips.Load(), 1)
 	})
 }

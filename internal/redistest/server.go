@@ -56,12 +56,17 @@ func Start(tb testing.TB, settings ...string) *Server {
 // StartTCP is like [Start], but the server also listens on a loopback port.
 func StartTCP(tb testing.TB, settings ...string) *Server {
 	tb.Helper()
+	return listen(tb, "--port", settings)
+}
+
+func listen(tb testing.TB, portSetting string, settings []string) *Server {
+	tb.Helper()
 	s := prepare(tb, append([]string{"--bind", "127.0.0.1"}, settings...))
 	// Another process may take a free port before the server does.
 	for range 3 {
 		port := freePort(tb)
 		s.Addr = net.JoinHostPort("127.0.0.1", port)
-		s.args = append(s.args, "--port", port, "--cluster-port", freePort(tb))
+		s.args = append(s.args, portSetting, port, "--cluster-port", freePort(tb))
 		if s.run() {
 			return s
 		}

@@ -18,7 +18,7 @@ type account struct {
 	id          script.CountID
 	serial      uint64       // names its receipt in Redis
 	total, paid int64        // tokens admitted, and those of them charged in Redis
-	terms       script.Terms // of the last claim admitted
+	limit       sluice.Limit // of the last claim admitted
 	ceiling     int64        // the highest asked about since the last exchange
 	forecast    forecast
 
@@ -34,13 +34,17 @@ type account struct {
 
 func (a *account) owed() int64 { return a.total - a.paid }
 
+// claim returns a claim on the Replica's own count.
+func (a *account) claim(n int64) sluice.Claim {
+	return sluice.Claim{Key: a.id.Key, Limit: a.limit, N: int(n)}
+}
+
 // leeway returns the most tokens that a Replica may owe under a limit, and the
 // most that may be in use in Redis.
 //
 // A bucket's Slack is a part of its Burst or of a second of its rate, whichever is
-// more, and so may exceed the Burst. Redis must then take that many at once, or
-// the rate would be lost. The bound holds: judge keeps what one Replica owes and
-// has in use within the Slack, and its own count keeps it to the Burst.
+// more. At 1,000/s with Burst 20 it is 100, and Redis must take those 100 in one
+// exchange, or the rate would be lost. The Replica's own count keeps it to the Burst.
 func leeway(l sluice.Limit, slack float64) (credit, ceiling int64) {
 	size := float64(l.Quota())
 	if l.Algorithm == sluice.TokenBucket {
@@ -56,39 +60,37 @@ func turnover(l sluice.Limit) time.Duration {
 	return time.Duration(d)
 }
 
-// judge returns the tokens that are free as far as is known, and the time from
-// which the demand fits. If it must wait for an exchange, that is nextReply.
-func (a *account) judge(d *script.Demand, slack float64, now, nextReply time.Duration) (free int64, fits time.Duration) {
+// judge returns the tokens that are free as far as is known, the time from which the
+// demand fits its limit, and whether admitting it would owe more than the Slack.
+func (a *account) judge(d *script.Demand, slack float64, now time.Duration) (free int64, due time.Duration, outOfSlack bool) {
 	credit, ceiling := leeway(d.Limit, slack)
 	owed := a.owed()
 	level := ceiling - owed - d.Cost
-	fits = a.forecast.due(level)
+	due = a.forecast.due(level)
 	if level < 0 {
-		fits = max(fits, a.ownEnd)
+		due = max(due, a.ownEnd)
 	}
-	if owed > 0 && owed+d.Cost > credit {
-		fits = max(fits, nextReply)
-	}
-	return min(ceiling-owed-a.forecast.at(now), d.Quota()), fits
+	return min(ceiling-owed-a.forecast.at(now), d.Quota()), due, owed > 0 && owed+d.Cost > credit
 }
 
-// judgeAlone is judge for a Replica that is cut off. It keeps to its share by its
-// own count, but that share could come on top of what was in use before the cut.
-// So it also takes no more than its share of what the last forecast leaves.
-func (a *account) judgeAlone(d *script.Demand, replicas int64, now time.Duration) (free int64, fits time.Duration) {
+// judgeAlone is judge for a Replica that is cut off. Its own count keeps it to its
+// share of the limit, but that share could come on top of what was in use before the
+// cut. So it also takes no more than its share of what the last forecast leaves: of
+// 90 a minute with 60 in use, each of three Replicas takes 10 until those come back.
+func (a *account) judgeAlone(d *script.Demand, replicas int64, now time.Duration) (free int64, due time.Duration) {
 	size, f := d.Quota(), &a.forecast
-	spent := times(a.owed(), replicas)
+	spent := times(a.owed(), replicas) // if every Replica has done as this one
 	level := size - spent - min(times(d.Cost, replicas), size)
-	fits = f.due(level)
+	due = f.due(level)
 	if level < 0 && f.used > 0 && d.Limit.Algorithm == sluice.TokenBucket {
-		// A window forgets what was spent. A bucket has to earn it.
-		earning := arith.Balance{Tokens: level, At: fits}
-		fits = earning.Due(d.Limit.Rate, 0)
+		// When the forecast ends, a window is empty. A bucket has yet to refill the rest.
+		refilling := arith.Balance{Tokens: level, At: due}
+		due = refilling.Due(d.Limit.Rate, 0)
 	}
 	if now >= f.end() {
-		return size, fits
+		return size, due
 	}
-	return (size - spent - f.at(now)) / replicas, fits
+	return (size - spent - f.at(now)) / replicas, due
 }
 
 // share returns a replica's part of a limit. It holds at least the given cost.

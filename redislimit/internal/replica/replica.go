@@ -39,16 +39,18 @@ type Replica struct {
 	stop  chan struct{}
 	done  chan struct{}
 
-	mu        sync.Mutex
-	accounts  map[script.CountID]*account
-	all       ring.Ring[*account] // in the order of the sweep
-	queue     ring.Ring[*account] // for the next exchange
-	serial    uint64
-	nextReply time.Duration // when an exchange is next expected to end
-	soonest   time.Duration // when it would end if hurried
-	failures  int           // exchanges in a row in which nothing got through
-	closed    bool
-	stats     sluice.Stats
+	mu         sync.Mutex
+	accounts   map[script.CountID]*account
+	all        ring.Ring[*account] // in the order of the sweep
+	queue      ring.Ring[*account] // for the next exchange
+	serial     uint64
+	nextReply  time.Duration // when an exchange is next expected to end
+	soonest    time.Duration // when it would end if hurried
+	failures   int           // exchanges in a row in which nothing got through
+	exchanging bool
+	exchanged  chan struct{} // closed when the exchange under way ends, or else the next
+	closed     bool
+	stats      sluice.Stats
 }
 
 // New returns a Replica, which closes l when it is closed itself.
@@ -58,16 +60,17 @@ func New(l *link.Link, cfg Config) (*Replica, error) {
 		return nil, err
 	}
 	r := &Replica{
-		link:     l,
-		cfg:      cfg,
-		name:     rand.Text()[:16],
-		start:    time.Now(),
-		own:      own,
-		wake:     make(chan struct{}, 1),
-		hurry:    make(chan struct{}, 1),
-		stop:     make(chan struct{}),
-		done:     make(chan struct{}),
-		accounts: make(map[script.CountID]*account),
+		link:      l,
+		cfg:       cfg,
+		name:      rand.Text()[:16],
+		start:     time.Now(),
+		own:       own,
+		wake:      make(chan struct{}, 1),
+		hurry:     make(chan struct{}, 1),
+		stop:      make(chan struct{}),
+		done:      make(chan struct{}),
+		exchanged: make(chan struct{}),
+		accounts:  make(map[script.CountID]*account),
 	}
 	go r.run()
 	return r, nil

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/ring"
 	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
@@ -43,9 +44,7 @@ func (r *Replica) keepInSync() bool {
 	began, swept := r.now(), r.now()
 	// Connecting to a distant server may outlast the timeout, and must not pass for an outage.
 	r.link.Connect(r.cfg.Prefix)
-	// Even on a slow link, callers get a moment to use the Slack just freed, or
-	// every other exchange would leave empty.
-	rest := r.cfg.SyncEvery / haste
+	rest := r.rest()
 	for r.sleep(rest, nil) && r.sleep(began+r.cfg.SyncEvery-r.now(), r.hurry) {
 		if began = r.now(); began-swept >= r.cfg.SyncEvery {
 			if swept = began; !r.sweep() {
@@ -64,6 +63,10 @@ func (r *Replica) keepInSync() bool {
 	}
 	return false
 }
+
+// rest returns the least time between two exchanges. It gives callers a moment to use
+// the Slack just freed, or on a slow link every other exchange would leave empty.
+func (r *Replica) rest() time.Duration { return r.cfg.SyncEvery / haste }
 
 // sleep waits for d or for a signal, and returns false on Close.
 func (r *Replica) sleep(d time.Duration, early <-chan struct{}) bool {
@@ -97,6 +100,8 @@ func (r *Replica) sweep() bool {
 		}
 		a := r.all.Pop()
 		switch recent := now-a.asked < sweepTurns*r.cfg.SyncEvery; {
+		case a.gone:
+			continue
 		case !recent && now >= max(a.forecast.end(), a.ownEnd) && (a.owed() == 0 || r.cutOff(a)):
 			a.gone = true
 			delete(r.accounts, a.id)
@@ -106,10 +111,10 @@ func (r *Replica) sweep() bool {
 		}
 		r.all.Push(a)
 	}
-	if len(r.accounts) == 0 {
+	if r.all.Len() == 0 {
 		r.accounts, r.queue = make(map[script.CountID]*account), ring.Ring[*account]{} // a map never shrinks
 	}
-	return len(r.accounts) > 0
+	return r.all.Len() > 0
 }
 
 func (r *Replica) enqueue(a *account) {
@@ -124,10 +129,17 @@ func (r *Replica) enqueue(a *account) {
 func (r *Replica) exchange() {
 	r.mu.Lock()
 	left := r.queue.Len()
+	r.exchanging = true
 	r.mu.Unlock()
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		close(r.exchanged)
+		r.exchanging, r.exchanged = false, make(chan struct{})
+	}()
 	for ; left > 0; left -= round {
 		accounts, requests := r.bills(min(left, round))
-		if len(requests) > 0 && !r.book(accounts, requests, r.link.CallAll(context.Background(), requests)) {
+		if len(requests) > 0 && !r.enter(accounts, requests, r.link.CallAll(context.Background(), requests)) {
 			return
 		}
 	}
@@ -150,13 +162,13 @@ func (r *Replica) bills(n int) ([]*account, []*link.Request) {
 		a := &copies[i]
 		key := a.id.Name(r.cfg.Prefix)
 		receipt := key + ":" + r.name + strconv.FormatUint(a.serial, 36)
-		requests[i] = script.Settle(key, receipt, a.terms, a.ceiling, a.total, a.settled(now))
+		requests[i] = script.Settle(key, receipt, script.TermsOf(a.limit), a.ceiling, a.total, a.settled(now))
 	}
 	return accounts, requests
 }
 
-// book enters the replies to a round, and reports whether there was any.
-func (r *Replica) book(accounts []*account, requests []*link.Request, errs []error) bool {
+// enter records the replies to a round, and reports whether there was any.
+func (r *Replica) enter(accounts []*account, requests []*link.Request, errs []error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
@@ -168,6 +180,9 @@ func (r *Replica) book(accounts []*account, requests []*link.Request, errs []err
 		}
 		reply := requests[i].Reply
 		a.paid, a.forecast = reply[0], newForecast(now, reply[1], reply[2:])
+		if !a.alone && !a.gone {
+			r.followReset(a, now)
+		}
 		a.failures, a.alone = 0, false
 		if a.paid > script.MaxCount { // start a new receipt before the totals outgrow Lua's numbers
 			r.serial++
@@ -183,4 +198,23 @@ func (r *Replica) book(accounts []*account, requests []*link.Request, errs []err
 	}
 	r.failures = 0
 	return true
+}
+
+// followReset lowers the Replica's own count if it holds more than Redis has and is
+// owed. That can only be because the count was Reset elsewhere, or Redis lost it.
+func (r *Replica) followReset(a *account, now time.Duration) {
+	ctx, known := context.Background(), a.forecast.used+a.owed()
+	if a.own <= known || now >= a.ownEnd {
+		return
+	}
+	own, err := r.own.Peek(ctx, a.claim(1))
+	if a.own = int64(a.limit.Quota() - own.Remaining); err != nil || a.own <= known {
+		return
+	}
+	// These cannot fail: the claim is valid, and the count has just made room.
+	_ = r.own.Reset(ctx, a.claim(1))
+	if a.own, a.ownEnd = known, now; known > 0 {
+		own, _ = r.own.Take(ctx, a.claim(known))
+		a.ownEnd = arith.Add(now, own.ResetAfter)
+	}
 }
