@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
@@ -16,14 +17,14 @@ import (
 //
 // Charging at once and refunding would save a round trip. But then a client that
 // its own limit refuses would keep a shared limit full of charges awaiting refund.
-func (s *Store) takeApart(caller context.Context, ds []script.Demand, charge bool, out []sluice.Decision) error {
+func (s *Store) takeApart(caller context.Context, ds []script.Demand, charge bool, out []sluice.Decision, charges []booking.Charge) error {
 	ctx, cancel := context.WithTimeout(caller, s.link.Timeout)
 	defer cancel()
 	parts := link.GroupBy(ds, func(d script.Demand) script.CountID { return d.ID })
 	round := func(charge bool) ([]*link.Request, []error) {
 		rs := make([]*link.Request, len(parts))
 		for i, part := range parts {
-			rs[i] = script.Take(s.prefix, part, charge)
+			rs[i] = s.request(part, charge, charges)
 		}
 		return rs, s.link.CallAll(ctx, rs)
 	}
@@ -31,17 +32,17 @@ func (s *Store) takeApart(caller context.Context, ds []script.Demand, charge boo
 	allowed := false
 	answers, errs := round(false)
 	if charge && cmp.Or(errs...) == nil && !slices.ContainsFunc(answers, func(r *link.Request) bool { return !script.Fits(r) }) {
-		var charges, refunds []*link.Request
-		charges, errs = round(true)
-		for i, r := range charges {
+		var charged, refunds []*link.Request
+		charged, errs = round(true)
+		for i, r := range charged {
 			if errs[i] == nil && script.Fits(r) {
-				refunds = append(refunds, script.Refunds(r)...)
+				refunds = append(refunds, r.Undo(r)...)
 			} else {
 				answers[i] = r
 			}
 		}
 		if allowed = len(refunds) == len(parts); allowed {
-			answers = charges
+			answers = charged
 		} else {
 			s.link.Post(ctx, refunds...)
 		}
@@ -53,6 +54,7 @@ func (s *Store) takeApart(caller context.Context, ds []script.Demand, charge boo
 	}
 	for i, part := range parts {
 		script.Decide(out, part, answers[i], allowed)
+		script.Receipts(charges, part, answers[i])
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
@@ -19,6 +21,7 @@ import (
 //
 // Each call takes a round trip. If Redis is far away, use a [Replica].
 type Store struct {
+	hook
 	link   *link.Link
 	prefix string
 
@@ -31,7 +34,9 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 	if err := cfg.validate(client); err != nil {
 		return nil, err
 	}
-	return &Store{link: link.New(client, script.Source(), cfg.timeout()), prefix: cfg.prefix()}, nil
+	s := &Store{link: link.New(client, script.Source(), cfg.timeout()), prefix: cfg.prefix()}
+	s.hook = hook{Self: s, Booker: (*booker)(s)}
+	return s, nil
 }
 
 // Take charges the claim if its limit admits it.
@@ -42,7 +47,7 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 // have been charged, but only once. One whose ctx ended first is refunded.
 func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
 	var d [1]sluice.Decision
-	err := s.take(ctx, []sluice.Claim{c}, d[:])
+	err := s.take(ctx, []sluice.Claim{c}, d[:], nil)
 	return d[0], err
 }
 
@@ -54,8 +59,16 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 // never admit too much.
 func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
 	out := make([]sluice.Decision, len(cs))
-	if err := s.take(ctx, cs, out); err != nil {
+	tab := booking.TabOf(ctx)
+	var charges []booking.Charge
+	if tab != nil {
+		charges = limit.Charges(cs)
+	}
+	if err := s.take(ctx, cs, out, charges); err != nil {
 		return nil, err
+	}
+	if len(charges) > 0 && out[0].Allowed {
+		tab.Store, tab.Charges = s.Booker, charges
 	}
 	return out, nil
 }
@@ -66,7 +79,7 @@ func (s *Store) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 	var d [1]sluice.Decision
 	ds, err := script.Demands(ctx, nil, []sluice.Claim{c})
 	if err == nil {
-		err = s.decide(ctx, ds, false, d[:])
+		err = s.decide(ctx, ds, false, d[:], nil)
 	}
 	return d[0], err
 }
@@ -77,28 +90,35 @@ func (s *Store) Reset(ctx context.Context, c sluice.Claim) error {
 	if err != nil {
 		return err
 	}
-	return s.link.Call(ctx, script.Reset(id.Name(s.prefix)))
+	return s.link.Call(ctx, script.Reset(s.prefix, id))
 }
 
-func (s *Store) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
+func (s *Store) take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision, charges []booking.Charge) error {
 	ds, err := script.Demands(ctx, make([]script.Demand, 0, 4), cs)
 	if err != nil {
 		return err
 	}
-	switch err = s.decide(ctx, ds, true, out); {
-	case len(out) == 0:
-	case err == nil && out[0].Allowed:
+	if err = s.decide(ctx, ds, true, out, charges); len(out) > 0 {
+		s.count(ctx, out[0].Allowed, err)
+	}
+	return err
+}
+
+// count enters the outcome of a call in the Stats.
+func (s *Store) count(ctx context.Context, admitted bool, err error) {
+	switch {
+	case err == nil && admitted:
 		s.admitted.Add(1)
 	case err == nil:
 		s.refused.Add(1)
 	case ctx.Err() == nil && !errors.Is(err, sluice.ErrClosed):
 		s.failed.Add(1)
 	}
-	return err
 }
 
-// decide finds out whether the demands all fit, and may charge them if so.
-func (s *Store) decide(ctx context.Context, ds []script.Demand, charge bool, out []sluice.Decision) error {
+// decide finds out whether the demands all fit, and may charge them if so. With
+// charges to fill in, it charges them so that they can be refunded.
+func (s *Store) decide(ctx context.Context, ds []script.Demand, charge bool, out []sluice.Decision, charges []booking.Charge) error {
 	if s.link.Closed() {
 		return sluice.ErrClosed
 	}
@@ -116,16 +136,24 @@ func (s *Store) decide(ctx context.Context, ds []script.Demand, charge bool, out
 	}
 	several := slices.ContainsFunc(asked, func(d script.Demand) bool { return d.ID != asked[0].ID })
 	if !several || !s.link.Apart() {
-		r := script.Take(s.prefix, asked, charge && open)
+		r := s.request(asked, charge && open, charges)
 		err := s.link.Call(ctx, r)
 		if err == nil {
 			script.Decide(out, asked, r, open && script.Fits(r))
+			script.Receipts(charges, asked, r)
 		}
 		if !several || !errors.Is(err, link.ErrApart) {
 			return err
 		}
 	}
-	return s.takeApart(ctx, asked, charge && open, out)
+	return s.takeApart(ctx, asked, charge && open, out, charges)
+}
+
+func (s *Store) request(ds []script.Demand, charge bool, charges []booking.Charge) *link.Request {
+	if charge && charges != nil {
+		return script.Lend(s.prefix, ds)
+	}
+	return script.Take(s.prefix, ds, charge)
 }
 
 // Stats counts the calls of Take and TakeAll that were Admitted, that were

@@ -113,6 +113,21 @@ type Grant struct {
 	Receipt Receipt
 }
 
+// Refunds returns the corrections that give back all that the request was granted.
+func (r *Request) Refunds(grants []Grant) (refunds []Correction) {
+	calls, spent := r.Calls, 0
+	for _, g := range grants {
+		if spent == calls[0].Times {
+			calls, spent = calls[1:], 0
+		}
+		spent += g.Times
+		for i, cost := range calls[0].Cost {
+			refunds = append(refunds, Correction{r.Limits[i], g.Receipt.Through(grants[len(grants)-1].Receipt), -cost * int64(g.Times)})
+		}
+	}
+	return refunds
+}
+
 // Count is how one limit stands.
 type Count struct {
 	Remaining  int64

@@ -3,7 +3,7 @@ package booking
 import (
 	"cmp"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 )
 
@@ -87,9 +87,7 @@ func (l *Limit) ID() CountID {
 // Of the limits that would share a count, such as two buckets, the one with the
 // shortest period keeps it, and the others are named for their periods.
 func NameCounts(unit string, limits []Limit) {
-	if unit != "" {
-		unit = strconv.Quote(unit) // so that no unit looks like another with a suffix
-	}
+	unit = strings.ReplaceAll(unit, "/", "//") // so that no unit looks like another with a period
 	sorted := make([]*Limit, len(limits))
 	for i := range limits {
 		sorted[i] = &limits[i]

@@ -123,7 +123,7 @@ func (a account) charge(l *booking.Limit, r booking.Receipt, n int64, now time.D
 	if from != a.last || end != a.end { // or else nothing has come back since the latest charge
 		a.noteLow(r.Serial-1, min(end, a.end)-from-1) // an end is rounded up
 	}
-	if end < from {
+	if end <= from {
 		a.delay(from, now)
 	}
 	b.Tokens -= min(n, math.MaxInt64+b.Tokens)
@@ -140,6 +140,9 @@ func (a account) delay(end, now time.Duration) {
 	per := int64(b.Rate.Per)
 	refill, _ := arith.MulDiv(-b.Tokens-1, per, per-b.Part, int64(b.Rate.N))
 	length := end - time.Duration(refill) - b.At
+	if length == 0 {
+		return
+	}
 	b.At += length
 	past := max(sort.Search(len(a.gaps), func(i int) bool { return a.gaps[i].end > now }), len(a.gaps)+1-maxGaps)
 	a.gaps = append(slices.Delete(a.gaps, 0, past), gap{b.Due(0), length})
@@ -211,7 +214,7 @@ func (a account) correct(c *booking.Correction, serial *int64, now time.Duration
 		a.refund(&c.Limit, c.Receipt, -c.N, *serial, now)
 	case c.N > 0:
 		l := c.Limit
-		if a.Bucket != nil && a.Bucket.Rate.N > 0 {
+		if a.Bucket != nil && used > 0 {
 			l.Rate = a.Bucket.Rate // the limit may have changed since the call
 		}
 		a.adopt(&l, *serial, now)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/errs"
 )
@@ -80,4 +81,13 @@ func CanFit(n uint64, l *sluice.Limit) error {
 		return TooLarge(n, l)
 	}
 	return nil
+}
+
+// Charges returns what a [booking.Tab] holds for admitted claims, but for the receipts.
+func Charges(cs []sluice.Claim) []booking.Charge {
+	charges := make([]booking.Charge, len(cs))
+	for i, c := range cs {
+		charges[i] = booking.Charge{Key: c.Key, Limit: booking.LimitOf(c.Limit), N: int64(max(c.N, 1))}
+	}
+	return charges
 }

@@ -71,7 +71,9 @@ func (s *Set) Charge(now time.Duration, cost []int64) booking.Receipt {
 // Correct applies a correction, unless its count is no longer in the Set.
 func (s *Set) Correct(now time.Duration, c *booking.Correction) {
 	if m := find(s.members, c.Limit.ID()); m != nil {
-		m.account().correct(c, &s.serial, now)
+		current := *c
+		current.Limit.Rate = m.limit.Rate
+		m.account().correct(&current, &s.serial, now)
 	}
 }
 

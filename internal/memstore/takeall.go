@@ -121,7 +121,7 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, ta
 	}
 	tally.admitted++
 	if tab != nil {
-		tab.Store, tab.Charges = s, make([]booking.Charge, len(cs))
+		tab.Store, tab.Charges = s, limit.Charges(cs)
 	}
 	var reset time.Duration
 	var receipt booking.Receipt
@@ -140,8 +140,8 @@ func (s *Store) decide(ds []sluice.Decision, parts []part, cs []sluice.Claim, ta
 				receipt, reset = s.lend(sh, p.count, &cs[p.claim], int64(p.cost), now)
 			}
 		}
-		if c := &cs[p.claim]; tab != nil {
-			tab.Charges[p.claim] = booking.Charge{Key: c.Key, Limit: booking.LimitOf(c.Limit), Receipt: receipt, N: int64(max(c.N, 1))}
+		if tab != nil {
+			tab.Charges[p.claim].Receipt = receipt
 		}
 		ds[p.claim] = sluice.Decision{Allowed: true, Remaining: int(p.free - int64(p.cost)), ResetAfter: reset}
 	}

@@ -46,6 +46,22 @@ func Run(t *testing.T, s Subject) {
 	}
 }
 
+// RunBooking tests a subject whose Stores are [Full], and have a booking.Store.
+func RunBooking(t *testing.T, s Subject) {
+	for _, a := range Algorithms() {
+		t.Run(a.String(), func(t *testing.T) {
+			for name, test := range bookingContract() {
+				s.run(t, name, func(f fixture) { f.algorithm = a; test(f) })
+			}
+		})
+	}
+	if !s.RealClock {
+		for name, test := range bookingTimelines() {
+			s.run(t, name, test)
+		}
+	}
+}
+
 func (s Subject) run(t *testing.T, name string, test func(fixture)) {
 	body := func(t *testing.T) { test(fixture{T: t, subject: s, store: s.New(t)}) }
 	t.Run(name, func(t *testing.T) {

@@ -6,12 +6,15 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash/fnv"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // The largest settings that Lua's doubles count exactly.
@@ -28,6 +31,7 @@ type CountID struct {
 	Key       string // fit for a hash tag
 	algorithm sluice.Algorithm
 	per       time.Duration
+	name      string // as in booking.Limit
 }
 
 func identify(c *sluice.Claim) CountID {
@@ -63,11 +67,25 @@ func Parse(prefix, name string) (id CountID, receipt, ok bool) {
 // Name returns the count's key in Redis. Counts outlive releases: a change to
 // this layout, or to what the keys hold, needs a new version.
 func (id CountID) Name(prefix string) string {
+	var name string
+	if id.name != "" {
+		name = url.QueryEscape(id.name) + ":"
+	}
 	if id.algorithm == sluice.TokenBucket {
-		return prefix + "v1:tb:{" + id.Key + "}"
+		return prefix + "v1:tb:" + name + "{" + id.Key + "}"
 	}
 	code := [...]string{sluice.FixedWindow: "fw", sluice.SlidingWindow: "sw", sluice.SlidingLog: "sl"}[id.algorithm]
-	return prefix + "v1:" + code + ":" + strconv.FormatInt(int64(id.per), 10) + ":{" + id.Key + "}"
+	return prefix + "v1:" + code + ":" + strconv.FormatInt(int64(id.per), 10) + ":" + name + "{" + id.Key + "}"
+}
+
+// line returns the key in Redis of the line of the count's Key. See lua/line.lua.
+func (id CountID) line(prefix string) string { return prefix + "v1:line:{" + id.Key + "}" }
+
+// number stands for the count in that line.
+func (id CountID) number() int64 {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(id.Name(""))) // it never fails
+	return int64(h.Sum64() >> 12)
 }
 
 // Terms are a limit as the script takes it: rate tokens in per microseconds.
@@ -114,33 +132,33 @@ func Demands(ctx context.Context, ds []Demand, cs []sluice.Claim) ([]Demand, err
 	}
 	for i := range cs {
 		c := &cs[i]
-		if err := cmp.Or(check.NotNegative("N", c.N), c.Limit.Validate(), countable(c.Limit)); err != nil {
+		cost, err := limit.Cost(c)
+		if err = cmp.Or(err, countable(c.Limit)); err != nil {
 			return nil, err
 		}
-		ds = append(ds, Demand{ID: identify(c), Limit: c.Limit, Place: i, Cost: min(int64(max(c.N, 1)), MaxCount+1), Last: true})
+		ds = append(ds, Demand{ID: identify(c), Limit: c.Limit, Place: i, Cost: min(cost, MaxCount+1), Last: true})
 	}
 	if len(ds) > 1 {
-		addUp(ds)
-	}
-	for i := range ds {
-		if d := &ds[i]; d.Cost > d.Quota() && !d.Paused() {
-			return nil, fmt.Errorf("%w: at most %d fit", sluice.ErrTooLarge, d.Quota())
-		}
+		return ds, addUp(ds)
 	}
 	return ds, nil
 }
 
-func addUp(ds []Demand) {
+func addUp(ds []Demand) error {
 	last := make(map[CountID]int)
 	for i := range ds {
 		if j, ok := last[ds[i].ID]; ok {
-			ds[i].Cost, ds[j].Last = min(ds[i].Cost+ds[j].Cost, MaxCount+1), false
+			ds[i].Cost, ds[j].Last = min(ds[i].Cost+ds[j].Cost, 2*MaxCount), false
 		}
 		last[ds[i].ID] = i
 	}
 	for i := range ds {
 		ds[i].Cost = ds[last[ds[i].ID]].Cost
+		if err := limit.CanFit(uint64(ds[i].Cost), &ds[i].Limit); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
 func countable(l sluice.Limit) error {

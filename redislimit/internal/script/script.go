@@ -18,8 +18,10 @@ import (
 const (
 	opTake = iota
 	opRefund
-	opReset
 	opSettle
+	opReset // from here on, they use a key's line
+	opLend
+	opBook
 )
 
 //go:embed lua
@@ -33,7 +35,10 @@ func Source() string {
 		return string(text)
 	}
 	var branches strings.Builder
-	for op, name := range []string{opTake: "take", opRefund: "refund", opReset: "reset", opSettle: "settle"} {
+	for op, name := range []string{opTake: "take", opRefund: "refund", opSettle: "settle", opReset: "reset", opLend: "lend", opBook: "book"} {
+		if op == opReset {
+			branches.WriteString(read("line")) // every branch before it has returned
+		}
 		fmt.Fprintf(&branches, "if op == %d then\n%send\n", op, read(name))
 	}
 	return read("prelude") + read("bucket") + read("window") + read("log") +
@@ -104,11 +109,9 @@ func Refunds(r *link.Request) (rs []*link.Request) {
 // NewReceipt returns a key that no other has, in the slot of the given one.
 func NewReceipt(key string) string { return key + ":" + rand.Text()[:16] }
 
-// Reset returns the request that forgets the count under a key.
-func Reset(key string) *link.Request {
-	r := link.NewRequest(opReset)
-	r.Keys = append(r.Keys, key)
-	return r
+// Reset returns the request that forgets a count.
+func Reset(prefix string, id CountID) *link.Request {
+	return &link.Request{Op: opReset, Keys: []string{id.Name(prefix)}, Receipt: id.line(prefix), Args: []int64{id.number()}}
 }
 
 // Settle returns the request that charges a Replica's total, less what is paid, as

@@ -55,8 +55,8 @@ local function bucket()
     c.used, c.rate, c.per = c.used + n, rate, per
   end
 
-  -- Tokens that have come back since the charge may have been its own, so they are
-  -- taken off the refund. If the rate has changed, nobody knows how many they are.
+  -- This is for a charge with no history. Tokens that have come back since may have
+  -- been its own, so they are taken off. If the rate has changed, their number is unknown.
   local function refund(c, n, rate, per, at)
     if c.rate == rate and c.per == per then
       local back, part = muldiv(math.max(c.at - at, 0), rate, 0, per)
@@ -71,5 +71,5 @@ local function bucket()
     call('SET', key, format('[%d,%d,%d,%d,%d]', c.used, c.part, c.at, c.rate, c.per), 'PX', lifetime(c.reset))
   end
 
-  return {load = load, wait = wait, charge = charge, refund = refund, save = save}
+  return {load = load, wait = wait, charge = charge, refund = refund, save = save, muldiv = muldiv}
 end

@@ -22,7 +22,7 @@ local function log()
     return (c.last[TOTAL] - mark[TOTAL]) % MODULUS
   end
 
-  -- The charges of this script are fresh: they become one mark when it ends.
+  -- The latest charges are fresh: they are written as one mark, as late as can be.
   local function read(c)
     local first = call('ZRANGEBYSCORE', c.key, '(' .. present, '+inf', 'LIMIT', '0', '1')[1]
     c.first, c.last, c.used = false, false, c.fresh
@@ -65,19 +65,41 @@ local function log()
     return found[BACK] - now
   end
 
-  local function charge(c, n, _, per)
-    c.used, c.fresh, c.due = c.used + n, c.fresh + n, math.max(now + per, c.last and c.last[BACK] or 0)
+  -- ZADD comes first: a server that is out of memory refuses only a first write.
+  local function writeFresh(c)
+    if c.fresh == 0 then
+      return
+    end
+    local last = c.last
+    local joins = last and last[BACK] == c.due
+    c.last = {c.due, c.fresh + (joins and last[N] or 0), (c.fresh + (last and last[TOTAL] or 0)) % MODULUS}
+    add(c.key, c.last)
+    if joins then
+      call('ZREM', c.key, member(last))
+    end
+    if not c.written then
+      call('ZREMRANGEBYSCORE', c.key, '-inf', present)
+    end
+    call('PEXPIRE', c.key, lifetime(c.due - now))
+    c.first, c.fresh, c.written = c.first and c.first[BACK] < c.due and c.first or c.last, 0, true
   end
 
-  -- The totals of the later marks change too. They are one round trip's worth.
+  local function charge(c, n, _, per, charged)
+    local due = math.max((charged or now) + per, c.fresh > 0 and c.due or c.last and c.last[BACK] or 0)
+    if due ~= c.due then
+      writeFresh(c)
+    end
+    c.used, c.fresh, c.due = c.used + n, c.fresh + n, due
+  end
+
+  -- The totals of the later marks change too, so it costs in proportion to them.
   local function refund(c, n, _, per, charged)
-    local tail = call('ZRANGEBYSCORE', c.key, format('%d', charged + per), '+inf')
+    writeFresh(c)
+    local tail = charged + per > now and call('ZRANGEBYSCORE', c.key, format('%d', charged + per), '+inf') or {}
     for i, old in ipairs(tail) do
       local mark = decode(old)
       if i == 1 then
-        if mark[BACK] ~= charged + per or mark[N] < n then
-          return
-        end
+        n = math.min(n, mark[N])
         mark[N] = mark[N] - n
       end
       mark[TOTAL] = (mark[TOTAL] - n) % MODULUS
@@ -89,20 +111,5 @@ local function log()
     read(c)
   end
 
-  -- ZADD comes first: a server that is out of memory refuses only a first write.
-  local function save(c, key)
-    if c.fresh == 0 then
-      return
-    end
-    local last = c.last
-    local joins = last and last[BACK] == c.due
-    add(key, {c.due, c.fresh + (joins and last[N] or 0), (c.fresh + (last and last[TOTAL] or 0)) % MODULUS})
-    if joins then
-      call('ZREM', key, member(last))
-    end
-    call('ZREMRANGEBYSCORE', key, '-inf', present)
-    call('PEXPIRE', key, lifetime(c.reset))
-  end
-
-  return {load = load, wait = wait, charge = charge, refund = refund, save = save}
+  return {load = load, wait = wait, charge = charge, refund = refund, save = writeFresh}
 end

@@ -21,6 +21,7 @@ end
 --
 --   load(key)                   the count as of now, with its field used
 --   wait(c, level)              the time until at most level are in use
---   charge(c, n, rate, per)     puts n more in use
+--   charge(c, n, rate, per)     puts n more in use. A window also takes the time of
+--                               the charge and a number of segments, if not now and 10
 --   refund(c, n, rate, per, at) undoes as much of a charge as is surely safe
 --   save(c, key)                writes the count, to expire after c.reset

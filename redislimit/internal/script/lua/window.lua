@@ -1,6 +1,6 @@
 -- A fixed or sliding window is the string [back,n,back,n,...]: its marks, oldest
--- first, each the time at which n tokens come back. A fixed window has one mark.
--- A sliding window has one for each tenth of its period.
+-- first, each the time at which n tokens come back. A fixed window has one mark,
+-- or two with a margin. A sliding window has one for each segment of its period.
 
 local function window(fixed)
   local function back(at, per)
@@ -30,9 +30,9 @@ local function window(fixed)
     return 0
   end
 
-  local function charge(c, n, _, per)
-    local marks, due = c.marks, back(now, per)
-    local last, width = #marks, per < 10 and 1 or floor(per / 10)
+  local function charge(c, n, _, per, at, segments)
+    local marks, due = c.marks, back(at or now, per)
+    local last, width = #marks, math.max(floor(per / (segments or 10)), 1)
     if last == 0 or marks[last - 1] < (fixed and due or due - due % width) then
       marks[last + 1], marks[last + 2] = due, n
     else
@@ -47,6 +47,10 @@ local function window(fixed)
       if marks[i] >= due then
         n = math.min(n, marks[i + 1])
         marks[i + 1], c.used = marks[i + 1] - n, c.used - n
+        if marks[i + 1] == 0 then
+          table.remove(marks, i)
+          table.remove(marks, i)
+        end
         return
       end
     end
