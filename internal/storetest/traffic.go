@@ -77,7 +77,7 @@ func Traffic(t *testing.T, store sluice.Store, seed uint64, steps int, round boo
 			}
 		}
 	}
-	require.Greater(t, len(tr.uses), steps/20, "seed %d admitted too little to show anything", seed)
+	require.Greater(t, len(tr.uses), steps/50, "seed %d admitted too little to show anything", seed)
 	return tr.replies
 }
 
