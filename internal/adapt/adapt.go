@@ -1,4 +1,3 @@
-// Package adapt learns an upstream's limit from its answers.
 package adapt
 
 import (
@@ -12,37 +11,43 @@ import (
 const Memory = 15 * time.Minute
 
 const (
-	// minute is the longest window in common use, in seconds. A rate that has held
-	// this long is proven, and no gap between calls is longer unless the ceiling is lower.
+	// minute is the longest window in common use. A rate that has held this long is
+	// proven, and no gap between calls is longer unless the ceiling is lower.
 	minute = 60.0
-	// warmUp is how long, in seconds, calls must wait for the rate after a lull
-	// before it grows again. A shorter burst fits in the upstream's own allowance.
+	// samples is how many recent values a running mean or maximum stands for. A mean
+	// of 32 wanders a sixth as far as one value does.
+	samples = 32
+	// warmUp is how long calls must wait for the rate, after a lull, before it grows
+	// again. A shorter burst may fit in the upstream's own allowance, and proves nothing.
 	warmUp = 1.0
 )
 
 // Controller paces the calls to one upstream. It has no clock, lock or pointer: its
-// owner hands it the time, serialises access, and enforces the ceiling's own Burst.
+// owner hands it the time, serialises access, and enforces the stated limit as well.
 type Controller struct {
 	ceiling float64
 	rate    bound // calls a second
 	window  bound // calls in flight; infinite until the upstream shows such a limit
 
-	last, next time.Duration // the latest start, and the earliest time for another
-	lull       float64       // seconds of waiting for the rate still needed before it grows
-	sent       int64
-	flying     int
+	last, next  time.Duration // the latest start, and the earliest time for another
+	pausedUntil time.Duration // the end of the longest Retry-After
+	lull        float64       // how much of warmUp is left
+	sent        int64
+	flying      int
 
-	refusals refusals
-	latency  latency
-	items    items
+	ledger  ledger
+	noise   noise
+	closure closure
+	latency latency
+	items   items
 }
 
 // Call is one try. It goes from Start to exactly one of Accepted, Refused and Ignore.
 type Call struct {
 	at     time.Duration
 	seq    int64   // counts from 1
-	busy   float64 // refusals.busy when it started
-	flying int32   // with itself
+	busy   float64 // ledger.busy when it started
+	flying int32   // itself included
 	paced  bool    // it waited for the rate
 	full   bool    // it filled the window
 	gauge  bool    // it measures the unloaded latency
@@ -50,40 +55,39 @@ type Call struct {
 
 // New returns a Controller that knows nothing but the ceiling, which is above 0.
 func New(ceiling arith.Rate, now time.Duration) Controller {
-	c := Controller{ceiling: perSecond(ceiling), window: unbounded(), last: now, next: now}
-	c.rate = bound{value: min(c.ceiling, math.Sqrt(c.ceiling)), speed: math.Inf(1)}
-	c.latency.unsent = gaugeCalls
+	c := Controller{rate: bound{speed: math.Inf(1)}, window: unbounded(), last: now, next: now, pausedUntil: now}
+	c.latency.ungauged = gaugeCalls
+	c.SetCeiling(ceiling)
 	return c
 }
 
 // SetCeiling changes the ceiling, which is above 0. What was learned below it stays.
 func (c *Controller) SetCeiling(ceiling arith.Rate) {
 	before := c.interval()
-	c.ceiling = perSecond(ceiling)
-	if math.IsInf(c.rate.speed, 1) {
+	c.ceiling = float64(ceiling.N) / ceiling.Per.Seconds()
+	if c.rate.uncut() {
 		c.rate.value = max(c.rate.value, math.Sqrt(c.ceiling))
 	}
 	c.clampRate()
-	if c.sent > 0 && c.next <= arith.Add(c.last, duration(before)) { // not in a pause
-		c.next = arith.Add(c.last, duration(c.interval()))
+	if c.sent > 0 && c.interval() != before {
+		c.next = max(c.pausedUntil, after(c.last, c.interval()))
 	}
 }
 
 // Rate returns the calls a second that the Controller now allows.
-func (c *Controller) Rate() float64 { return min(1/c.interval(), c.allowed()) }
+func (c *Controller) Rate() float64 { return min(c.allowed(), 1/c.closure.gap) }
 
-// allowed is what the rate and the window let through together.
-func (c *Controller) allowed() float64 {
-	return min(c.rate.value, math.Floor(c.window.value)/c.latency.mean)
-}
-
-// Due returns when the next call may start. An answer may bring that forward.
+// Due returns when the next call may start. Any answer may change that.
 func (c *Controller) Due(time.Duration) time.Duration {
-	if float64(c.flying+1) <= c.window.value {
+	most := c.window.value
+	if c.latency.draining() {
+		most = c.latency.drainTo
+	}
+	if float64(c.flying+1) <= most {
 		return c.next
 	}
 	// Calls that hang must not stop the rest for good.
-	return max(c.next, arith.Add(c.last, duration(max(1, overdue*c.latency.mean))))
+	return max(c.next, after(c.last, max(1, overdue*c.latency.mean)))
 }
 
 // Start records a call that was due. The owner's timer was late by late, and the calls
@@ -91,17 +95,17 @@ func (c *Controller) Due(time.Duration) time.Duration {
 func (c *Controller) Start(now, late time.Duration) Call {
 	interval := c.interval()
 	from := max(c.next, now-late)
-	idle := (from - c.next).Seconds()
-	c.last, c.next = now, arith.Add(from, duration(interval))
-	c.lull = min(max(c.lull+idle-interval, 0), warmUp)
+	idle := from - c.next
+	c.last, c.next = now, after(from, interval)
+	c.lull = min(max(c.lull+idle.Seconds()-interval, 0), warmUp)
 	c.sent++
 	c.flying++
-	if !c.refusals.closed() {
-		c.refusals.pass(interval + min(idle, interval))
+	if !c.closure.active() {
+		c.ledger.pass(interval + min(idle.Seconds(), interval))
 	}
 	return Call{
-		at: now, seq: c.sent, busy: c.refusals.busy, flying: int32(c.flying),
-		paced: idle == 0 && c.lull == 0,
+		at: now, seq: c.sent, busy: c.ledger.busy, flying: int32(c.flying),
+		paced: idle <= time.Millisecond && c.lull == 0,
 		full:  float64(c.flying+1) > c.window.value,
 		gauge: c.latency.takeGauge(),
 	}
@@ -111,22 +115,22 @@ func (c *Controller) Start(now, late time.Duration) Call {
 func (c *Controller) Accepted(now time.Duration, call Call) {
 	c.flying--
 	c.items.accept(call)
-	c.timeAnswer(call, (now - call.at).Seconds())
-	c.countAccepted(call)
-	if call.seq <= c.refusals.cutAt {
+	c.ledger.accept(call)
+	c.noise.accept(c.rate.uncut())
+	c.timeAnswer(now, call)
+	if call.seq <= c.ledger.cutAt {
 		return
 	}
-	if c.refusals.closed() {
+	if c.closure.active() {
 		c.reopen(now)
 		return
 	}
-	trip := max(c.latency.mean, shortestTrip)
-	if call.paced && c.rate.value < c.ceiling {
-		c.rate.grow(1/c.rate.value, trip)
+	if call.paced && !c.latency.rising() && c.rate.value < c.ceiling {
+		c.rate.grow(1/c.rate.value, c.latency.mean)
 		c.clampRate()
 	}
-	if call.full && !c.latency.draining {
-		c.window.grow(c.latency.mean/c.window.value, trip)
+	if call.full && !c.latency.draining() {
+		c.window.grow(c.latency.mean/c.window.value, c.latency.mean)
 	}
 }
 
@@ -137,33 +141,39 @@ func (c *Controller) Ignore(_ time.Duration, call Call) {
 }
 
 // Refused ends a call that the upstream turned away. wait is the Retry-After that the
-// owner obeys, or 0 if none was named; item is the record of the item that was tried,
+// owner obeys, or 0 if none was named. item is the record of the item that was tried,
 // or nil if it has none.
 func (c *Controller) Refused(now time.Duration, call Call, wait time.Duration, item *History) Verdict {
 	c.Ignore(now, call)
-	c.next = max(c.next, arith.Add(now, max(wait, 0)))
+	if wait > 0 {
+		c.pausedUntil = max(c.pausedUntil, arith.Add(now, wait))
+		c.next = max(c.next, c.pausedUntil)
+	}
 	if item == nil {
 		item = new(History)
 	}
-	verdict, suspect := c.items.refuse(call, item, c.flying)
-	if !suspect {
-		verdict.UsesAttempt = c.refusals.gap >= minute && call.seq > c.refusals.cutAt
-		c.countRefused(now, call, wait.Seconds())
+	verdict, atFault := c.judge(call, item)
+	if !atFault {
+		verdict.UsesAttempt = c.closure.gap >= minute && call.seq > c.ledger.cutAt
+		c.weighRefusal(now, call, wait.Seconds())
 	}
 	return verdict
 }
 
-// interval is the time between two starts, in seconds.
-func (c *Controller) interval() float64 { return max(1/c.rate.value, c.refusals.gap) }
+// allowed is the calls a second that the rate and the window let through together.
+func (c *Controller) allowed() float64 {
+	return min(c.rate.value, math.Floor(c.window.value)/c.latency.mean)
+}
+
+// interval is the time between two starts.
+func (c *Controller) interval() float64 { return max(1/c.rate.value, c.closure.gap) }
 
 func (c *Controller) clampRate() { c.rate.value = min(max(c.rate.value, 1/minute), c.ceiling) }
 
-func perSecond(r arith.Rate) float64 { return float64(r.N) / r.Per.Seconds() }
-
-// duration rounds seconds to a Duration, saturating.
-func duration(seconds float64) time.Duration {
+// after returns t plus so many seconds, or arith.Never if that overflows.
+func after(t time.Duration, seconds float64) time.Duration {
 	if seconds >= arith.Never.Seconds() {
 		return arith.Never
 	}
-	return time.Duration(math.Round(seconds * 1e9))
+	return arith.Add(t, time.Duration(math.Round(seconds*float64(time.Second))))
 }

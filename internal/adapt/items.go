@@ -1,20 +1,21 @@
 package adapt
 
 const (
-	// convicted is how many times an item is refused among accepted calls before that
+	// strikesToBlame is how many times an item is refused among accepted calls before that
 	// uses its Attempts. Once may be chance: somebody is always the first to meet a limit.
-	convicted = 2
-	// fewRefused is how many calls must be accepted for each fresh item refused, for
+	strikesToBlame = 2
+	// acceptedPerRefusal is how many calls must be accepted for each fresh item refused, for
 	// the upstream to count as open. Other bad items, and noise, stay under this.
-	fewRefused = 8
-	// furthest is the most doublings of Verdict.Behind.
-	furthest = 6
+	acceptedPerRefusal = 8
+	// mostDoublings bounds Verdict.Behind, so that a retry is not put off for ever.
+	mostDoublings = 6
 )
 
 // History is kept with an item between its tries. It is zero for a fresh item.
 type History struct {
 	seq             int64  // of its last refused try
 	accepted, fresh uint32 // the counts in items, then
+	ordinal         uint32 // items.fresh at its first refusal
 	refusals        uint8
 	strikes         uint8 // refusals that the limit does not explain
 }
@@ -29,6 +30,7 @@ type Verdict struct {
 type items struct {
 	newest          int64  // the latest call to have been accepted
 	accepted, fresh uint32 // calls accepted, and items refused for the first time; they wrap
+	rateBefore      bound  // the rate, as the last of those found it
 }
 
 func (s *items) accept(call Call) {
@@ -36,22 +38,28 @@ func (s *items) accept(call Call) {
 	s.accepted++
 }
 
-// refuse updates h, and reports whether the item is suspect: then its refusal says
-// nothing of the limit.
-func (s *items) refuse(call Call, h *History, flying int) (v Verdict, suspect bool) {
+// judge updates h, and reports whether the item is at fault for its refusal, which then
+// says nothing of the limit.
+func (c *Controller) judge(call Call, h *History) (v Verdict, atFault bool) {
+	s := &c.items
 	if h.refusals == 0 {
 		s.fresh++
+		h.ordinal, s.rateBefore = s.fresh, c.rate
 	} else {
 		// Behind the calls in flight too, so that some are answered before its next try.
-		v.Behind = flying + 1<<h.refusals
-		open := s.fresh-h.fresh <= (s.accepted-h.accepted)/fewRefused
-		suspect = open && (s.newest > h.seq || h.strikes > 0)
+		v.Behind = c.flying + 1<<h.refusals
+		open := s.fresh-h.fresh <= (s.accepted-h.accepted)/acceptedPerRefusal
+		atFault = open && (s.newest > h.seq || h.strikes > 0)
 	}
-	if suspect {
-		h.strikes = min(h.strikes+1, convicted)
-		v.UsesAttempt = h.strikes == convicted
+	if atFault {
+		if h.strikes == 0 && h.ordinal == s.fresh && s.rateBefore.value > c.rate.value {
+			c.rate = s.rateBefore // no other item was refused, so the cuts were its doing
+			c.clampRate()
+		}
+		h.strikes = min(h.strikes+1, strikesToBlame)
+		v.UsesAttempt = h.strikes == strikesToBlame
 	}
 	h.seq, h.accepted, h.fresh = call.seq, s.accepted, s.fresh
-	h.refusals = min(h.refusals+1, furthest)
-	return v, suspect
+	h.refusals = min(h.refusals+1, mostDoublings)
+	return v, atFault
 }

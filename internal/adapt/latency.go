@@ -1,75 +1,124 @@
 package adapt
 
-import "math"
-
-const gaugeCalls = 8
-
-var (
-	slow     = 1.6
-	overdue  = 4.0
-	drainTo  = 0.7
-	fillTo   = 1.25
-	slowDebt = 6.0
+import (
+	"math"
+	"time"
 )
 
+const (
+	// slow is the latency, over the unloaded one, that suggests a queue. It is under 2, and
+	// above the 1.5 of one call too many at a server that takes two at once.
+	slow = 1.6
+	// overdue is the most that one answer counts as slow, so that a long tail is no queue.
+	overdue = 4.0
+	// gaugeCalls is how many calls measure the unloaded latency.
+	gaugeCalls = 8
+	// jitter is the least latency worth comparing. Below it, scheduling makes the changes.
+	jitter = 0.005
+)
+
+// latency watches for a queue at the upstream.
 type latency struct {
-	mean, samples float64
-	base          float64
-	gauged        int
-	unsent        int
-	draining      bool
-	before        float64
-	excess        float64
-	flying, took  float64
-	capacity      float64
-	from          int64
+	mean     float64
+	timed    int     // answers in mean, up to samples
+	unloaded float64 // mean of the gauge calls answered so far
+	gauged   int     // how many those are
+	ungauged int     // gauge calls still to be sent
+	from     int64   // calls up to this one were sent before the last drain
+
+	// A slow spell lasts from the first slow answer to the first gauge call.
+	excess     float64 // how much slower than slow its answers were, summed
+	since      time.Duration
+	answers    float64
+	throughput float64 // answers a second: with a queue, all that the upstream can do
+
+	drainTo float64 // the calls allowed in flight while it drains; otherwise 0
+	before  float64 // the unloaded latency before the drain
 }
 
+func (l *latency) draining() bool { return l.drainTo > 0 }
+func (l *latency) rising() bool   { return l.excess >= 1 }
+func (l *latency) base() float64  { return max(l.unloaded, jitter) }
+
 func (l *latency) takeGauge() bool {
-	if l.unsent == 0 {
+	if l.ungauged == 0 {
 		return false
 	}
-	l.unsent--
+	l.ungauged--
 	return true
 }
 
+// returnGauge lets another call stand in for one that got no answer to time.
 func (l *latency) returnGauge(call Call) {
-	if call.gauge {
-		l.unsent++
+	if call.gauge && call.seq > l.from {
+		l.ungauged++
 	}
 }
 
-func (c *Controller) timeAnswer(call Call, took float64) {
-	l := &c.latency
-	l.samples = min(l.samples+1, 32)
-	l.mean += (took - l.mean) / l.samples
-	if call.gauge && call.seq > l.from {
-		l.gauged++
-		l.base += (took - l.base) / float64(l.gauged)
-		if l.gauged == gaugeCalls-1 && l.draining {
-			l.draining = false
-			if l.base > l.before*fillTo {
-				c.window = unbounded()
-			} else {
-				slots := l.capacity * l.base
-				c.window.cut(slow*slots, max(1, math.Round(fillTo*slots)), 0)
-			}
-		}
-		return
-	}
-	if l.draining || call.seq <= l.from || l.gauged < gaugeCalls/2 {
-		return
-	}
-	base := max(l.base, 0.005)
-	l.excess += min(took/base, overdue) - slow
-	l.flying += float64(call.flying)
-	l.took += took
+func (l *latency) countAnswer(now time.Duration) {
+	l.answers++
+	l.throughput = l.answers / max((now-l.since).Seconds(), jitter)
+}
+
+// drain allows so few calls in flight that none would queue. By Little's law, the
+// upstream serves throughput × unloaded latency at once.
+func (l *latency) drain() { l.drainTo = max(1, math.Round(l.throughput*l.before/slow)) }
+
+// timeAnswer takes in the latency of an accepted call.
+func (c *Controller) timeAnswer(now time.Duration, call Call) {
+	l, took := &c.latency, (now - call.at).Seconds()
+	l.timed = min(l.timed+1, samples)
+	l.mean += (took - l.mean) / float64(l.timed)
 	switch {
-	case l.excess <= 0:
-		l.excess, l.flying, l.took = 0, 0, 0
-	case l.excess > slowDebt+math.Sqrt(float64(c.flying)):
-		capacity := l.flying / l.took
-		*l = latency{mean: l.mean, samples: l.samples, before: base, capacity: capacity, draining: true, unsent: gaugeCalls, from: c.sent}
-		c.window.value = max(1, math.Round(drainTo*capacity*base))
+	case call.seq <= l.from:
+		if c.sent == l.from {
+			l.countAnswer(now)
+			l.drain()
+		}
+	case call.gauge:
+		l.gauged++
+		l.unloaded += (took - l.unloaded) / float64(l.gauged)
+		if l.draining() && l.gauged == gaugeCalls-1 { // one may hang
+			c.endDrain()
+		}
+	case !l.draining() && l.gauged >= gaugeCalls/2:
+		c.watchForQueue(now, call, took)
+	}
+}
+
+func (c *Controller) watchForQueue(now time.Duration, call Call, took float64) {
+	l := &c.latency
+	if l.excess == 0 {
+		l.since, l.answers = now, 0
+	} else {
+		l.countAnswer(now)
+	}
+	ratio := min(took/l.base(), overdue)
+	if call.flying == 1 { // any queue that it met was not ours
+		ratio = 1
+	}
+	l.excess = max(0, l.excess+ratio-slow)
+	// More calls in flight bring more stragglers, so they need more evidence.
+	if l.excess > overdue+math.Sqrt(c.allowed()*l.base()) {
+		l.before, l.from, c.ledger.cutAt = l.base(), c.sent, c.sent
+		l.excess, l.unloaded, l.gauged, l.ungauged = 0, 0, 0, gaugeCalls
+		l.drain()
+	}
+}
+
+// endDrain reads the gauge calls. If they were slow too, the load was not the cause.
+// Otherwise the window is set halfway between no queue and a slow one.
+func (c *Controller) endDrain() {
+	l := &c.latency
+	l.drainTo = 0
+	if l.base() > slow*l.before {
+		c.window = unbounded()
+		return
+	}
+	atOnce := l.throughput * l.base()
+	c.window.cut(slow*atOnce, max(1, math.Round(math.Sqrt(slow)*atOnce)), 0)
+	if c.rate.uncut() { // it has doubled far past the limit
+		c.rate.value = min(c.rate.value, 2*l.throughput)
+		c.clampRate()
 	}
 }

@@ -5,121 +5,125 @@ import (
 	"time"
 )
 
-var (
-	deepestCut  = 0.6
-	mostNoise   = 0.07
-	payback     = 100.0
-	pauseBack   = 25.0
-	longestHold = 30.0
-	fade        = 0.9
-	noiseSpan   = 10.0
-	noiseK      = 2.0
-	allowK      = 2.5
-	keep        = 0.5
-	minDebt     = 1.0
-)
+// ledger counts what the upstream took, and in what time. Its clock leaves out the time
+// in which there was nothing to send, which says nothing of the limit.
+type ledger struct {
+	busy    float64 // that clock
+	refused int64
+	mark    mark  // the refusal behind the last cut
+	cutAt   int64 // the last call that was sent before that cut
 
-type refusals struct {
-	busy           float64
-	recent, weight float64
-	count          int64
-	mark           mark
-	cutAt          int64
-	run, quiet     float64
-	debt           float64
-	crowd          float64
-	leastFlying    int32
-	gap            float64
-	closedAt       time.Duration
-	closedFor      float64
+	recent, recentSpan float64 // calls accepted, and in what time; both fade over a minute
+
+	usualFlying float64 // mean calls in flight, as accepted calls started
+	leastFlying float64 // and the least, among the refusals that are not yet forgiven
 }
 
+// mark is the ledger as it stood when a call was sent.
 type mark struct {
-	busy       float64
-	seq, count int64
+	busy          float64
+	sent, refused int64
 }
 
-func (r *refusals) closed() bool { return r.gap > 0 }
-
-func (r *refusals) pass(dt float64) {
+func (l *ledger) pass(dt float64) {
 	kept := math.Exp(-dt / minute)
-	r.busy += dt
-	r.recent *= kept
-	r.weight = r.weight*kept + (1-kept)*minute
+	l.busy += dt
+	l.recent *= kept
+	l.recentSpan = l.recentSpan*kept + (1-kept)*minute
 }
 
-func (r *refusals) noise() float64 { return min(mostNoise, noiseK/max(r.quiet, r.run)) }
-
-func (c *Controller) countAccepted(call Call) {
-	r := &c.refusals
-	r.recent++
-	r.run++
-	r.debt = max(0, r.debt-allowK*r.noise())
-	r.crowd += (float64(call.flying) - r.crowd) / min(r.recent, 32)
+func (l *ledger) accept(call Call) {
+	l.recent++
+	l.usualFlying += (float64(call.flying) - l.usualFlying) / min(l.recent, samples)
 }
 
-func (c *Controller) countRefused(now time.Duration, call Call, wait float64) {
-	r := &c.refusals
-	here := mark{call.busy, call.seq, r.count + 1}
-	r.count++
-	if call.seq <= r.cutAt {
+// hold is how long to stay under a limit just found. Early guesses are not held for long.
+func (l *ledger) hold() float64 { return min(longestHold, l.busy/2) }
+
+// closure is a spell in which the upstream refuses everything: it is down, or its
+// window is used up.
+type closure struct {
+	gap    float64 // between probes; 0 while the upstream is open
+	since  time.Duration
+	lasted float64 // at least
+}
+
+func (c *closure) active() bool { return c.gap > 0 }
+
+// weighRefusal forgives a refusal, or answers it with a cut.
+func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
+	l := &c.ledger
+	l.refused++
+	if call.seq <= l.cutAt {
 		return
 	}
-	if r.closed() {
-		c.close(now, wait)
+	if c.closure.active() {
+		c.probeLater(now, wait)
 		return
 	}
-	if r.run > 0 {
-		r.quiet, r.run = max(r.run, r.quiet*fade), 0
+	if c.noise.debt == 0 || float64(call.flying) < l.leastFlying {
+		l.leastFlying = float64(call.flying)
 	}
-	if r.debt == 0 || call.flying < r.leastFlying {
-		r.leastFlying = call.flying
-	}
-	tolerance := minDebt + math.Sqrt(noiseSpan*c.allowed()*r.noise())
-	if r.debt++; r.debt < tolerance && wait == 0 {
+	// A pause of a second costs too much to forgive. And steady refusals are put to
+	// the test once a minute, or a ceiling just over the limit would pass for noise.
+	span := call.busy - l.mark.busy
+	if c.noise.refuse(c.allowed(), c.rate.uncut()) && wait < 1 && (span < minute || !c.noise.steady()) {
 		return
 	}
-	sent := float64(here.seq - r.mark.seq)
-	accepted := sent - float64(here.count-r.mark.count)
-	span := here.busy - r.mark.busy
-	hold := min(longestHold, payback*r.debt/c.allowed()+pauseBack*wait)
-	crowded := wait <= 1 && r.debt > 1 && float64(r.leastFlying) > r.crowd+0.5 && r.leastFlying > 1 && r.crowd > 0
-	r.mark, r.cutAt, r.debt = here, c.sent, 0
-	switch from := c.allowed(); {
+
+	// Calls still in flight count as accepted, since refusals come back sooner.
+	sent := float64(call.seq - l.mark.sent)
+	accepted := sent - float64(l.refused-l.mark.refused)
+	crowded := c.noise.debt > 1 && l.usualFlying > 0 && l.leastFlying > l.usualFlying+0.5
+	l.mark, l.cutAt, c.noise.debt = mark{call.busy, call.seq, l.refused}, c.sent, 0
+	switch {
 	case wait > 1 || accepted <= sent/10:
-		r.closedAt = now
-		c.close(now, wait)
-	case crowded && float64(r.leastFlying-1) < c.window.value:
-		c.latency.draining = false
-		c.window.cut(float64(r.leastFlying), float64(r.leastFlying-1), hold)
+		c.closure.since = now
+		c.probeLater(now, wait)
+	case crowded && l.leastFlying-1 < c.window.value:
+		c.window.cut(l.leastFlying, l.leastFlying-1, l.hold())
 	default:
-		if !c.latency.draining {
-			c.window = unbounded()
+		if span < horizon { // so short that the tokens earned in the last pause matter
+			span += wait / 2 // Retry-After is rounded up to whole seconds
 		}
-		c.rate.cut(from, min(from, max(accepted/span, from*deepestCut))*(1-margin), hold)
-		c.clampRate()
+		// The mean over a span of fast growth is far under the limit: at most halve.
+		from := c.allowed()
+		c.cutRate(from, max(accepted/span, from/2))
 	}
 }
 
-func (c *Controller) close(now time.Duration, wait float64) {
-	r := &c.refusals
-	since := (now - r.closedAt).Seconds()
-	r.closedFor = since + max(0, wait-1)
-	r.gap = min(minute, max(since/2, 2/c.rate.value))
-	r.cutAt = c.sent
-	c.next = max(c.next, now+duration(r.gap))
+// cutRate lowers the rate to just under an estimate of the limit. The refusals were
+// not for too many calls in flight, so the window is lifted.
+func (c *Controller) cutRate(from, estimate float64) {
+	c.rate.cut(from, min(from, estimate)*(1-margin), c.ledger.hold())
+	c.clampRate()
+	c.window = unbounded()
 }
 
+// probeLater spaces probes by half of the closure so far, so that finding its end
+// wastes at most a third of the time.
+func (c *Controller) probeLater(now time.Duration, wait float64) {
+	elapsed := (now - c.closure.since).Seconds()
+	c.closure.lasted = elapsed + max(0, wait-1)
+	c.closure.gap = min(minute, max(elapsed/2, 2/c.rate.value))
+	c.ledger.cutAt = c.sent
+	c.next = max(c.next, after(now, c.closure.gap))
+}
+
+// reopen ends a closure. If a short window was used up, the limit is the mean rate with
+// the closure counted in. After an outage, or a window of a minute, it is what the
+// minute before gave. Neither is much too high in the other case, so take the higher.
 func (c *Controller) reopen(now time.Duration) {
-	r := &c.refusals
-	proven := r.recent / minute
-	first := r.recent < 2
-	r.pass(r.closedFor)
-	from := c.rate.value
-	if !first {
-		c.rate.cut(from, min(from, max(proven, r.recent/r.weight))*(1-margin), min(longestHold, pauseBack*r.closedFor))
-		c.clampRate()
+	l, lasted := &c.ledger, c.closure.lasted
+	if l.recent >= 2 { // or this probe is all that is known
+		proven := l.recent / minute
+		l.pass(lasted)
+		c.cutRate(c.rate.value, max(proven, l.recent/l.recentSpan))
+		if lasted > 1 { // a long window hides an overrun until it is used up, so do not hurry
+			c.rate.speed = margin / minute
+		}
 	}
-	r.gap, r.cutAt, r.mark = 0, c.sent, mark{r.busy, c.sent, r.count}
-	c.next = min(c.next, max(now, c.last+duration(c.interval())))
+	l.mark, l.cutAt = mark{l.busy, c.sent, l.refused}, c.sent
+	c.closure = closure{}
+	c.next = max(c.pausedUntil, min(c.next, max(now, after(c.last, c.interval()))))
 }
