@@ -175,7 +175,7 @@ func TestFullKeyHoldsUpNoOther(t *testing.T) {
 		require.ErrorIs(t, k.TrySubmit(bg, "c", 9), sluice.ErrFull)
 		forAll := block(t, func() error { return k.Submit(bg, "c", 20) })
 
-		require.NoError(t, k.Override("b", pool.PerKey{Burst: 2}))
+		require.NoError(t, k.Override("b", pool.PerKey{Rate: sluice.PerSecond(1)}))
 		require.NoError(t, <-forAll)
 		synctest.Wait()
 		require.Empty(t, forKey)

@@ -1,62 +1,150 @@
 package pool
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"sync/atomic"
 
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/crew"
+	"github.com/sluice/sluice/internal/workers"
 )
 
-// Each calls handle for each item of in, under cfg, and returns when all are
-// done or the first has failed. Items that were read but not handled are not
-// handed back: for a source that can be read only once, use a [Pool].
-func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(context.Context, In) error) error {
-	if in == nil {
-		return check.Invalid("sequence", "nil")
-	}
-	p, err := New(ctx, cfg, handle)
-	if err != nil {
-		return err
-	}
-	defer p.Close()
-	for item := range in {
-		if err = p.Submit(ctx, item); err != nil {
-			break
-		}
-	}
-	return cmp.Or(p.Drain(context.Background()), err)
-}
-
 // Map calls f for each item of in, under cfg, and yields the results in the order
-// of in. When an item fails, Map cancels only the items after it, and yields
-// every earlier result and then the error. Nothing is left running when the loop
-// ends, early or not.
+// of in. When an item fails, Map cancels only the items after it, and yields every
+// earlier result and then the error. But if OnError accepts the failure, Map yields
+// that [*sluice.ItemError] in the item's place, and goes on.
 //
-// So that a slow source delays no result, in is read on a goroutine of its own,
-// at most Workers+Queue items ahead. Map waits for that goroutine, so a source
-// that blocks must also end. What was read ahead is not handed back: for a source
-// that can be read only once, use a [Pool].
+// So that a slow source delays no result, in is read on a goroutine of its own, at
+// most Workers+Queue items ahead. What was read ahead is not handed back: for a source
+// that can be read only once, use a [Pool]. When the loop ends, early or not, every
+// call of f has returned. Map does not wait for a source that is blocked, such as on a
+// quiet channel: that goroutine ends when the source next yields or returns.
 func Map[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f func(context.Context, In) (Out, error)) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
-		if err := mapInOrder(ctx, cfg, in, f, yield); err != nil {
+		var m mapping[In, Out]
+		if err := m.run(ctx, cfg, in, f, yield); err != nil {
 			yield(*new(Out), err)
 		}
 	}
 }
 
-// slot is one item's place in the order. Slots are linked as they are first
-// needed, and reused in a circle once there are as many as may be read ahead.
-type slot[In, Out any] struct {
-	in   In
-	out  Out
-	next *slot[In, Out]
-	done atomic.Bool
+// A mapping is one run of Map. Three parties work on a chain of slots, one for each
+// item in the order read: the reader fills a slot and submits it, a worker marks it
+// done, and the caller's loop follows the chain, waiting for each slot in turn.
+//
+// The chain grows until it holds as many items as may be read ahead, and then closes
+// into a circle. From then on the reader waits for the loop to free the next slot.
+type mapping[In, Out any] struct {
+	pool     *Pool[*slot[In, Out]]
+	window   int64 // the slots in the circle
+	freed    atomic.Int64
+	finished signal // a slot is done
+	yielded  signal // a slot is free
 }
 
-// signal wakes a goroutine to look again at a condition.
+type slot[In, Out any] struct {
+	in    In
+	out   Out
+	err   error
+	fatal bool // err ends the loop
+	done  atomic.Bool
+	next  *slot[In, Out]
+}
+
+func (m *mapping[In, Out]) run(ctx context.Context, cfg Config, in iter.Seq[In], f func(context.Context, In) (Out, error), yield func(Out, error) bool) error {
+	if in == nil || f == nil {
+		return check.Invalid("sequence or function", "nil")
+	}
+	if err := m.start(ctx, cfg, f); err != nil {
+		return err
+	}
+	first := new(slot[In, Out])
+	source := read(in, m.filler(first), m.pool.engine.Seal)
+	defer source.join()
+	defer m.pool.Close()
+
+	for s := first; m.finished.await(s.done.Load, m.pool.Done()); s = s.next {
+		if s.fatal {
+			return s.err
+		} else if !yield(s.out, s.err) {
+			return nil
+		}
+		s.in, s.out, s.err = *new(In), *new(Out), nil
+		s.done.Store(false)
+		m.freed.Add(1)
+		m.yielded.raise()
+	}
+	if err := m.pool.Drain(context.Background()); err != nil {
+		return err
+	} else if source.panicked != nil { // only the reader's Seal ends the pool with no error
+		return source.panicked
+	}
+	return nil
+}
+
+func (m *mapping[In, Out]) start(ctx context.Context, cfg Config, f func(context.Context, In) (Out, error)) error {
+	m.window = int64(cfg.Workers + cfg.queue(workers.DefaultQueue))
+	m.finished, m.yielded = make(signal, 1), make(signal, 1)
+	base := workers.Config[*slot[In, Out]]{
+		Handle: func(ctx context.Context, s *slot[In, Out]) error {
+			out, err := f(ctx, s.in)
+			if err == nil {
+				s.out = out
+				m.finish(s)
+			}
+			return err
+		},
+		FailInOrder: func(s *slot[In, Out], err error) {
+			s.err, s.fatal = err, true
+			m.finish(s)
+		},
+	}
+	cost, err := workers.CostOf[In](cfg.Limiter)
+	if err != nil {
+		return err
+	} else if cost != nil {
+		base.Cost = func(s *slot[In, Out]) map[string]int { return cost(s.in) }
+	}
+	if onError := cfg.OnError; onError != nil {
+		cfg.OnError = func(failure *sluice.ItemError) error {
+			s := failure.Item.(*slot[In, Out])
+			failure.Item = s.in
+			err := onError(failure)
+			if err == nil {
+				s.err = failure
+				m.finish(s)
+			}
+			return err
+		}
+	}
+	m.pool, err = newPool(ctx, cfg, base)
+	return err
+}
+
+func (m *mapping[In, Out]) finish(s *slot[In, Out]) {
+	s.done.Store(true)
+	m.finished.raise()
+}
+
+// filler returns the function that puts each item read into the next slot.
+func (m *mapping[In, Out]) filler(first *slot[In, Out]) func(In) bool {
+	s, filled := first, int64(0)
+	hasRoom := func() bool { return filled-m.freed.Load() < m.window }
+	return func(item In) bool {
+		s.in = item
+		if filled++; filled < m.window {
+			s.next = new(slot[In, Out])
+		} else if filled == m.window {
+			s.next = first
+		}
+		submitted := s
+		s = s.next
+		return m.pool.Submit(context.Background(), submitted) == nil && m.yielded.await(hasRoom, m.pool.Done())
+	}
+}
+
+// A signal wakes a goroutine to look again at a condition.
 type signal chan struct{}
 
 func (s signal) raise() {
@@ -76,72 +164,4 @@ func (s signal) await(ready func() bool, end <-chan struct{}) bool {
 		}
 	}
 	return true
-}
-
-func mapInOrder[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f func(context.Context, In) (Out, error), yield func(Out, error) bool) error {
-	if in == nil || f == nil {
-		return check.Invalid("sequence or function", "nil")
-	}
-	finished, yielded := make(signal, 1), make(signal, 1)
-	c, err := start(ctx, cfg, crew.Config[*slot[In, Out], struct{}]{
-		Queue:   crew.DefaultQueue,
-		InOrder: true,
-		Handle: func(ctx context.Context, s *slot[In, Out]) (err error) {
-			if s.out, err = f(ctx, s.in); err == nil {
-				s.done.Store(true)
-				finished.raise()
-			}
-			return err
-		},
-	})
-	if err != nil {
-		return err
-	}
-
-	var (
-		first    = new(slot[In, Out])
-		window   = int64(cfg.Workers + cmp.Or(cfg.Queue, crew.DefaultQueue))
-		consumed atomic.Int64
-		readErr  error
-		readDone = make(chan struct{})
-	)
-	go crew.Catch(func() {
-		s, read := first, int64(0)
-		hasRoom := func() bool { return read-consumed.Load() < window }
-		for s.in = range in {
-			if read++; read < window {
-				s.next = new(slot[In, Out])
-			} else if read == window {
-				s.next = first
-			}
-			if err = c.Submit(ctx, "", s, true); err != nil || !yielded.await(hasRoom, c.Done()) {
-				return
-			}
-			s = s.next
-		}
-	}, func(panicked error) {
-		_ = c.Drain(context.Background()) // the loop below reports the crew's error
-		readErr = cmp.Or(panicked, err)
-		close(readDone)
-	})
-	defer func() {
-		c.Close()
-		<-readDone
-	}()
-
-	for s := first; finished.await(s.done.Load, c.Done()); s = s.next {
-		if !yield(s.out, nil) {
-			return nil
-		}
-		s.done.Store(false)
-		s.in, s.out = *new(In), *new(Out)
-		consumed.Add(1)
-		yielded.raise()
-	}
-	if err := c.Drain(context.Background()); err != nil {
-		yield(*new(Out), err) // before joining the reader: this may be what ends the source
-		return nil
-	}
-	<-readDone
-	return readErr
 }

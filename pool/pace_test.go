@@ -196,8 +196,7 @@ func TestStats(t *testing.T) {
 		synctest.Wait()
 		require.ErrorIs(t, p.TrySubmit(bg, 4), sluice.ErrFull)
 		pass(time.Minute)
-		want := sluice.Stats{Admitted: 4, Refused: 1, Completed: 1, Waiting: 1, Running: 2}
-		want.Waited = map[kind]time.Duration{plain: 2 * time.Second, keyed: 3 * time.Second}[k]
+		want := sluice.Stats{Admitted: 4, Refused: 1, Completed: 1, Waiting: 1, Running: 2, Waited: 3 * time.Second}
 		assert.Equal(t, want, p.Stats())
 		p.Close()
 		want.Failed, want.Waiting, want.Running = 2, 0, 0

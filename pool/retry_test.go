@@ -65,7 +65,7 @@ func TestRetryAfter(t *testing.T) {
 				assert.Equal(t, tc.want, log.String())
 				stats := p.Stats()
 				stats.Waited = 0
-				assert.Equal(t, sluice.Stats{Admitted: 4, Completed: 4}, stats)
+				assert.Equal(t, sluice.Stats{Admitted: 4, Completed: 4, Retried: uint64(len(tc.refused))}, stats)
 			})
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/workers"
 )
 
 // nobody is the index of no tier.
@@ -18,29 +19,36 @@ type verdict struct {
 }
 
 // contenders returns how many tiers, from the top, may take the next worker.
-func (s *scheduler) contenders(workers int) int {
+func (s *scheduler) contenders(most int) int {
 	lower := 0
 	for i := 1; i < len(s.tiers); i++ {
 		lower += s.tiers[i].running
 	}
-	if workers > 1 && lower >= workers-1 {
+	if most > 1 && lower >= most-1 {
 		return 1
 	}
 	return len(s.tiers)
 }
 
-// next says what happens now. Nothing starts unless a worker is free.
-func (s *scheduler) next(now time.Duration, workers int, free bool) verdict {
+// next says what happens now.
+func (s *scheduler) next(now time.Duration, offer workers.Offer) verdict {
 	v, overdue := verdict{tier: nobody, due: arith.Never, deadline: arith.Never}, nobody
 	for i := range s.tiers {
-		if t, limit := &s.tiers[i], s.Tiers[i].MaxWait; t.waiting && limit > 0 {
+		if t, limit := &s.tiers[i], s.Tiers[i].MaxWait; limit > 0 {
 			if at := arith.Add(t.oldest, limit); at < v.deadline {
 				v.deadline, overdue = at, i
 			}
 		}
 	}
-	if free && v.deadline >= now { // an item may still start on its deadline
-		v.tier, v.due = s.pick(now, s.contenders(workers))
+	if v.deadline >= now { // an item may still start on its deadline
+		from, to := 1, 1
+		if offer.To&workers.FirstTier != 0 {
+			from = 0
+		}
+		if offer.To&workers.LowerTiers != 0 {
+			to = s.contenders(offer.Workers)
+		}
+		v.tier, v.due = s.pick(now, from, to)
 	}
 	if v.tier == nobody && v.deadline <= now {
 		v.tier, v.drop = overdue, true
@@ -48,11 +56,11 @@ func (s *scheduler) next(now time.Duration, workers int, free bool) verdict {
 	return v
 }
 
-// pick chooses among the first n tiers, or says when there will be a choice.
-func (s *scheduler) pick(now time.Duration, n int) (tier int, due time.Duration) {
-	token := s.used.TokenAt(s.Total, s.Burst)
+// pick chooses among tiers[from:to], or says when there will be a choice.
+func (s *scheduler) pick(now time.Duration, from, to int) (tier int, due time.Duration) {
+	token := s.used.TokenAt(s.Burst)
 	tier, due = nobody, arith.Never
-	for i := range n {
+	for i := from; i < to; i++ {
 		if at := max(s.readyAt(i), token); at > now {
 			due = min(due, at)
 		} else if tier == nobody || s.overtakes(i, tier, now) {
@@ -77,11 +85,14 @@ func (s *scheduler) overtakes(low, high int, now time.Duration) bool {
 			return l < h
 		}
 	}
-	owed := s.tiers[low].credit >= oneStart
-	if owed && s.tiers[high].credit >= oneStart {
+	lowOwed, highOwed := s.tiers[low].credit >= oneStart, s.tiers[high].credit >= oneStart
+	switch {
+	case lowOwed && highOwed:
 		return s.capped && s.patience(low) < s.patience(high)
+	case lowOwed || highOwed:
+		return lowOwed
 	}
-	return owed
+	return s.tiers[low].belowMin(now) && !s.tiers[high].belowMin(now)
 }
 
 // nextToken returns when a tier that had to wait for its own Max gets the token
@@ -91,7 +102,7 @@ func (s *scheduler) nextToken(i int) time.Duration {
 	if t.used.Tokens+int64(cfg.Burst) > 0 {
 		return -1
 	}
-	return t.used.Due(cfg.Max, int64(2-cfg.Burst))
+	return t.used.Due(int64(cfg.Burst - 2))
 }
 
 // patience returns how many starts go by before tier i is owed two.

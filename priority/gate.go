@@ -6,28 +6,23 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
 // Gate shares a rate among tiers of callers, who bring their own goroutines. It
-// starts full, owns one goroutine until Close, and is safe for concurrent use.
+// starts full, and is safe for concurrent use.
 type Gate struct {
 	mu     sync.Mutex
-	sched  *scheduler
-	lines  []line
-	lobby  waitq.Pool[arrival]
-	clock  pace.Clock
-	alarm  pace.Alarm
-	calm   bool // no tier counts as waiting
+	line   admit.Line[arrival]
+	tiers  gateTiers
 	closed bool
-
-	closing, done chan struct{}
 }
 
-// line is one tier's blocked callers.
-type line struct {
+// gateTier is one tier's blocked callers.
+type gateTier struct {
 	waitq.Queue[arrival]
 	backBy time.Duration // when the caller it last served should have returned
 	stats  sluice.Stats
@@ -38,22 +33,16 @@ type arrival struct {
 	at   time.Duration
 }
 
-// NewGate returns a running Gate, which the caller must Close. A tier's Workers
-// has no effect on it.
+// NewGate returns a Gate, which the caller must Close. A tier's Workers has no
+// effect on it.
 func NewGate(l Limits) (*Gate, error) {
-	s, err := newScheduler(l)
+	s, err := newScheduler(l, false)
 	if err != nil {
 		return nil, err
 	}
-	g := &Gate{
-		sched:   s,
-		lines:   make([]line, len(s.Tiers)),
-		clock:   pace.NewClock(pace.Zero()),
-		alarm:   pace.NewAlarm(),
-		closing: make(chan struct{}),
-		done:    make(chan struct{}),
-	}
-	go g.answerAlarm()
+	g := &Gate{tiers: gateTiers{sched: s, newcomer: nobody, all: make([]gateTier, len(s.Tiers))}}
+	g.line.Init(&g.mu, &g.tiers)
+	g.line.SetRate(s.Total)
 	return g, nil
 }
 
@@ -66,36 +55,46 @@ func (g *Gate) Wait(ctx context.Context, tier string) error {
 		return err
 	}
 	g.mu.Lock()
-	i, err := g.sched.find(tier)
+	i, err := g.tiers.sched.find(tier)
 	if err != nil {
 		g.mu.Unlock()
 		return err
 	}
-	l, m := &g.lines[i], g.clock.Read()
+	t, m := &g.tiers.all[i], g.line.Read()
 	switch {
 	case g.closed:
 		err = sluice.ErrClosed
-	case g.try(i, m):
-		l.backBy = m.Now + pace.HandOff
-	case l.Len() >= g.sched.Tiers[i].Queue:
-		l.stats.Refused++
+	case g.try(i):
+		t.backBy = m.Now + pace.HandOff
+	case t.Len() >= g.tiers.sched.Tiers[i].Queue:
+		t.stats.Refused++
 		err = sluice.ErrFull
 	default:
-		w := g.lobby.Join(&l.Queue, arrival{i, m.Now})
-		g.serve(m)
-		return g.lobby.Wait(ctx, &g.mu, w, g.gaveUp)
-	}
-	if !g.calm {
-		g.serve(m)
+		g.tiers.calm = false
+		return g.line.Wait(ctx, &t.Queue, arrival{i, m.Now})
 	}
 	g.mu.Unlock()
 	return err
 }
 
-func (g *Gate) gaveUp(a arrival) {
-	m := g.clock.Read()
-	g.lines[a.tier].stats.Waited += m.Now - a.at
-	g.serve(m)
+// try charges a caller who joins the back of a tier, if it would be served at once.
+func (g *Gate) try(tier int) bool {
+	t, m := &g.tiers, g.line.Last()
+	if t.calm && m.Late == 0 {
+		ok := t.sched.hasToken(tier, m.Now)
+		if ok {
+			t.charge(tier, m)
+		}
+		return ok
+	}
+	t.newcomer = tier
+	g.line.Serve()
+	if t.newcomer == nobody {
+		return true
+	}
+	t.newcomer = nobody
+	g.line.Serve()
+	return false
 }
 
 // Allow takes a token for the tier if there is one that no waiter would get
@@ -103,17 +102,14 @@ func (g *Gate) gaveUp(a arrival) {
 func (g *Gate) Allow(tier string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	i, err := g.sched.find(tier)
+	i, err := g.tiers.sched.find(tier)
 	if err != nil {
 		return false
 	}
-	m := g.clock.Read()
-	ok := !g.closed && g.try(i, m)
+	g.line.Read()
+	ok := !g.closed && g.try(i)
 	if !ok {
-		g.lines[i].stats.Refused++
-	}
-	if !g.calm {
-		g.serve(m)
+		g.tiers.all[i].stats.Refused++
 	}
 	return ok
 }
@@ -123,7 +119,7 @@ func (g *Gate) Allow(tier string) bool {
 func (g *Gate) Tier(name string) (sluice.Limiter, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if _, err := g.sched.find(name); err != nil {
+	if _, err := g.tiers.sched.find(name); err != nil {
 		return nil, err
 	}
 	return tierLimiter{g, name}, nil
@@ -143,9 +139,10 @@ func (g *Gate) SetLimits(l Limits) error {
 	if g.closed {
 		return sluice.ErrClosed
 	}
-	m := g.clock.Read()
-	defer g.serve(m)
-	return g.sched.replan(l, m)
+	err := g.tiers.sched.replan(l, g.line.Read())
+	g.line.SetRate(g.tiers.sched.Total)
+	g.line.Serve()
+	return err
 }
 
 // Stats reports, for each tier, tokens granted as Admitted, ErrFull and false
@@ -154,28 +151,25 @@ func (g *Gate) SetLimits(l Limits) error {
 func (g *Gate) Stats() map[string]sluice.Stats {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	stats := make(map[string]sluice.Stats, len(g.lines))
-	for i := range g.lines {
-		s := g.lines[i].stats
-		s.Waiting, s.Waited = g.lines[i].Len(), arith.Total(s.Waited)
-		stats[g.sched.Tiers[i].Name] = s
+	stats := make(map[string]sluice.Stats, len(g.tiers.all))
+	for i := range g.tiers.all {
+		s := g.tiers.all[i].stats
+		s.Waiting, s.Waited = g.tiers.all[i].Len(), arith.Total(s.Waited)
+		stats[g.tiers.sched.Tiers[i].Name] = s
 	}
 	return stats
 }
 
-// Close wakes every waiter with [sluice.ErrClosed] and joins the Gate's
-// goroutine. It may be called repeatedly and concurrently.
+// Close wakes every waiter with [sluice.ErrClosed]. It may be called repeatedly and
+// concurrently.
 func (g *Gate) Close() {
 	g.mu.Lock()
-	if !g.closed {
-		g.closed = true
-		for i := range g.lines {
-			g.lines[i].WakeAll(sluice.ErrClosed)
-			g.lines[i].backBy = 0
-		}
-		g.serve(g.clock.Read())
-		close(g.closing)
+	g.closed = true
+	for i := range g.tiers.all {
+		g.tiers.all[i].WakeAll(sluice.ErrClosed)
+		g.tiers.all[i].backBy = 0
 	}
+	g.line.Serve()
 	g.mu.Unlock()
-	<-g.done
+	g.line.Join()
 }

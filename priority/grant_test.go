@@ -23,9 +23,10 @@ func TestLateTokensAreKeptForACallerOnItsWayBack(t *testing.T) {
 		"plenty for both":    {pace.MaxLate, now + 1, true},
 		"the timer was true": {0, now + 1, true},
 	} {
-		s, err := newScheduler(Limits{Total: sluice.PerSecond(10_000), Tiers: []Tier{{Name: "high"}, {Name: "low"}}})
+		s, err := newScheduler(Limits{Total: sluice.PerSecond(10_000), Tiers: []Tier{{Name: "high"}, {Name: "low"}}}, false)
 		require.NoError(t, err)
-		g := &Gate{sched: s, lines: []line{{backBy: c.backBy}, {}}}
-		assert.Equal(t, c.lent, g.try(1, pace.Moment{Now: now, Late: c.late}), name)
+		g := &gateTiers{sched: s, all: []gateTier{{backBy: c.backBy}, {}}, newcomer: 1}
+		g.Next(pace.Moment{Now: now, Late: c.late})
+		assert.Equal(t, c.lent, g.newcomer == nobody, name)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/crew"
+	"github.com/sluice/sluice/internal/workers"
 )
 
 const maxTiers = 256
@@ -38,7 +38,8 @@ type Tier struct {
 
 // Limits says how a rate is shared.
 type Limits struct {
-	// Total is the rate of all tiers together. Unset: the sum of their Max.
+	// Total is the rate of all tiers together. Unset: the sum of their Max,
+	// or under a Dispatcher's Limiter, if a tier has no Max, no limit but that.
 	Total sluice.Rate
 	// Burst is how many may start together, at most 1<<20. 0 means 1.
 	Burst int
@@ -51,9 +52,10 @@ type Limits struct {
 // plan is Limits, checked and with every default filled in.
 type plan struct {
 	Limits
-	shares []int64 // each tier's Min as a part of Total, out of oneStart
-	ample  bool    // Total covers every Max at once
-	capped bool    // some tier has both a Min and a Max below Total
+	underLimiter bool
+	shares       []int64 // each tier's Min as a part of Total, out of oneStart
+	ample        bool    // Total covers every Max at once
+	capped       bool    // some tier has both a Min and a Max below Total
 }
 
 // oneStart is the fixed-point unit of Min credit, fine enough for 1/day out of
@@ -61,29 +63,31 @@ type plan struct {
 const oneStart = 1 << 52
 
 // newPlan checks l. checkRate decides whether a rate of 0 is a pause or a mistake.
-func newPlan(l Limits, checkRate func(string, sluice.Rate) error) (plan, error) {
-	if err := l.check(checkRate); err != nil {
+func newPlan(l Limits, underLimiter bool, checkRate func(string, sluice.Rate) error) (plan, error) {
+	if err := l.check(underLimiter, checkRate); err != nil {
 		return plan{}, err
 	}
 	unset := sluice.Rate{}
-	sumMax := new(big.Rat)
-	for _, t := range l.Tiers {
-		sumMax.Add(sumMax, exact(cmp.Or(t.Max, l.Total)))
-	}
-	if l.Total == unset {
-		l.Total = approximate(sumMax)
+	ample := false
+	if l.Total != unset || !slices.ContainsFunc(l.Tiers, func(t Tier) bool { return t.Max == unset }) {
+		sumMax := new(big.Rat)
+		for _, t := range l.Tiers {
+			sumMax.Add(sumMax, exact(cmp.Or(t.Max, l.Total)))
+		}
+		l.Total = cmp.Or(l.Total, approximate(sumMax))
+		ample = !underLimiter && sumMax.Cmp(exact(l.Total)) <= 0
 	}
 	l.Burst, l.Tiers = max(l.Burst, 1), slices.Clone(l.Tiers)
 	for i := range l.Tiers {
 		t := &l.Tiers[i]
-		t.Max, t.Burst, t.Queue = cmp.Or(t.Max, l.Total), cmp.Or(t.Burst, l.Burst), cmp.Or(t.Queue, crew.DefaultQueue)
+		t.Max, t.Burst, t.Queue = cmp.Or(t.Max, l.Total), cmp.Or(t.Burst, l.Burst), cmp.Or(t.Queue, workers.DefaultQueue)
 	}
 	capped := slices.ContainsFunc(l.Tiers, func(t Tier) bool { return t.Min.N > 0 && arith.Faster(l.Total, t.Max) })
 	shares, err := l.shares()
-	return plan{l, shares, sumMax.Cmp(exact(l.Total)) <= 0, capped}, err
+	return plan{l, underLimiter, shares, ample, capped}, err
 }
 
-func (l Limits) check(checkRate func(string, sluice.Rate) error) error {
+func (l Limits) check(underLimiter bool, checkRate func(string, sluice.Rate) error) error {
 	if err := cmp.Or(
 		check.Optional(checkRate, "Total", l.Total),
 		check.Range("Burst", l.Burst, 0, check.MaxBurst),
@@ -91,6 +95,7 @@ func (l Limits) check(checkRate func(string, sluice.Rate) error) error {
 	); err != nil {
 		return err
 	}
+	named := make(map[string]bool)
 	for i, t := range l.Tiers {
 		err := cmp.Or(
 			check.Optional(checkRate, "Min", t.Min),
@@ -102,14 +107,14 @@ func (l Limits) check(checkRate func(string, sluice.Rate) error) error {
 		)
 		switch {
 		case err != nil:
-		case t.Name == "" || slices.ContainsFunc(l.Tiers[:i], func(u Tier) bool { return u.Name == t.Name }):
+		case t.Name == "" || named[t.Name]:
 			err = check.Invalid("Name", "each tier needs its own")
-		case cmp.Or(t.Max, l.Total) == sluice.Rate{}:
+		case cmp.Or(t.Max, l.Total) == sluice.Rate{} && !underLimiter:
 			err = check.Invalid("Max", "it is required when Total is not set")
 		case t.Max.N > 0 && arith.Faster(t.Min, t.Max):
 			err = check.Invalid("Min", fmt.Sprintf("%v is above Max, %v", t.Min, t.Max))
 		}
-		if err != nil {
+		if named[t.Name] = true; err != nil {
 			return fmt.Errorf("%w (in Tiers[%d], %q)", err, i, t.Name)
 		}
 	}
@@ -120,6 +125,11 @@ func (l Limits) check(checkRate func(string, sluice.Rate) error) error {
 func (l Limits) shares() ([]int64, error) {
 	shares := make([]int64, len(l.Tiers))
 	if l.Total.N == 0 {
+		for i := range l.Tiers {
+			if l.Total.Per == 0 && !l.Strict { // no Total: the default shares alone
+				shares[i] = oneStart/int64(10*len(l.Tiers)) + 1
+			}
+		}
 		return shares, nil
 	}
 	total := exact(l.Total)

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/pace"
 )
 
@@ -22,9 +22,11 @@ const savedStarts = 2 * oneStart
 // its share of one. While Total is in full use the two agree, and while it is not,
 // a tier under its Max is served anyway. But when workers are short, credit by the
 // clock would keep the first tier within its Min for ever, and starve the rest.
+// Under a Limiter there may be no Total for a Min to be a share of. Then a Min is
+// earned by the clock, and yields to the default shares, which every tier gets.
 type scheduler struct {
 	plan
-	used  arith.Balance // of Total, with a ceiling of 0
+	used  limit.Bucket // of Total
 	tiers []tierState
 }
 
@@ -37,47 +39,58 @@ type load struct {
 
 type tierState struct {
 	load
-	used   arith.Balance // of Max
-	credit int64         // toward Min, out of oneStart
+	used   limit.Bucket // of Max
+	floor  limit.Bucket // of Min, only if there is no Total
+	credit int64        // toward Min, out of oneStart
 }
 
-func newScheduler(l Limits) (*scheduler, error) {
-	p, err := newPlan(l, check.Rate)
+// belowMin reports that the tier is owed a start by the clock.
+func (t *tierState) belowMin(now time.Duration) bool {
+	return t.floor.Rate.N > 0 && t.floor.TokenAt(savedStarts/oneStart) <= now
+}
+
+// newScheduler checks l. Under a Limiter, it need set no rate.
+func newScheduler(l Limits, underLimiter bool) (*scheduler, error) {
+	p, err := newPlan(l, underLimiter, check.Rate)
 	if err != nil {
 		return nil, err
 	}
-	return &scheduler{plan: p, tiers: make([]tierState, len(p.Tiers))}, nil
+	s := &scheduler{plan: p, tiers: make([]tierState, len(p.Tiers))}
+	for i := range s.tiers {
+		s.tiers[i].oldest = arith.Never
+	}
+	s.apply(p, 0)
+	return s, nil
 }
 
 // replan changes the limits.
 func (s *scheduler) replan(l Limits, m pace.Moment) error {
-	p, err := newPlan(l, check.RateOrPause)
+	p, err := newPlan(l, s.underLimiter, check.RateOrPause)
 	if err != nil {
 		return err
 	}
 	if !slices.EqualFunc(p.Tiers, s.Tiers, func(a, b Tier) bool { return a.Name == b.Name }) {
 		return check.Invalid("Tiers", "their names and order cannot change")
 	}
-	change(&s.used, s.Total, p.Total, p.Burst-s.Burst, m.Now, 0)
+	s.apply(p, m.Now)
+	return nil
+}
+
+func (s *scheduler) apply(p plan, now time.Duration) {
+	s.used.Change(p.Total, p.Burst-s.Burst, now, 0)
 	for i := range s.tiers {
 		t := &s.tiers[i]
-		change(&t.used, s.Tiers[i].Max, p.Tiers[i].Max, p.Tiers[i].Burst-s.Tiers[i].Burst, m.Now, t.ceiling())
+		t.used.Change(p.Tiers[i].Max, p.Tiers[i].Burst-s.Tiers[i].Burst, now, t.ceiling())
+		if p.Total.Per == 0 {
+			t.floor.Change(p.Tiers[i].Min, 0, now, 0)
+		} else {
+			t.floor = limit.Bucket{}
+		}
 		if p.shares[i] == 0 {
 			t.credit = 0
 		}
 	}
 	s.plan = p
-	return nil
-}
-
-// change gives a bucket a new rate and size, and keeps the tokens in it that fit.
-// Keeping the number used instead would turn a large old Burst into a long stall.
-func change(used *arith.Balance, from, to sluice.Rate, growth int, now time.Duration, ceiling int64) {
-	used.Change(from, to, now, ceiling)
-	if growth != 0 {
-		used.Advance(to, now, ceiling, 0)
-		used.Tokens = min(used.Tokens-int64(growth), ceiling)
-	}
 }
 
 func (s *scheduler) find(name string) (int, error) {
@@ -103,17 +116,17 @@ func (l load) wants(workers int) bool { return l.waiting && (workers == 0 || l.r
 func (s *scheduler) setLoad(i int, l load, m pace.Moment) {
 	t, cfg := &s.tiers[i], &s.Tiers[i]
 	if wanted := t.wants(cfg.Workers); t.waiting != l.waiting || wanted != l.wants(cfg.Workers) {
-		if !wanted && m.Now-t.used.At >= pace.HandOff {
+		if !wanted && m.Late > 0 && m.Now-t.used.At >= pace.Grace(cfg.Max) {
 			m.Late = 0 // it was other tiers that a late timer kept waiting
 		}
-		t.used.Advance(cfg.Max, m.Now, t.ceiling(), m.Late)
+		t.used.Advance(m.Now, t.ceiling(), m.Late)
 	}
 	t.load = l
 }
 
 // hasToken reports whether tier i may start now, if no other tier wants to.
 func (s *scheduler) hasToken(i int, now time.Duration) bool {
-	return s.used.TokenAt(s.Total, s.Burst) <= now && s.tiers[i].used.TokenAt(s.Tiers[i].Max, s.Tiers[i].Burst) <= now
+	return s.used.TokenAt(s.Burst) <= now && s.tiers[i].used.TokenAt(s.Tiers[i].Burst) <= now
 }
 
 // readyAt returns when tier i's own limits let it start, or Never.
@@ -122,7 +135,7 @@ func (s *scheduler) readyAt(i int) time.Duration {
 	if !t.wants(cfg.Workers) {
 		return arith.Never
 	}
-	return t.used.TokenAt(cfg.Max, cfg.Burst)
+	return t.used.TokenAt(cfg.Burst)
 }
 
 // start charges tier i for the start that next has just allowed.
@@ -130,10 +143,11 @@ func (s *scheduler) start(i, workers int, m pace.Moment) {
 	s.earn(m.Now, s.contenders(workers))
 	t := &s.tiers[i]
 	t.credit = max(t.credit-oneStart, 0)
-	t.used.Advance(s.Tiers[i].Max, m.Now, t.ceiling(), m.Late)
-	t.used.Tokens--
-	s.used.Advance(s.Total, m.Now, 0, m.Late)
-	s.used.Tokens--
+	if t.belowMin(m.Now) {
+		t.floor.Take(m.Now, 0, m.Late)
+	}
+	t.used.Take(m.Now, t.ceiling(), m.Late)
+	s.used.Take(m.Now, 0, m.Late)
 }
 
 // earn gives each tier its share of one start, for which the first n contended.

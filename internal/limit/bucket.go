@@ -31,8 +31,24 @@ func (b *Bucket) Advance(now time.Duration, extra int64, late time.Duration) int
 func (b *Bucket) Due(level int64) time.Duration { return b.Balance.Due(b.Rate, -level) }
 
 // TokenAt returns when a bucket of the given size has a token to give. A rate of 0
-// is a pause, which holds back stored tokens too.
-func (b *Bucket) TokenAt(burst int) time.Duration { return b.Balance.TokenAt(b.Rate, burst) }
+// is a pause, which holds back stored tokens too. An unset rate is no limit.
+func (b *Bucket) TokenAt(burst int) time.Duration {
+	switch {
+	case b.Rate.Per == 0:
+		return 0
+	case b.Rate.N == 0:
+		return arith.Never
+	}
+	return b.Due(int64(burst - 1))
+}
+
+// Take advances the bucket and takes one token, unless its rate is unset.
+func (b *Bucket) Take(now time.Duration, extra int64, late time.Duration) {
+	if b.Rate.Per != 0 {
+		b.Advance(now, extra, late)
+		b.Tokens--
+	}
+}
 
 // SetRate changes the rate of a bucket that has been advanced to now.
 func (b *Bucket) SetRate(r sluice.Rate) {
@@ -43,9 +59,12 @@ func (b *Bucket) SetRate(r sluice.Rate) {
 // Change gives the bucket a new rate, and a size that is larger by growth, which
 // may be negative. The tokens in hand stay, up to the new size: a spent bucket of
 // 100 that shrinks to 1 owes nothing, and one that grows gains room but no tokens.
-// Late tokens are forfeited, unless nothing changes.
+// Late tokens are forfeited, unless nothing changes. After an unset rate it is full.
 func (b *Bucket) Change(r sluice.Rate, growth int, now time.Duration, extra int64) {
-	if r == b.Rate && growth == 0 {
+	if b.Rate.Per == 0 || r.Per == 0 {
+		*b = Bucket{arith.Balance{At: now}, r}
+		return
+	} else if r == b.Rate && growth == 0 {
 		return
 	}
 	b.Advance(now, extra, 0)

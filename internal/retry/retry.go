@@ -66,23 +66,28 @@ func (p Policy) Wait(err error, again *Error, used int) (wait time.Duration, fin
 func (p Policy) Longest() time.Duration { return cmp.Or(p.MaxPause, time.Hour) }
 
 // Final returns err, which asks for another try, as the error of a call that gets
-// none. It wraps the cause but not the request, which an enclosing pool would obey.
-func Final(why string, err error) error {
-	cause := err
-	for {
+// none. It wraps the cause and any further reasons, but not the request, which an
+// enclosing pool would obey. It calls no method of err, so it may run under a lock.
+func Final(why string, err error, reasons ...error) error { return &gaveUpError{why, err, reasons} }
+
+type gaveUpError struct {
+	why     string
+	last    error
+	reasons []error
+}
+
+func (e *gaveUpError) Error() string { return fmt.Sprintf("sluice: gave up %s: %v", e.why, e.last) }
+
+func (e *gaveUpError) Is(target error) bool {
+	return errors.Is(e.last, target) || errors.Is(errors.Join(e.reasons...), target)
+}
+
+func (e *gaveUpError) Unwrap() error {
+	for cause := e.last; ; {
 		again, ok := errors.AsType[*Error](cause)
 		if !ok {
-			return &gaveUpError{why, err, cause}
+			return cause
 		}
 		cause = again.Cause
 	}
 }
-
-type gaveUpError struct {
-	why         string
-	last, cause error
-}
-
-func (e *gaveUpError) Error() string        { return fmt.Sprintf("sluice: gave up %s: %v", e.why, e.last) }
-func (e *gaveUpError) Is(target error) bool { return errors.Is(e.last, target) }
-func (e *gaveUpError) Unwrap() error        { return e.cause }

@@ -33,7 +33,7 @@ func (q *Queue[T]) Front() *Waiter[T] { return q.front }
 
 // Push puts w at the back, taking it out of any queue that it is in.
 func (q *Queue[T]) Push(w *Waiter[T]) {
-	w.leave()
+	w.Leave()
 	w.queue, w.prev = q, q.back
 	if q.back == nil {
 		q.front = w
@@ -54,7 +54,7 @@ func (q *Queue[T]) WakeAll(err error) {
 // Wake takes w out of its queue and makes its Wait return err. The waiter may
 // be reused at once, so read its Value first.
 func (w *Waiter[T]) Wake(err error) {
-	w.leave()
+	w.Leave()
 	w.verdict <- err
 }
 
@@ -72,7 +72,12 @@ func (w *Waiter[T]) Resume() { w.nudged = false }
 // Next returns the waiter behind w, or nil.
 func (w *Waiter[T]) Next() *Waiter[T] { return w.next }
 
-func (w *Waiter[T]) leave() {
+// Queued reports whether w is in a queue.
+func (w *Waiter[T]) Queued() bool { return w.queue != nil }
+
+// Leave takes w out of its queue, if any. Its Wait then goes on until Wake, whatever
+// becomes of its context.
+func (w *Waiter[T]) Leave() {
 	q := w.queue
 	if q == nil {
 		return

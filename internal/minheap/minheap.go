@@ -1,0 +1,95 @@
+// Package minheap is a priority queue whose entries can be moved or removed, and
+// whose memory follows its length. container/heap would allocate for each entry that
+// passes through its interface.
+package minheap
+
+// keep is the capacity that a heap never shrinks below.
+const keep = 1024
+
+// Index is where a value stands in one Heap, which keeps it up to date. The zero
+// Index is in no heap.
+type Index struct{ plusOne int32 }
+
+// Listed reports whether the value is in the heap.
+func (i *Index) Listed() bool { return i.plusOne > 0 }
+
+// Heap orders values of type V by a key of type K, then by a tie-breaker. The zero
+// Heap is empty.
+type Heap[K ~int64, V any] struct{ entries []entry[K, V] }
+
+type entry[K ~int64, V any] struct {
+	key   K
+	tie   int64
+	index *Index
+	value V
+}
+
+// Len returns the number of values.
+func (h *Heap[K, V]) Len() int { return len(h.entries) }
+
+// MinKey returns the least key, or the largest K if the heap is empty.
+func (h *Heap[K, V]) MinKey() K {
+	if len(h.entries) == 0 {
+		return 1<<63 - 1
+	}
+	return h.entries[0].key
+}
+
+// Min returns the value with the least key. The heap must not be empty. The pointer
+// is good until the heap changes.
+func (h *Heap[K, V]) Min() *V { return &h.entries[0].value }
+
+// Set adds a value, or moves the one that is at index.
+func (h *Heap[K, V]) Set(index *Index, key K, tie int64, value V) {
+	if !index.Listed() {
+		h.entries = append(h.entries, entry[K, V]{})
+		index.plusOne = int32(len(h.entries))
+	}
+	h.place(int(index.plusOne)-1, entry[K, V]{key, tie, index, value})
+}
+
+// Pop removes and returns the value with the least key. The heap must not be empty.
+func (h *Heap[K, V]) Pop() V { return h.Remove(h.entries[0].index) }
+
+// Remove removes and returns the value at index, if there is one.
+func (h *Heap[K, V]) Remove(index *Index) (value V) {
+	if !index.Listed() {
+		return value
+	}
+	i, n := int(index.plusOne)-1, len(h.entries)-1
+	value, last := h.entries[i].value, h.entries[n]
+	h.entries[n], h.entries, index.plusOne = entry[K, V]{}, h.entries[:n], 0
+	if i < n {
+		h.place(i, last)
+	}
+	if cap(h.entries) > keep && n < cap(h.entries)/8 {
+		h.entries = append(make([]entry[K, V], 0, 2*n), h.entries...)
+	}
+	return value
+}
+
+// place puts e in the hole at i, having moved the hole up or down to where e belongs.
+func (h *Heap[K, V]) place(i int, e entry[K, V]) {
+	all := h.entries
+	move := func(from int) {
+		all[i] = all[from]
+		all[i].index.plusOne, i = int32(i+1), from
+	}
+	for i > 0 && e.before(&all[(i-1)/2]) {
+		move((i - 1) / 2)
+	}
+	for child := 2*i + 1; child < len(all); child = 2*i + 1 {
+		if child+1 < len(all) && all[child+1].before(&all[child]) {
+			child++
+		}
+		if !all[child].before(&e) {
+			break
+		}
+		move(child)
+	}
+	all[i], e.index.plusOne = e, int32(i+1)
+}
+
+func (e *entry[K, V]) before(other *entry[K, V]) bool {
+	return e.key < other.key || e.key == other.key && e.tie < other.tie
+}

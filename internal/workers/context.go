@@ -1,0 +1,93 @@
+package workers
+
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/retry"
+)
+
+// contextsPerBatch is how many handlers' contexts a worker allocates at once.
+const contextsPerBatch = 64
+
+// engineKey is the context key under which an Engine finds its own handlers. It has a
+// size, so that each Engine's has an address of its own.
+type engineKey struct{ _ byte }
+
+// A scope is what the contexts of one worker's items share.
+type scope struct {
+	context.Context
+	key     *engineKey
+	current *itemContext // of the handler that is running, if any
+	spare   []itemContext
+}
+
+// An itemContext is the context of one call of a handler. Only its address tells it
+// from the worker's others, so that one which has outlived its handler no longer
+// counts as fan-out.
+type itemContext struct{ *scope }
+
+// open makes the context of the next handler.
+func (s *scope) open() {
+	if len(s.spare) == 0 {
+		s.spare = make([]itemContext, contextsPerBatch)
+		for i := range s.spare {
+			s.spare[i].scope = s
+		}
+	}
+	s.current, s.spare = &s.spare[0], s.spare[1:]
+}
+
+// Value implements context.Context.
+func (c *itemContext) Value(key any) any {
+	switch key {
+	case c.key:
+		return c
+	case retry.AttemptKey{}:
+		return 1
+	}
+	return c.Context.Value(key)
+}
+
+// handlerOf returns the context of one of e's handlers that ctx derives from, or nil.
+func (e *Engine[T]) handlerOf(ctx context.Context) *itemContext {
+	c, _ := ctx.Value(&e.key).(*itemContext)
+	return c
+}
+
+// isRunning reports whether c's handler has yet to return. The lock must be held.
+func (c *itemContext) isRunning() bool { return c != nil && c.current == c }
+
+// A doContext is the context of a handler whose item came from Do. The caller's values
+// hide those of the Engine's own context.
+type doContext struct {
+	context.Context // for the deadline and cancellation
+	caller          context.Context
+	item            *itemContext
+}
+
+// Value implements context.Context.
+func (c *doContext) Value(key any) any {
+	if key != c.item.key && key != (retry.AttemptKey{}) {
+		if v := c.caller.Value(key); v != nil {
+			return v
+		}
+	}
+	return c.item.Value(key)
+}
+
+func (w *worker[T]) handlerContext() context.Context {
+	var ctx context.Context = w.current
+	if c := w.job.caller(); c != nil {
+		if c.cancel != nil {
+			ctx = c.ctx
+		}
+		ctx = &doContext{ctx, c.ctx, w.current}
+	}
+	if w.job.record != nil && w.job.tries > 0 {
+		ctx = context.WithValue(ctx, retry.AttemptKey{}, w.job.tries+1)
+	}
+	if w.grant != nil {
+		ctx = w.grant.Context(ctx)
+	}
+	return ctx
+}

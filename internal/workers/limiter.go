@@ -1,0 +1,143 @@
+package workers
+
+import (
+	"context"
+	"maps"
+
+	"github.com/sluice/sluice/internal/pace"
+)
+
+// asking is the Engine's dealings with its Limiter, whose Wait blocks and so cannot be
+// asked under the lock. A free worker asks for the cost of the next item, and the
+// answer starts the next item if its cost is still the same. The ask is cancelled once
+// no such item can start, since a token kept for later would bunch starts together.
+type asking struct {
+	quota quotaLimiter // the Limiter, if it is a Quota
+
+	// A Quota is asked separately for the lower tiers, so they never hold up the first.
+	first, lower ask
+	chosen       *ask // by the latest call of Next
+	// firstIsShort says that the first tier has been held up since it last had nothing
+	// to start. Left to their own ask, the lower tiers would then starve.
+	firstIsShort bool
+}
+
+// An ask is one call of the Limiter, or its answer.
+type ask struct {
+	state  askState
+	cost   map[string]int
+	ctx    context.Context // used again until it is cancelled
+	cancel context.CancelFunc
+
+	grant   grant // from a Quota
+	badCost error // from a Quota that can never grant this cost
+}
+
+type askState uint8
+
+const (
+	unused askState = iota
+	pending
+	answered
+)
+
+// chooseAsk returns the queue for which a worker should ask the Limiter, or start an
+// item on its answer. The Order would have next go first.
+func (e *Engine[T]) chooseAsk(m pace.Moment, next *Queue[T]) *Queue[T] {
+	first, lower := next, (*Queue[T])(nil)
+	if e.quota != nil && next != nil && next.Group.Tier != "" {
+		first, lower = e.look(m, FirstTier).Waiter, e.look(m, LowerTiers).Waiter
+		if first == nil {
+			e.firstIsShort = false
+		} else if e.firstIsShort && next.Group.Rank > 0 {
+			first, lower = lower, nil // it is owed a start, and takes the first tier's place
+		}
+	}
+	e.review(&e.first, first)
+	e.review(&e.lower, lower)
+
+	// A pending ask of the lower tiers has a worker set aside, unless there is only one.
+	firstHasWorker := e.lower.state != pending || e.running+1 < e.maxGoroutines()
+	switch {
+	case lower != nil && (e.lower.state == answered || e.lower.state == unused && next.Group.Rank > 0 && e.first.state == unused):
+		e.chosen = &e.lower
+		return lower
+	case e.first.state == answered || e.first.state == unused && firstHasWorker:
+		e.chosen = &e.first
+		return first
+	}
+	return nil
+}
+
+// review ends an ask that is of no use to the first item of q, which may be nil. The
+// token of a Limiter with only Wait cannot go back, and is kept for the next item.
+func (e *Engine[T]) review(a *ask, q *Queue[T]) {
+	if a.state == unused || q != nil && maps.Equal(a.cost, q.first().costOrNil()) {
+		return
+	}
+	if a.state == pending {
+		a.cancel()
+	} else if e.quota != nil {
+		if a.grant != nil {
+			a.grant.Return()
+		}
+		a.state, a.grant, a.badCost = unused, nil, nil
+	}
+}
+
+func (j *job[T]) costOrNil() map[string]int {
+	if j.record == nil {
+		return nil
+	}
+	return j.cost
+}
+
+// ask has w call the Limiter for the first item of q.
+func (e *Engine[T]) ask(w *worker[T], q *Queue[T]) {
+	a := e.chosen
+	if a.ctx == nil || a.ctx.Err() != nil {
+		// Without New's deadline, which some limiters would fail on ahead of time.
+		a.ctx, a.cancel = context.WithCancel(context.WithoutCancel(e.ctx))
+	}
+	w.step, w.ask, w.job = waitingForLimiter, a, *q.first()
+	a.state, a.cost = pending, w.job.costOrNil()
+}
+
+// callLimiter runs without the lock. The ask does not change while it is pending.
+func (w *worker[T]) callLimiter() (err error) {
+	e, a := w.engine, w.ask
+	if e.quota == nil {
+		return e.cfg.Limiter.Wait(a.ctx)
+	}
+	w.grant, w.badCost, err = e.quota.acquire(a.ctx, a.cost, a == &e.lower, e.cfg.Headroom)
+	return err
+}
+
+// noteAnswer records what callLimiter came back with.
+func (e *Engine[T]) noteAnswer(w *worker[T], err error) {
+	a := w.ask
+	if err != nil {
+		if a.state = unused; a.ctx.Err() == nil {
+			e.fail(&w.job, err)
+		}
+		return
+	}
+	a.state, a.grant, a.badCost = answered, w.grant, w.badCost
+	if a == &e.first && a.grant != nil {
+		e.firstIsShort = a.grant.Waited() || e.cfg.Workers == 1
+	}
+	if e.closing {
+		e.review(a, nil)
+	}
+}
+
+// takeAnswer gives w the answer to the chosen ask, if it has come.
+func (e *Engine[T]) takeAnswer(w *worker[T]) bool {
+	a := e.chosen
+	if a.state != answered {
+		return false
+	}
+	w.grant, w.badCost = a.grant, a.badCost
+	a.state, a.grant, a.badCost = unused, nil, nil
+	return true
+}

@@ -1,0 +1,190 @@
+package workers
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/waitq"
+)
+
+// A submission is a caller who is blocked: for room, or in Do. The Engine accepts its
+// item on its behalf when there is room, so nobody slips in first.
+type submission[T any] struct {
+	queue   *Queue[T]
+	item    T
+	record  *record[T]
+	arrival int64
+}
+
+// A caller waits in Do for one job.
+type caller[T any] struct {
+	ctx      context.Context
+	cancel   context.CancelCauseFunc // of ctx; nil if the caller's own never ends
+	deadline time.Time
+	waiter   *waitq.Waiter[submission[T]]
+	accepted time.Duration
+	hasJob   bool
+}
+
+// Submit accepts an item. If there is no room, it waits for some if block is set,
+// and otherwise fails with ErrFull.
+func (e *Engine[T]) Submit(ctx context.Context, tier, key string, item T, block bool) error {
+	var r *record[T]
+	if e.cfg.Cost != nil {
+		r = &record[T]{cost: e.cfg.Cost(item)}
+	}
+	q, fanOut, err := e.enter(ctx, tier, key)
+	if err != nil {
+		return err
+	}
+	switch {
+	// A handler that waited for room could be waiting for itself.
+	case e.mayAccept(q), block && fanOut:
+		e.accept(q, item, r)
+	case block:
+		return e.await(ctx, e.block(q, item, r))
+	default:
+		q.Group.stats.Refused++
+		err = sluice.ErrFull
+	}
+	e.Changed(q)
+	if !e.waking || e.timed() { // otherwise a worker is about to look anyway
+		e.loop.Serve()
+	}
+	e.mu.Unlock()
+	return err
+}
+
+// Do accepts an item, and returns its final error.
+func (e *Engine[T]) Do(ctx context.Context, tier, key string, item T) error {
+	both := &struct {
+		record[T]
+		caller[T]
+	}{}
+	r, c := &both.record, &both.caller
+	if r.caller, c.ctx = c, ctx; ctx.Done() != nil {
+		c.ctx, c.cancel = context.WithCancelCause(ctx)
+		defer c.cancel(nil)
+		c.deadline, _ = ctx.Deadline()
+	}
+	if e.cfg.Cost != nil {
+		r.cost = e.cfg.Cost(item)
+	}
+	q, fromHandler, err := e.enter(ctx, tier, key)
+	if err != nil {
+		return err
+	}
+	if fromHandler {
+		e.Changed(q)
+		e.loop.Serve()
+		e.mu.Unlock()
+		return errFromHandler("Do")
+	}
+	c.waiter = e.block(q, item, r)
+	return e.await(c.ctx, c.waiter)
+}
+
+func errFromHandler(call string) error {
+	return check.Invalid(call, "it would deadlock when called from one of the same pool's handlers")
+}
+
+// enter locks the Engine and finds a submission's queue. After an error it is unlocked.
+func (e *Engine[T]) enter(ctx context.Context, tier, key string) (q *Queue[T], fromHandler bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, false, err
+	}
+	handler := e.handlerOf(ctx)
+	e.mu.Lock()
+	if fromHandler = handler.isRunning(); e.hasStopped() || e.sealed && !fromHandler {
+		err = e.closedError()
+	} else {
+		e.observe()
+		q, err = e.cfg.Order.Queue(tier, key, e.loop.Last())
+	}
+	if err != nil {
+		e.mu.Unlock()
+	}
+	return q, fromHandler, err
+}
+
+func (q *Queue[T]) hasRoom() bool { return q.limit == 0 || q.waiting < q.limit }
+
+func (e *Engine[T]) hasRoom(g *Group[T]) bool {
+	over := g.stats.Waiting + g.unreported - g.Limit
+	return over < 0 || over < e.startingSoon()
+}
+
+// mayAccept reports that there is room in q, and that nobody is waiting for it.
+func (e *Engine[T]) mayAccept(q *Queue[T]) bool {
+	return q.hasRoom() && q.Group.wantRoom.Len() == 0 && e.hasRoom(q.Group)
+}
+
+// startingSoon returns how many waiting items are as good as started: nothing holds
+// them but the moment it takes a free worker to arrive. They need no room.
+func (e *Engine[T]) startingSoon() int {
+	if e.timed() || e.closing {
+		return 0
+	}
+	return max(e.cfg.Workers-e.running, 0)
+}
+
+// block lines a caller up for room in q.
+func (e *Engine[T]) block(q *Queue[T], item T, r *record[T]) *waitq.Waiter[submission[T]] {
+	e.arrivals++
+	return e.callers.Join(&q.blocked, submission[T]{q, item, r, e.arrivals})
+}
+
+// await unlocks the Engine, and blocks until w has its answer.
+func (e *Engine[T]) await(ctx context.Context, w *waitq.Waiter[submission[T]]) error {
+	e.Changed(w.Value.queue)
+	e.loop.Serve()
+	return e.callers.Wait(ctx, &e.mu.Mutex, w, e.gaveUp)
+}
+
+// acceptBlocked gives the room in g to blocked callers. A queue that is full by its
+// own limit is not in wantRoom, so it holds up no other.
+func (e *Engine[T]) acceptBlocked(g *Group[T]) {
+	for g.wantRoom.Len() > 0 && e.hasRoom(g) {
+		q := *g.wantRoom.Min()
+		w := q.blocked.Front()
+		r := w.Value.record
+		if e.accept(q, w.Value.item, r); r != nil && r.caller != nil {
+			r.caller.hasJob, r.caller.accepted = true, e.loop.Last().Now
+			e.doers.Push(w)
+		} else {
+			w.Wake(nil)
+		}
+		e.reorder(q)
+	}
+}
+
+// gaveUp hears of a caller whose context has ended, unless its item is running.
+func (e *Engine[T]) gaveUp(s submission[T]) {
+	e.observe()
+	if r := s.record; r != nil && r.caller != nil && r.caller.hasJob {
+		e.withdraw(s.queue, r)
+		s.queue.Group.stats.Dropped++
+	}
+	e.Changed(s.queue)
+	e.loop.Serve()
+}
+
+// turnAway ends a Do whose item is waiting. The caller then tells Changed.
+func (e *Engine[T]) turnAway(q *Queue[T], r *record[T], err error) {
+	e.withdraw(q, r)
+	q.Group.stats.Dropped++
+	r.caller.waiter.Wake(err)
+}
+
+// ended returns the error of a caller whose context has ended, or is just about to.
+func (c *caller[T]) ended() error {
+	if c.cancel == nil {
+		return nil
+	}
+	if err := c.ctx.Err(); err != nil || c.deadline.IsZero() || time.Until(c.deadline) > 0 {
+		return err
+	}
+	return context.DeadlineExceeded
+}
