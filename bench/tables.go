@@ -14,6 +14,7 @@ func tables() []table {
 		crawlTables,
 		tierTables,
 		meterTables,
+		byteTables,
 		meterStoreTables,
 		httpTables,
 		redisTables,

@@ -1,0 +1,118 @@
+package meter
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+)
+
+// pieceTime is how much of the rate a stream waits for at a time: short enough to
+// look smooth and to share the Meter fairly, long enough that wake-ups cost little.
+const pieceTime = 10 * time.Millisecond
+
+// Reader returns a reader that takes a token from m for each byte that it reads
+// from r. Any number of readers and writers may share m, and then take turns.
+//
+// A Read asks r for no more than m has now, or else for 10 ms' worth, and never
+// for more than Burst: give a TokenBucket a Burst of some kilobytes. It returns
+// once the bytes that came are paid for, so a short read costs only its length.
+//
+// Once ctx has ended, Read fails with its error. It does not interrupt r. Bytes
+// that were read already are returned with that error, and m is left to pay them off.
+func Reader(ctx context.Context, r io.Reader, m *Meter) io.Reader {
+	return &reader{stream{ctx, m}, r}
+}
+
+// Writer returns a writer that takes a token from m for each byte that it writes
+// to w. Any number of readers and writers may share m, and then take turns.
+//
+// A Write of any length is passed on in pieces, of the sizes that [Reader] gives,
+// each as soon as it is paid for. Once ctx has ended, Write fails with its error and
+// the number of bytes written. It does not interrupt w.
+func Writer(ctx context.Context, w io.Writer, m *Meter) io.Writer {
+	return &writer{stream{ctx, m}, w}
+}
+
+type stream struct {
+	ctx   context.Context
+	meter *Meter
+}
+
+// piece returns how many of n bytes to move next.
+func (s stream) piece(n int) int {
+	l, free := s.meter.room()
+	// A bucket nearly always has a few tokens, which are not worth a call. What is
+	// left in a window would be lost.
+	if free > 0 && l.Algorithm != sluice.TokenBucket {
+		return min(n, free)
+	}
+	worth, _ := arith.MulDiv(int64(pieceTime), int64(l.Rate.N), 0, int64(l.Rate.Per))
+	return min(n, max(free, int(min(worth, int64(l.Quota()))), 1))
+}
+
+// pay waits for the next piece of n bytes, and returns its size.
+func (s stream) pay(n int) (int, error) {
+	for {
+		size := s.piece(n)
+		if err := s.meter.WaitN(s.ctx, size); !errors.Is(err, sluice.ErrTooLarge) {
+			return size, err
+		}
+		// SetLimit has made the window smaller than that piece.
+	}
+}
+
+type reader struct {
+	stream
+	r io.Reader
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, readErr := r.r.Read(p[:r.piece(len(p))])
+	for owed := n; owed > 0; {
+		paid, err := r.pay(owed)
+		if err != nil {
+			_, _ = r.meter.Reserve(owed) // it fails only on a Meter that was paused or shrunk meanwhile
+			return n, err
+		}
+		owed -= paid
+	}
+	return n, readErr
+}
+
+type writer struct {
+	stream
+	w io.Writer
+}
+
+func (w *writer) Write(p []byte) (written int, err error) {
+	for {
+		size, err := w.pay(len(p) - written)
+		if err != nil {
+			return written, err
+		}
+		n, err := w.w.Write(p[written : written+size])
+		if n < size && err == nil {
+			err = io.ErrShortWrite
+		}
+		if written += n; err != nil || written == len(p) {
+			return written, err
+		}
+	}
+}
+
+// room returns the limit, and how many tokens a newcomer could take at once.
+func (m *Meter) room() (l sluice.Limit, free int) {
+	m.lock()
+	defer m.unlock()
+	if m.line.Len() == 0 && !m.ledger.paused {
+		free = int(min(max(m.ledger.quota()-m.ledger.used, 0), m.ledger.quota()))
+	}
+	return m.ledger.limit, free
+}
