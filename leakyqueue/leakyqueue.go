@@ -39,21 +39,25 @@ type Config struct {
 // A Queue is safe for concurrent use.
 type Queue[T any] struct {
 	feeder *feed.Sender[T]
-	items  chan T // all but the head
+	items  chan item[T] // all but the head
 
 	// Owned by the feeder.
-	head      T
+	head      item[T] // the next to leave
 	hasHead   bool
 	drained   bool
-	abandoned int // returned by Close
+	abandoned int // how many items Close returned
 
 	pushing sync.RWMutex // read-held by senders on items, which must not be closed under them
 	seal    sync.Once
-	sealed  chan struct{}
+	sealed  chan struct{} // closed once no more pushes are accepted
 
 	refused atomic.Uint64
 	waited  atomic.Int64
-	origin  time.Time
+}
+
+type item[T any] struct {
+	value   T
+	arrived time.Duration
 }
 
 // New returns a running Queue, which the caller must Drain or Close.
@@ -64,22 +68,23 @@ func New[T any](cfg Config) (*Queue[T], error) {
 	}
 	q := &Queue[T]{
 		feeder: feed.NewSender[T](feed.Config{Rate: cfg.Rate, Burst: 1, Tokens: 1}),
-		items:  make(chan T, cfg.Capacity-1),
+		items:  make(chan item[T], cfg.Capacity-1),
 		sealed: make(chan struct{}),
-		origin: time.Now(),
 	}
 	q.feeder.Start(q.leak)
 	return q, nil
 }
 
+// leak is the feeder: it takes each item in turn as the head, and sends it when it is due.
 func (q *Queue[T]) leak() {
 	defer close(q.feeder.C())
 	for !q.feeder.Stopped() && !q.drained {
 		if q.hasHead {
-			if q.feeder.Send(q.head) {
-				q.takeHead()
+			if q.feeder.Send(q.head.value) {
+				q.leave(q.head, q.feeder.Woke())
+				q.head, q.hasHead = item[T]{}, false
 			}
-		} else if v, got, open := q.feeder.Await(q.items); got {
+		} else if v, got, open := feed.Await(q.feeder, q.items); got {
 			q.head, q.hasHead = v, true
 		} else {
 			q.drained = !open
@@ -87,10 +92,8 @@ func (q *Queue[T]) leak() {
 	}
 }
 
-func (q *Queue[T]) takeHead() (v T) {
-	v, q.head, q.hasHead = q.head, v, false
-	return v
-}
+// leave counts an item's wait, which ended at the given time.
+func (q *Queue[T]) leave(it item[T], at time.Duration) { q.waited.Add(int64(max(at-it.arrived, 0))) }
 
 // Out returns the channel on which items leave. It is closed when the queue ends.
 func (q *Queue[T]) Out() <-chan T { return q.feeder.C() }
@@ -106,19 +109,20 @@ func (q *Queue[T]) Push(ctx context.Context, v T) error {
 	if q.isSealed() {
 		return sluice.ErrClosed
 	}
-	if q.offer(v) {
+	it := item[T]{v, q.feeder.Now()}
+	if q.offer(it) {
 		return nil
 	}
-	since := time.Since(q.origin)
-	defer func() { q.waited.Add(int64(time.Since(q.origin) - since)) }()
+	err := sluice.ErrClosed
 	select {
-	case q.items <- v:
+	case q.items <- it:
 		return nil
 	case <-ctx.Done():
-		return ctx.Err()
+		err = ctx.Err()
 	case <-q.sealed:
-		return sluice.ErrClosed
 	}
+	q.leave(it, q.feeder.Now())
+	return err
 }
 
 // TryPush adds v, or fails with [sluice.ErrFull]: the bucket overflows.
@@ -128,20 +132,21 @@ func (q *Queue[T]) TryPush(v T) error {
 	if q.isSealed() {
 		return sluice.ErrClosed
 	}
-	asleep := q.feeder.Asleep()
-	ok := q.offer(v)
+	it, asleep := item[T]{v, q.feeder.Now()}, q.feeder.Asleep()
+	ok := q.offer(it)
 	if !ok && !asleep {
-		// The head's place may be empty, or about to be: ask the feeder.
+		// The channel is full, but the head may just have left. Only a feeder that is
+		// asleep is sure to hold one, so refill the head and try again.
 		q.feeder.Do(func() {
 			if !q.hasHead {
 				select {
 				case q.head = <-q.items:
 				default:
-					q.head, ok = v, true
+					q.head, ok = it, true
 				}
 				q.hasHead = true
 			}
-			ok = ok || q.offer(v)
+			ok = ok || q.offer(it)
 		})
 	}
 	if !ok {
@@ -151,9 +156,9 @@ func (q *Queue[T]) TryPush(v T) error {
 	return nil
 }
 
-func (q *Queue[T]) offer(v T) bool {
+func (q *Queue[T]) offer(it item[T]) bool {
 	select {
-	case q.items <- v:
+	case q.items <- it:
 		return true
 	default:
 		return false
@@ -177,12 +182,12 @@ func (q *Queue[T]) Len() int { return q.Stats().Waiting }
 func (q *Queue[T]) SetRate(r sluice.Rate) error { return q.feeder.SetRate(r) }
 
 // Stats reports items accepted as Admitted, overflows as Refused, items received
-// from Out as Completed, [Queue.Len] as Waiting, and the time that Push spent
-// blocked as Waited.
+// from Out as Completed, and [Queue.Len] as Waiting. Waited adds up the time from
+// each push until its item left the queue, or until Push gave up.
 func (q *Queue[T]) Stats() sluice.Stats {
-	s := sluice.Stats{Refused: q.refused.Load(), Waited: arith.Total(q.waited.Load())}
+	s := sluice.Stats{Refused: q.refused.Load()}
 	q.feeder.Do(func() {
-		s.Waiting = len(q.items)
+		s.Waiting, s.Waited = len(q.items), arith.Total(q.waited.Load())
 		if q.hasHead {
 			s.Waiting++
 		}
@@ -217,11 +222,17 @@ func (q *Queue[T]) Close() (left []T) {
 	q.feeder.Stop()
 	q.stopPushes()
 	q.feeder.Do(func() {
-		if q.hasHead {
-			left = append(left, q.takeHead())
+		now := q.feeder.Now()
+		abandon := func(it item[T]) {
+			q.leave(it, now)
+			left = append(left, it.value)
 		}
-		for v := range q.items {
-			left = append(left, v)
+		if q.hasHead {
+			abandon(q.head)
+			q.head, q.hasHead = item[T]{}, false
+		}
+		for it := range q.items {
+			abandon(it)
 		}
 		q.abandoned += len(left)
 	})

@@ -108,7 +108,7 @@ func TestStats(t *testing.T) {
 		want := sluice.Stats{Admitted: 3, Refused: 1, Completed: 1, Waiting: 2, Waited: time.Minute}
 		assert.Equal(t, want, q.Stats())
 		q.Close()
-		want.Waiting = 0
+		want.Waiting, want.Waited = 0, 3*time.Minute
 		assert.Equal(t, want, q.Stats())
 	})
 }
@@ -137,5 +137,22 @@ func TestDeliveredItemIsNotKeptAlive(t *testing.T) {
 		synctest.Wait()
 		runtime.GC()
 		assert.Nil(t, item.Value())
+	})
+}
+
+func TestWaitedRunsFromThePushUntilTheItemLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, err := leakyqueue.New[int](leakyqueue.Config{Rate: sluice.PerSecond(1), Capacity: 3})
+		require.NoError(t, err)
+		for i := range 3 {
+			require.NoError(t, q.TryPush(i))
+		}
+		time.Sleep(time.Second) // the consumer is late
+		<-q.Out()
+		<-q.Out()
+		assert.Equal(t, (1+2)*time.Second, q.Stats().Waited)
+		time.Sleep(time.Minute)
+		q.Close()
+		assert.Equal(t, (1+2+62)*time.Second, q.Stats().Waited)
 	})
 }

@@ -9,7 +9,6 @@ package tokenchan
 import (
 	"cmp"
 	"sync/atomic"
-	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
@@ -54,7 +53,6 @@ type Bucket struct {
 	refused  atomic.Uint64
 	waiting  atomic.Int32
 	waited   atomic.Int64
-	origin   time.Time
 }
 
 // New returns a running Bucket, which the caller must Close.
@@ -66,7 +64,7 @@ func New(cfg Config) (*Bucket, error) {
 	if !cfg.StartEmpty {
 		paced.Tokens = paced.Burst
 	}
-	b := &Bucket{feeder: feed.StartTokens(paced), turn: make(chan struct{}, 1), origin: time.Now()}
+	b := &Bucket{feeder: feed.StartTokens(paced), turn: make(chan struct{}, 1)}
 	b.turn <- struct{}{}
 	return b, nil
 }

@@ -102,7 +102,7 @@ func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}, direct
 		return err
 	}
 	if !w.begun {
-		*w = wait{true, time.Since(b.origin)}
+		*w = wait{true, b.feeder.Now()}
 		b.waiting.Add(1)
 	}
 	select {
@@ -123,6 +123,6 @@ func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}, direct
 func (b *Bucket) end(w *wait) {
 	if w.begun {
 		b.waiting.Add(-1)
-		b.waited.Add(int64(time.Since(b.origin) - w.since))
+		b.waited.Add(int64(b.feeder.Now() - w.since))
 	}
 }

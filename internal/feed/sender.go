@@ -79,6 +79,12 @@ func (s *Sender[T]) C() chan T { return s.c }
 // Done is closed when the feeder has returned.
 func (s *Sender[T]) Done() <-chan struct{} { return s.done }
 
+// Now returns the time since the Sender was made, to any goroutine.
+func (s *Sender[T]) Now() time.Duration { return s.clock.Now() }
+
+// Woke tells the feeder when it last woke, which costs no reading of the clock.
+func (s *Sender[T]) Woke() time.Duration { return s.clock.Last().Now }
+
 // Stopped tells the feeder, or a function given to Do, whether the sending is over.
 func (s *Sender[T]) Stopped() bool { return s.stopped }
 
@@ -95,7 +101,7 @@ func (s *Sender[T]) Send(v T) bool {
 
 // Await receives the feeder's next value from src. It returns early, with got
 // false, after a Do; open is false once src is closed.
-func (s *Sender[T]) Await(src <-chan T) (v T, got, open bool) {
+func Await[T, V any](s *Sender[T], src <-chan V) (v V, got, open bool) {
 	select {
 	case v, open = <-src:
 		return v, open, open
