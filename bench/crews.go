@@ -42,13 +42,17 @@ func crewTables() []table {
 			}})
 		}
 	}
-	return []table{t}
+	return []table{t, workTable()}
 }
 
 func submissions(open crew, workers, submitters int) workload {
+	return handling(open, workers, submitters, func(int) {})
+}
+
+func handling(open crew, workers, submitters int, handle func(int)) workload {
 	return func() (func(int), func()) {
 		return func(n int) {
-			submit, drain := open(workers, func(int) {})
+			submit, drain := open(workers, handle)
 			parallel(submitters, n, func(_, n int) {
 				for i := range n {
 					submit(i)

@@ -29,13 +29,15 @@ func streamTables() []table {
 	each := table{
 		name:  "each",
 		title: "Each, for each tiny item",
-		about: "The same without results, beside rill's ForEach and a loop that submits to a pool.",
+		about: "As for Map, without results, beside rill's ForEach and a loop that submits to a pool.",
 		unit:  nanoseconds(),
+		goal:  leadBy(1),
+		brief: true,
 	}
 	for _, size := range []int{100, 100_000} {
 		for _, workers := range []int{4, 64} {
 			label := counted(size, "item") + ", " + counted(workers, "worker")
-			mapping := func(m mapper) probe { return inputsOf(size, func(n int) { m.checked(workers, n) }) }
+			mapping := func(m mapper) probe { return inputsOf(size, func(n int) { m.checked(workers, n, func(int) {}) }) }
 			maps.rows = append(maps.rows, row{label: label, entries: []entry{
 				ours("Map", mapping(sluiceMap)), peer("conc/stream", mapping(concMap)), peer("rill", mapping(rillMap)),
 			}})
@@ -61,9 +63,13 @@ func inputsOf(size int, process func(n int)) workload {
 }
 
 // checked maps n items, and stops the run unless all come out, in order.
-func (m mapper) checked(workers, n int) {
+func (m mapper) checked(workers, n int, work func(int)) {
 	inOrder := 0
-	m(workers, n, func(i int) int { return 2 * i }, func(v int) {
+	double := func(i int) int {
+		work(i)
+		return 2 * i
+	}
+	m(workers, n, double, func(v int) {
 		if v == 2*inOrder {
 			inOrder++
 		}
