@@ -2,46 +2,34 @@ package sluice
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"time"
-)
+	"sync"
 
-// How a KeyLimiter retries a Store that fails.
-const (
-	storePatience = time.Minute
-	firstBackoff  = 10 * time.Millisecond
-	maxBackoff    = time.Second
+	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/line"
 )
 
 // KeyLimiter is one key of a [Store] as a [Limiter], so that a pool can run on a
-// quota that is shared with other processes. It is safe for concurrent use, and
+// limit that is shared with other processes. It is safe for concurrent use, and
 // has nothing to close.
 //
-// Its waiters queue in arrival order, and only the first of them asks the Store.
-// A Store keeps no tokens for a timer that fires late, so for the full rate a
-// token bucket's Burst must cover 20 ms of it.
+// Its waiters queue in arrival order, and one request to the Store speaks for many
+// of them. On the Stores of packages meter and redislimit, the waiters of all
+// processes take turns, get the full rate at any Burst and any distance, and give
+// back what they do not use.
+//
+// Any other Store is used through Take, also one that embeds one of those. The order
+// then holds within one KeyLimiter, and for the full rate a token bucket's Burst must
+// cover a round trip plus 20 ms. What was granted to a caller who had left goes to
+// the next.
 //
 // While the Store fails nothing is admitted. A waiter keeps trying until the
 // Store has failed for a minute of its wait, then returns the Store's error.
 // [ErrClosed], [ErrInvalid] and [ErrTooLarge] are returned at once.
 type KeyLimiter struct {
-	store Store
-	claim Claim
-
-	turn   chan struct{} // holds a value while a waiter has the turn
-	outage outage        // guarded by turn
-}
-
-// An outage is a Store's failures since it last answered.
-type outage struct {
-	err         error // the latest; nil if there is no outage
-	first, last time.Time
-}
-
-// patience returns how much longer than the last failure a waiter keeps trying.
-func (o *outage) patience(arrived time.Time) time.Duration {
-	return storePatience - min(o.last.Sub(o.first), o.last.Sub(arrived))
+	limit Limit
+	mu    sync.Mutex
+	line  line.Line
 }
 
 // ForKey returns a Limiter that claims key in s against l, whose rate must be
@@ -56,80 +44,28 @@ func ForKey(s Store, key string, l Limit) (*KeyLimiter, error) {
 	if l.Rate.N == 0 {
 		return nil, invalid("Rate", l.Rate.String()+", want above 0")
 	}
-	return &KeyLimiter{store: s, claim: Claim{Key: key, Limit: l}, turn: make(chan struct{}, 1)}, nil
+	k := &KeyLimiter{limit: l}
+	k.line.Init(&k.mu, line.Config{Store: line.Open(s), Key: key, Limits: []booking.Limit{booking.LimitOf(l)}})
+	return k, nil
 }
 
 // Wait is WaitN(ctx, 1).
 func (k *KeyLimiter) Wait(ctx context.Context) error { return k.WaitN(ctx, 1) }
 
-// WaitN blocks until the Store admits a cost of n, or ctx ends. A Store charges
-// a cost all at once, so one above the limit's Burst, or a window's N, is
-// [ErrTooLarge].
+// WaitN blocks until the Store admits a cost of n, or ctx ends. On a TokenBucket n
+// may be more than Burst; on a window, more than N is [ErrTooLarge].
 func (k *KeyLimiter) WaitN(ctx context.Context, n int) error {
-	claim := k.claim
-	claim.N = n
-	quota := claim.Limit.Quota()
-	switch err := ctx.Err(); {
-	case err != nil || n == 0:
+	if err := ctx.Err(); err != nil || n == 0 {
 		return err
-	case n < 0:
-		return invalid("n", fmt.Sprintf("%d is negative", n))
-	case n > quota:
-		return fmt.Errorf("%w: %d, and at most %d fit", ErrTooLarge, n, quota)
 	}
-
-	var arrived time.Time // read only by those who wait
-	select {
-	case k.turn <- struct{}{}:
-	default:
-		arrived = time.Now()
-		select {
-		case k.turn <- struct{}{}:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	piece := n
+	if k.limit.Algorithm == TokenBucket {
+		piece = min(n, k.limit.Burst)
 	}
-	defer func() { <-k.turn }()
-	return k.take(ctx, claim, arrived)
-}
-
-// take asks the Store until it admits the claim. The caller has the turn.
-func (k *KeyLimiter) take(ctx context.Context, claim Claim, arrived time.Time) error {
-	for backoff := firstBackoff; ctx.Err() == nil; {
-		// A failure that another waiter saw counts too. A long line would otherwise
-		// have to sit out one timeout of a hung Store after another.
-		if !arrived.IsZero() && k.outage.err != nil && k.outage.patience(arrived) <= 0 {
-			return fmt.Errorf("sluice: the store has failed for %v: %w", storePatience, k.outage.err)
-		}
-		d, err := k.store.Take(ctx, claim)
-		pause := max(d.RetryAfter, 1)
-		switch {
-		case err == nil:
-			k.outage.err, backoff = nil, firstBackoff
-			if d.Allowed {
-				return nil
-			}
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case errors.Is(err, ErrClosed), errors.Is(err, ErrInvalid), errors.Is(err, ErrTooLarge):
-			return err
-		default:
-			now := time.Now()
-			if k.outage.err == nil {
-				k.outage.first = now
-			}
-			if k.outage.err, k.outage.last = err, now; arrived.IsZero() {
-				arrived = now
-			}
-			if pause = min(backoff, k.outage.patience(arrived)); pause <= 0 {
-				continue
-			}
-			backoff = min(2*backoff, maxBackoff)
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+	if err := errs.Cost(int64(piece), int64(k.limit.Quota())); err != nil {
+		return err
 	}
-	return ctx.Err()
+	t := &line.Ticket{Cost: []int64{int64(piece)}, More: int64(n - piece)}
+	k.mu.Lock()
+	return k.line.Wait(ctx, t)
 }

@@ -106,7 +106,6 @@ func TestKeyLimiterFailedCallsCostNothing(t *testing.T) {
 		s.expect(brief, 1, context.DeadlineExceeded, time.Second/2)
 		s.expect(live, 0, nil, 0)
 		s.expect(live, -1, sluice.ErrInvalid, 0)
-		s.expect(live, 11, sluice.ErrTooLarge, 0)
 		s.expect(live, 1, nil, time.Second)
 		s.waiters.Wait()
 	})
