@@ -13,6 +13,10 @@ import (
 // The times that it is handed never go back, and count from the Unix epoch. A cost
 // has an entry for each limit, as in a [booking.Call].
 type Set struct {
+	// Late is the lateness of the owner's timer. A bucket runs behind by up to so much,
+	// which keeps the tokens that came due meanwhile. A window's bound is exact.
+	Late time.Duration
+
 	members []member
 	serial  int64
 }
@@ -22,6 +26,16 @@ type member struct {
 	bucket  Bucket
 	window  Window
 	history history
+	at      time.Duration // the time that it has reached
+}
+
+// time returns the time to which m is to be advanced.
+func (s *Set) time(m *member, now time.Duration) time.Duration {
+	if m.limit.Algorithm == booking.TokenBucket {
+		now -= s.Late
+	}
+	m.at = max(m.at, now)
+	return m.at
 }
 
 func (m *member) account() account {
@@ -45,8 +59,8 @@ func (s *Set) Due(now time.Duration, cost []int64, headroom float64) (at time.Du
 	at = now
 	for i := range s.members {
 		m := &s.members[i]
-		if a, level := m.account(), m.limit.Level(cost[i], headroom); a.advance(now) > level && cost[i] > 0 {
-			if due := a.due(&m.limit, now, level); due > at {
+		if a, level := m.account(), m.limit.Level(cost[i], headroom); a.advance(s.time(m, now)) > level && cost[i] > 0 {
+			if due := a.due(&m.limit, m.at, level); due > at {
 				at, limit = due, i
 			}
 		}
@@ -61,8 +75,11 @@ func (s *Set) Charge(now time.Duration, cost []int64) booking.Receipt {
 	for i := range s.members {
 		if m := &s.members[i]; cost[i] > 0 {
 			a := m.account()
-			a.advance(now)
-			a.charge(&m.limit, r, cost[i], now)
+			if a.advance(s.time(m, now)); m.at < now { // charge it when it came due
+				m.at = min(a.due(&m.limit, m.at, m.limit.Level(cost[i], 0)), now)
+				a.advance(m.at)
+			}
+			a.charge(&m.limit, booking.Receipt{Serial: r.Serial, Start: int64(m.at)}, cost[i], m.at)
 		}
 	}
 	return r
@@ -73,7 +90,7 @@ func (s *Set) Correct(now time.Duration, c *booking.Correction) {
 	if m := find(s.members, c.Limit.ID()); m != nil {
 		current := *c
 		current.Limit.Rate = m.limit.Rate
-		m.account().correct(&current, &s.serial, now)
+		m.account().correct(&current, &s.serial, s.time(m, now))
 	}
 }
 
@@ -99,7 +116,7 @@ func (s *Set) Change(now time.Duration, limits []booking.Limit) {
 		if was != nil {
 			*m = *was
 		}
-		m.limit = *l
+		m.limit, m.at = *l, now
 		a := m.account()
 		used := a.advance(now)
 		a.adopt(l, s.serial, now)

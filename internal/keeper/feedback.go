@@ -1,0 +1,178 @@
+package keeper
+
+import (
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/internal/adapt"
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/pace"
+)
+
+const (
+	// longestGuess is the longest pause for refusals that name no time.
+	longestGuess = time.Minute
+	// probeGrace is added to twice the time that a refusal last took to come. A call that
+	// has run for longer than that was most likely let in.
+	probeGrace = 100 * time.Millisecond
+)
+
+// feedback is what the upstream's answers have taught a Keeper. As the Gate of its line,
+// it holds back calls for which the stated limits have room.
+type feedback struct {
+	started uint64 // calls so far
+	flying  int
+
+	learner  *adapt.Controller // nil unless adaptive
+	lastCall time.Duration     // when the learner last heard of one
+
+	// A ban is a series of refusals that named no time. After each pause one call goes
+	// first, so that a ban that lasts costs one refusal a pause, and not a Burst.
+	ban struct {
+		pauses  int    // 0: there is none
+		through uint64 // the last call that started before the latest pause
+		began   time.Duration
+		grace   time.Duration
+		probe   time.Duration // until when the others wait for that one call; 0 if it has yet to go
+	}
+
+	// An allowance is what the upstream says is left.
+	allowance struct {
+		left    int           // for the calls in flight and those to come
+		until   time.Duration // 0: there is none
+		through uint64        // the last call that started before it was heard
+	}
+}
+
+// sent is what feedback knows of one call.
+type sent struct {
+	number   uint64
+	at       time.Duration
+	call     adapt.Call
+	reported bool // the allowance counts it already
+}
+
+// active reports whether an answer could change when the next call is due.
+func (f *feedback) active() bool {
+	return f.learner != nil || f.ban.pauses > 0 || f.allowance.until > 0
+}
+
+func (f *feedback) idle(now time.Duration) bool {
+	return f.flying == 0 && f.allowance.until <= now &&
+		(f.ban.pauses == 0 || now-f.ban.began >= 2*longestGuess) &&
+		(f.learner == nil || f.started == 0 || now-f.lastCall >= adapt.Memory)
+}
+
+// Due implements line.Gate.
+func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
+	switch {
+	case f.allowance.until > now && f.allowance.left <= f.flying:
+		return f.allowance.until, "the reset of what the upstream says is left"
+	case f.ban.probe > now:
+		return f.ban.probe, "the answer to the first call after a pause"
+	case f.learner != nil:
+		return f.learner.Due(now), "the rate that it has learned"
+	}
+	return now, ""
+}
+
+// Room implements line.Gate.
+func (f *feedback) Room(now, span time.Duration) int {
+	room := math.MaxInt32
+	if f.ban.pauses > 0 && f.ban.probe == 0 {
+		room = 1
+	}
+	if f.allowance.until > now {
+		room = min(room, f.allowance.left-f.flying)
+	}
+	if f.learner != nil {
+		room = int(min(float64(room), 1+f.learner.Rate()*span.Seconds()))
+	}
+	return max(room, 1)
+}
+
+func (f *feedback) start(m pace.Moment) sent {
+	f.started++
+	f.flying++
+	s := sent{number: f.started, at: m.Now}
+	if f.ban.pauses > 0 && f.ban.probe == 0 {
+		f.ban.probe = arith.Add(m.Now, f.ban.grace)
+	}
+	if f.learner != nil {
+		s.call, f.lastCall = f.learner.Start(m.Now, m.Late), m.Now
+	}
+	return s
+}
+
+// unsent ends a call that never left.
+func (f *feedback) unsent(now time.Duration, s *sent) {
+	if f.flying--; s.number == f.started && s.number > f.ban.through {
+		f.ban.probe = 0
+	}
+	if f.learner != nil {
+		f.learner.Ignore(now, s.call)
+	}
+}
+
+// landed ends a call that left.
+func (f *feedback) landed(now time.Duration, s *sent) {
+	f.flying--
+	if f.lastCall = now; f.allowance.until <= now {
+		f.allowance.until = 0
+	} else if !s.reported {
+		f.allowance.left--
+	}
+}
+
+// answered ends a call that was not refused.
+func (f *feedback) answered(now time.Duration, s *sent, accepted bool) {
+	f.landed(now, s)
+	if s.number > f.ban.through {
+		f.ban.pauses, f.ban.probe = 0, 0
+	}
+	switch {
+	case f.learner == nil:
+	case accepted:
+		f.learner.Accepted(now, s.call)
+	default:
+		f.learner.Ignore(now, s.call)
+	}
+}
+
+func (f *feedback) refused(now time.Duration, s *sent, wait time.Duration, item *adapt.History) adapt.Verdict {
+	f.landed(now, s)
+	if f.learner == nil {
+		return adapt.Verdict{UsesAttempt: true}
+	}
+	return f.learner.Refused(now, s.call, wait, item)
+}
+
+// guessPause returns the pause for a refusal that named no time: one interval of the rate,
+// then a second, doubling. A call that started before the latest pause adds none.
+func (f *feedback) guessPause(now time.Duration, s *sent, rate arith.Rate) time.Duration {
+	b := &f.ban
+	if s.number <= b.through {
+		return 0
+	}
+	if b.pauses == 0 && rate.N == 0 {
+		b.pauses++ // calls have no interval
+	}
+	b.pauses++
+	b.through, b.began, b.probe, b.grace = f.started, now, 0, 2*(now-s.at)+probeGrace
+	if b.pauses == 1 {
+		return rate.Per / time.Duration(rate.N)
+	}
+	return min(time.Second<<min(b.pauses-2, 6), longestGuess)
+}
+
+// report notes that the answer to s said that n calls are left until reset has passed.
+//
+// Calls that overlap may be answered in any order, and the least that any of them reports
+// counts them all. Only a call that started after a report was heard can raise it.
+func (f *feedback) report(now time.Duration, s *sent, n int, reset time.Duration) {
+	a := &f.allowance
+	s.reported = true
+	if a.until <= now || s.number > a.through || n < a.left {
+		a.left, a.until, a.through = n, arith.Add(now, max(reset, 0)), f.started
+	}
+}

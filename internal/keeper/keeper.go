@@ -1,0 +1,221 @@
+// Package keeper keeps to limits that somebody else enforces. A Keeper is the engine
+// of a quota.Quota, and of each key of an httplimit.Transport.
+//
+// Waiting for the limits is package line's job. A Keeper adds units and costs (plan.go),
+// what happens to a call once it has started (grant.go), what the upstream's answers
+// teach (feedback.go), and retries (do.go).
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/adapt"
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+)
+
+// ErrRetired is the error of a Keeper whose Retire has returned true.
+var ErrRetired = errors.New("keeper: retired")
+
+// Keeper keeps to the limits of one key. It is safe for concurrent use. While nobody
+// waits it has no goroutine and no timer.
+type Keeper struct {
+	plan *Plan
+
+	mu       sync.Mutex
+	terms    *terms
+	line     line.Line
+	counts   *limit.Set // nil with a Store
+	feedback feedback
+	stats    sluice.Stats
+	ended    error         // what Acquire returns after Close or Retire
+	closing  chan struct{} // made for the first caller who sleeps outside the line
+}
+
+// Keeper returns a Keeper for a key of the Plan's Store.
+func (p *Plan) Keeper(key string) *Keeper {
+	k := &Keeper{plan: p, terms: p.terms}
+	c := line.Config{Key: key, Limits: p.terms.limits, Gate: &k.feedback}
+	if p.store != nil {
+		c.Store = *p.store
+	} else {
+		k.counts = limit.NewSet(c.Limits)
+		c.Supply = (*local)(k.counts)
+	}
+	k.line.Init(&k.mu, c)
+	if p.adaptive {
+		k.feedback.learner = new(adapt.New(p.terms.calls, k.line.Now()))
+	}
+	return k
+}
+
+// NeedsCost reports whether a unit besides Calls is limited.
+func (k *Keeper) NeedsCost() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.terms.oneCall == nil
+}
+
+// Request describes a call.
+type Request struct {
+	Cost     map[string]int // nil: one call
+	Lower    bool           // it never holds up a call that is not Lower,
+	Headroom float64        // and leaves this part of each limit unused
+}
+
+// Acquire blocks until the call has been charged and may start. If it fails, nothing
+// was charged. An error that is about the cost is a *CostError.
+func (k *Keeper) Acquire(ctx context.Context, r Request) (*Grant, error) {
+	g := &Grant{keeper: k, cost: r.Cost}
+	if g.ticket.Headroom = r.Headroom; r.Lower {
+		g.ticket.Tier = line.Lower
+	}
+	if err := g.acquire(ctx); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *Grant) acquire(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	k, t := g.keeper, &g.ticket
+	t.Caller = (*caller)(g)
+	t.Deadline, _ = ctx.Deadline()
+	k.mu.Lock()
+	err := k.ended
+	if err == nil {
+		err = t.Caller.Reprice()
+	}
+	if err != nil {
+		k.mu.Unlock()
+		return err
+	}
+	if err = k.line.Wait(ctx, t); err == nil {
+		return nil
+	}
+
+	ctxErr := ctx.Err()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	g.countWait()
+	switch {
+	case ctxErr == nil && err == context.DeadlineExceeded: //nolint:errorlint // the line's own, not a Store's
+		k.stats.Refused++
+		return fmt.Errorf("sluice: calls are paused for another %v, which is past the deadline: %w", rounded(t.Obstacle.Pause), err)
+	case err == ctxErr: //nolint:errorlint // as above
+		return g.explain(err)
+	}
+	return err
+}
+
+// explain adds to the error of a context what the caller was waiting for.
+func (g *Grant) explain(err error) error {
+	o, what := &g.ticket.Obstacle, "its turn"
+	switch {
+	case o.Pause > 0:
+		what = fmt.Sprintf("a pause that lasts another %v", rounded(o.Pause))
+	case o.Stopped:
+		what = "a rate of 0 to be raised"
+	case o.Failure != nil:
+		return fmt.Errorf("sluice: %w, after waiting %v for a store that fails: %w", err, rounded(g.ticket.Waited), o.Failure)
+	case o.Gate != "":
+		what = o.Gate
+	case o.Limit != nil && slices.Contains(g.terms.limits, *o.Limit):
+		what = describe(o.Limit, g.terms.units[slices.Index(g.terms.limits, *o.Limit)])
+	case g.keeper.counts == nil:
+		what = "the store's answer"
+	}
+	return fmt.Errorf("sluice: %w, after waiting %v for %s", err, rounded(g.ticket.Waited), what)
+}
+
+func rounded(d time.Duration) time.Duration { return d.Round(time.Millisecond) }
+
+// Pause lets nobody start for d, or for MaxPause if that is less.
+func (k *Keeper) Pause(d time.Duration) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.pause(d)
+}
+
+func (k *Keeper) pause(d time.Duration) {
+	if d > 0 {
+		k.line.Pause(min(d, k.plan.retry.Longest()))
+	}
+}
+
+// Paused returns what is left of the pause, as far as this process knows.
+func (k *Keeper) Paused() time.Duration {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.line.Paused()
+}
+
+// SetLimits replaces the limits. With a rate of 0 it keeps the old ones, and so their
+// counts, but lets nobody start.
+func (k *Keeper) SetLimits(limits map[string][]sluice.Limit) error {
+	t, err := k.plan.layOut(limits, sluice.Limit.Validate)
+	if err != nil {
+		return err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case k.ended != nil:
+		return k.ended
+	case t.stopped:
+		k.line.Stop()
+		return nil
+	case k.feedback.learner != nil && t.calls != k.terms.calls:
+		k.feedback.learner.SetCeiling(t.calls)
+	}
+	k.terms = t
+	k.line.SetLimits(t.limits)
+	return nil
+}
+
+// Stats returns a snapshot. Only Do counts Completed, Failed and Retried.
+func (k *Keeper) Stats() sluice.Stats {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	s := k.stats
+	s.Waiting += k.line.Len()
+	s.Running, s.Waited = k.feedback.flying, arith.Total(s.Waited)
+	if k.feedback.learner != nil {
+		s.Rate = k.feedback.learner.Rate()
+	}
+	return s
+}
+
+// Retire ends a Keeper that a new one could replace with nothing lost, and reports
+// whether it did.
+func (k *Keeper) Retire() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := k.line.Now()
+	if k.ended == nil && !k.line.Busy() && k.line.Paused() == 0 && k.feedback.idle(now) && (k.counts == nil || k.counts.End() <= now) {
+		k.ended = ErrRetired
+	}
+	return k.ended != nil
+}
+
+// Close fails waiting and later callers with sluice.ErrClosed, and returns when the
+// Store has heard of all refunds and pauses, or has failed to. It may be called again.
+func (k *Keeper) Close() {
+	k.mu.Lock()
+	if k.closing != nil && k.ended == nil {
+		close(k.closing)
+	}
+	k.ended = sluice.ErrClosed
+	k.line.Close()
+	k.mu.Unlock()
+	k.line.Join()
+}
