@@ -24,7 +24,7 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 	var history adapt.History
 	var last error // of the latest try
 	for attempt, used, tier := 1, 0, line.First; ; attempt++ {
-		g := &Grant{keeper: k, cost: cost, attempt: attempt}
+		g := &Grant{keeper: k, cost: cost, attempt: attempt, retry: attempt > 1}
 		g.ticket.Tier = tier
 		if err := g.acquire(ctx); err != nil {
 			return k.interrupted(err, last)
@@ -74,9 +74,6 @@ func (k *Keeper) chargedFor(ctx context.Context) bool {
 // try makes the call. It ends the Grant, unless the call asks for another try.
 func (g *Grant) try(ctx context.Context, call func(context.Context) error) (again *retry.Error, err error) {
 	k, accepted := g.keeper, false
-	if g.attempt > 1 {
-		k.count(&k.stats.Retried)
-	}
 	defer func() { // also after a panic
 		if accepted {
 			g.end(true, &k.stats.Completed)

@@ -36,38 +36,32 @@ type feedback struct {
 		probe   time.Duration // until when the others wait for that one call; 0 if it has yet to go
 	}
 
-	// An allowance is what the upstream says is left.
-	allowance struct {
-		left    int           // for the calls in flight and those to come
-		until   time.Duration // 0: there is none
-		through uint64        // the last call that started before it was heard
-	}
+	allowances allowances
 }
 
 // sent is what feedback knows of one call.
 type sent struct {
-	number   uint64
-	at       time.Duration
-	call     adapt.Call
-	reported bool // the allowance counts it already
+	number uint64
+	at     time.Duration
+	call   adapt.Call
 }
 
 // active reports whether an answer could change when the next call is due.
 func (f *feedback) active() bool {
-	return f.learner != nil || f.ban.pauses > 0 || f.allowance.until > 0
+	return f.learner != nil || f.ban.pauses > 0 || len(f.allowances) > 0
 }
 
 func (f *feedback) idle(now time.Duration) bool {
-	return f.flying == 0 && f.allowance.until <= now &&
+	return f.flying == 0 && f.allowances.spentUntil(math.MaxInt) <= now &&
 		(f.ban.pauses == 0 || now-f.ban.began >= 2*longestGuess) &&
 		(f.learner == nil || f.started == 0 || now-f.lastCall >= adapt.Memory)
 }
 
 // Due implements line.Gate.
 func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
-	switch {
-	case f.allowance.until > now && f.allowance.left <= f.flying:
-		return f.allowance.until, "the reset of what the upstream says is left"
+	switch reset := f.allowances.spentUntil(f.flying); {
+	case reset > now:
+		return reset, "the reset of what the upstream says is left"
 	case f.ban.probe > now:
 		return f.ban.probe, "the answer to the first call after a pause"
 	case f.learner != nil:
@@ -82,8 +76,10 @@ func (f *feedback) Room(now, span time.Duration) int {
 	if f.ban.pauses > 0 && f.ban.probe == 0 {
 		room = 1
 	}
-	if f.allowance.until > now {
-		room = min(room, f.allowance.left-f.flying)
+	for _, a := range f.allowances {
+		if a.until > now {
+			room = min(room, a.left-f.flying)
+		}
 	}
 	if f.learner != nil {
 		room = int(min(float64(room), 1+f.learner.Rate()*span.Seconds()))
@@ -115,18 +111,16 @@ func (f *feedback) unsent(now time.Duration, s *sent) {
 }
 
 // landed ends a call that left.
-func (f *feedback) landed(now time.Duration, s *sent) {
+func (f *feedback) landed(now time.Duration) {
 	f.flying--
-	if f.lastCall = now; f.allowance.until <= now {
-		f.allowance.until = 0
-	} else if !s.reported {
-		f.allowance.left--
+	if f.lastCall = now; len(f.allowances) > 0 {
+		f.allowances.spend(now)
 	}
 }
 
 // answered ends a call that was not refused.
 func (f *feedback) answered(now time.Duration, s *sent, accepted bool) {
-	f.landed(now, s)
+	f.landed(now)
 	if s.number > f.ban.through {
 		f.ban.pauses, f.ban.probe = 0, 0
 	}
@@ -140,7 +134,7 @@ func (f *feedback) answered(now time.Duration, s *sent, accepted bool) {
 }
 
 func (f *feedback) refused(now time.Duration, s *sent, wait time.Duration, item *adapt.History) adapt.Verdict {
-	f.landed(now, s)
+	f.landed(now)
 	if f.learner == nil {
 		return adapt.Verdict{UsesAttempt: true}
 	}
@@ -163,16 +157,4 @@ func (f *feedback) guessPause(now time.Duration, s *sent, rate arith.Rate) time.
 		return rate.Per / time.Duration(rate.N)
 	}
 	return min(time.Second<<min(b.pauses-2, 6), longestGuess)
-}
-
-// report notes that the answer to s said that n calls are left until reset has passed.
-//
-// Calls that overlap may be answered in any order, and the least that any of them reports
-// counts them all. Only a call that started after a report was heard can raise it.
-func (f *feedback) report(now time.Duration, s *sent, n int, reset time.Duration) {
-	a := &f.allowance
-	s.reported = true
-	if a.until <= now || s.number > a.through || n < a.left {
-		a.left, a.until, a.through = n, arith.Add(now, max(reset, 0)), f.started
-	}
 }

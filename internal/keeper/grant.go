@@ -2,14 +2,20 @@ package keeper
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/sluice/sluice/internal/adapt"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/errs"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/retry"
 )
+
+// leastDelay is the least that Departed heeds. A goroutine may be that late to run at any
+// rate, and a bucket that refills meanwhile would be charged twice.
+const leastDelay = 5 * time.Millisecond
 
 // A Grant is one call that has been charged. Exactly one of Return, Accepted, Ignore
 // and Refused ends it. None of them blocks, or runs the user's code.
@@ -20,6 +26,7 @@ type Grant struct {
 	ticket line.Ticket
 	prices [4]int64 // spares ticket.Cost an allocation
 
+	retry   bool
 	attempt int             // of a call of Do; otherwise 0
 	parent  context.Context // of the call's context
 	sent    sent
@@ -50,13 +57,15 @@ func (c *caller) Reprice() (err error) {
 }
 
 func (c *caller) Start(m pace.Moment) {
-	c.keeper.stats.Admitted++
+	if c.keeper.stats.Admitted++; c.retry {
+		c.keeper.stats.Retried++
+	}
 	(*Grant)(c).countWait()
 	c.sent = c.keeper.feedback.start(m)
 }
 
 func (g *Grant) countWait() {
-	if g.attempt <= 1 {
+	if !g.retry {
 		g.keeper.stats.Waited += g.ticket.Waited
 	}
 }
@@ -127,14 +136,48 @@ func (g *Grant) Refused(wait time.Duration, pauseAll bool, item *adapt.History) 
 
 // Remaining notes, before the Grant ends, that its response said that n calls are left
 // until reset has passed. No more than that start until then, those in flight included.
+// Call it once for each count that the response names.
 func (g *Grant) Remaining(n int, reset time.Duration) {
 	k := g.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	reset = min(reset, k.plan.retry.Longest())
-	if k.feedback.report(k.line.Now(), &g.sent, n, reset); n <= 0 {
+	f, reset := &k.feedback, min(reset, k.plan.retry.Longest())
+	if reset > 0 {
+		f.allowances.report(g.sent.number, f.started, min(max(n, 0), math.MaxInt-1), arith.Add(k.line.Now(), reset))
+	}
+	if n <= 0 {
 		k.pause(reset)
 	}
+}
+
+// Departed notes that the call leaves only now, as after a dial. Where that has used up
+// much of a limit's Margin, the charge is moved to now, and can no longer be refunded.
+func (g *Grant) Departed() {
+	k := g.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delay := k.line.Now() - g.sent.at
+	if g.ended || delay < leastDelay {
+		return
+	}
+	for i, l := range g.terms.limits {
+		if l.Margin > 0 && delay > l.Margin/2 {
+			s := &g.charges()[i]
+			k.line.Correct(&g.ticket, i, -s.refundable)
+			k.line.Correct(&g.ticket, i, s.refundable)
+			s.refundable = 0
+		}
+	}
+	k.line.Serve()
+}
+
+func (g *Grant) charges() []settled {
+	if g.settled == nil {
+		for _, n := range g.ticket.Cost {
+			g.settled = append(g.settled, settled{n, n})
+		}
+	}
+	return g.settled
 }
 
 // Settle corrects the charge to what the call really cost.
@@ -150,14 +193,8 @@ func (g *Grant) Settle(actual map[string]int) error {
 	if g.ended {
 		return errs.Invalid("ctx", "its call has returned, so it is too late to settle")
 	}
-	if g.settled == nil {
-		g.settled = make([]settled, len(cost))
-		for i, n := range g.ticket.Cost {
-			g.settled[i] = settled{n, n}
-		}
-	}
 	for i, n := range cost {
-		s := &g.settled[i]
+		s := &g.charges()[i]
 		change := max(n-s.charged, -s.refundable)
 		s.charged, s.refundable = s.charged+change, s.refundable+min(change, 0)
 		k.line.Correct(&g.ticket, i, change)

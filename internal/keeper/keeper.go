@@ -3,7 +3,7 @@
 //
 // Waiting for the limits is package line's job. A Keeper adds units and costs (plan.go),
 // what happens to a call once it has started (grant.go), what the upstream's answers
-// teach (feedback.go), and retries (do.go).
+// teach (feedback.go, allowance.go), and retries (do.go).
 package keeper
 
 import (
@@ -68,14 +68,17 @@ type Request struct {
 	Cost     map[string]int // nil: one call
 	Lower    bool           // it never holds up a call that is not Lower,
 	Headroom float64        // and leaves this part of each limit unused
+	Retry    bool           // it was tried before, and goes ahead of those that were not
 }
 
 // Acquire blocks until the call has been charged and may start. If it fails, nothing
 // was charged. An error that is about the cost is a *CostError.
 func (k *Keeper) Acquire(ctx context.Context, r Request) (*Grant, error) {
-	g := &Grant{keeper: k, cost: r.Cost}
+	g := &Grant{keeper: k, cost: r.Cost, retry: r.Retry}
 	if g.ticket.Headroom = r.Headroom; r.Lower {
 		g.ticket.Tier = line.Lower
+	} else if r.Retry {
+		g.ticket.Tier = line.Again
 	}
 	if err := g.acquire(ctx); err != nil {
 		return nil, err
@@ -182,7 +185,7 @@ func (k *Keeper) SetLimits(limits map[string][]sluice.Limit) error {
 	return nil
 }
 
-// Stats returns a snapshot. Only Do counts Completed, Failed and Retried.
+// Stats returns a snapshot. Only Do counts Completed and Failed.
 func (k *Keeper) Stats() sluice.Stats {
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -133,7 +133,7 @@ func (k *known) room(l *booking.Limit) int64 {
 func (t *taker) Book(ctx context.Context, req *booking.Request, reply *booking.Reply) error {
 	for _, c := range req.Corrections {
 		k := t.count(&c.Limit)
-		k.kept = min(k.kept+max(-c.N, 0), c.Limit.Quota())
+		k.kept = min(max(k.kept-c.N, 0), c.Limit.Quota())
 	}
 	*reply = booking.Reply{Grants: reply.Grants[:0], Counts: make([]booking.Count, len(req.Limits))}
 	if len(req.Calls) == 0 {
