@@ -107,7 +107,7 @@ func (c *Controller) Start(now, late time.Duration) Call {
 		at: now, seq: c.sent, busy: c.ledger.busy, flying: int32(c.flying),
 		paced: idle <= time.Millisecond && c.lull == 0,
 		full:  float64(c.flying+1) > c.window.value,
-		gauge: c.latency.takeGauge(),
+		gauge: c.latency.takeGauge(now),
 	}
 }
 
@@ -125,12 +125,13 @@ func (c *Controller) Accepted(now time.Duration, call Call) {
 		c.reopen(now)
 		return
 	}
+	took := (now - call.at).Seconds()
 	if call.paced && !c.latency.rising() && c.rate.value < c.ceiling {
-		c.rate.grow(1/c.rate.value, c.latency.mean)
+		c.rate.grow(1/c.rate.value, took)
 		c.clampRate()
 	}
 	if call.full && !c.latency.draining() {
-		c.window.grow(c.latency.mean/c.window.value, c.latency.mean)
+		c.window.grow(took/c.window.value, took)
 	}
 }
 

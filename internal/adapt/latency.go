@@ -20,11 +20,12 @@ const (
 // latency watches for a queue at the upstream.
 type latency struct {
 	mean     float64
-	timed    int     // answers in mean, up to samples
-	unloaded float64 // mean of the gauge calls answered so far
-	gauged   int     // how many those are
-	ungauged int     // gauge calls still to be sent
-	from     int64   // calls up to this one were sent before the last drain
+	timed    int           // answers in mean, up to samples
+	unloaded float64       // mean of the gauge calls answered so far
+	gauged   int           // how many those are
+	ungauged int           // gauge calls still to be sent
+	gaugedAt time.Duration // when the last one was
+	from     int64         // calls up to this one were sent before the last drain
 
 	// A slow spell lasts from the first slow answer to the first gauge call.
 	excess     float64 // how much slower than slow its answers were, summed
@@ -40,11 +41,12 @@ func (l *latency) draining() bool { return l.drainTo > 0 }
 func (l *latency) rising() bool   { return l.excess >= 1 }
 func (l *latency) base() float64  { return max(l.unloaded, jitter) }
 
-func (l *latency) takeGauge() bool {
+func (l *latency) takeGauge(now time.Duration) bool {
 	if l.ungauged == 0 {
 		return false
 	}
 	l.ungauged--
+	l.gaugedAt = now
 	return true
 }
 
@@ -53,6 +55,11 @@ func (l *latency) returnGauge(call Call) {
 	if call.gauge && call.seq > l.from {
 		l.ungauged++
 	}
+}
+
+// gaugesHang reports whether later calls must stand in for gauge calls that are overdue.
+func (l *latency) gaugesHang(now time.Duration) bool {
+	return l.gauged < gaugeCalls-1 && now > after(l.gaugedAt, overdue*l.mean)
 }
 
 func (l *latency) countAnswer(now time.Duration) {
@@ -75,10 +82,10 @@ func (c *Controller) timeAnswer(now time.Duration, call Call) {
 			l.countAnswer(now)
 			l.drain()
 		}
-	case call.gauge:
+	case call.gauge || l.gaugesHang(now):
 		l.gauged++
 		l.unloaded += (took - l.unloaded) / float64(l.gauged)
-		if l.draining() && l.gauged == gaugeCalls-1 { // one may hang
+		if l.draining() && l.gauged == gaugeCalls-1 { // the last may be a straggler
 			c.endDrain()
 		}
 	case !l.draining() && l.gauged >= gaugeCalls/2:
@@ -110,7 +117,7 @@ func (c *Controller) watchForQueue(now time.Duration, call Call, took float64) {
 // Otherwise the window is set halfway between no queue and a slow one.
 func (c *Controller) endDrain() {
 	l := &c.latency
-	l.drainTo = 0
+	l.drainTo, l.mean, l.timed = 0, l.unloaded, l.gauged
 	if l.base() > slow*l.before {
 		c.window = unbounded()
 		return

@@ -1,0 +1,234 @@
+package adapt_test
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/internal/adapt"
+	"github.com/sluice/sluice/internal/upstream"
+)
+
+// The tests follow the rules in the package's doc, in order.
+
+func TestStartsAtTheRootOfTheCeilingAndDoubles(t *testing.T) {
+	tl := newTimeline(10_000)
+	assert.InDelta(t, 100, tl.Rate(), 0)
+	tl.acceptFor(1200 * ms)
+	assert.InEpsilon(t, 400, tl.Rate(), 0.02)
+	tl.acceptFor(3 * second)
+	assert.InDelta(t, 10_000, tl.Rate(), 0)
+}
+
+func TestOnlyCallsThatWaitedRaiseTheRate(t *testing.T) {
+	for name, demand := range map[string]struct {
+		calls int
+		pause time.Duration
+	}{
+		"a trickle":        {1, second},
+		"short of workers": {1, 120 * ms},
+		"bursts":           {8, 5 * second},
+	} {
+		tl := newTimeline(100)
+		for range 500 {
+			tl.now += demand.pause
+			tl.accept(demand.calls)
+		}
+		assert.InDelta(t, 10, tl.Rate(), 0, name)
+	}
+}
+
+func TestCutsToJustUnderWhatWasAccepted(t *testing.T) {
+	for _, limit := range []float64{3, 30, 300} {
+		tl := newTimeline(int(20 * limit))
+		tl.run(6*second, tl.bucket(limit))
+		assert.InEpsilon(t, limit, tl.Rate(), 0.15, "%v/s", limit)
+	}
+}
+
+func TestCallsSentBeforeACutCauseNoOther(t *testing.T) {
+	tl := settledAt(100)
+	var calls []adapt.Call
+	for range 200 {
+		calls = append(calls, tl.start())
+	}
+	for _, call := range calls {
+		tl.Refused(tl.now, call, second, nil)
+	}
+	assert.InDelta(t, 98, tl.Rate(), 0.5)
+}
+
+func TestHoldsAfterACutThenGrowsEverFaster(t *testing.T) {
+	tl := settledAt(100)
+	tl.refuse(second, nil)
+	tl.SetCeiling(perSecond(1000))
+	cut := tl.Rate()
+	tl.acceptFor(20 * second)
+	assert.InDelta(t, cut, tl.Rate(), 0)
+	tl.acceptFor(18 * second)
+	assert.InEpsilon(t, 1.02*cut, tl.Rate(), 0.005)
+	tl.acceptFor(27 * second)
+	assert.InEpsilon(t, 2*cut, tl.Rate(), 0.15)
+}
+
+func TestRecoversFromAnyLowRate(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for name, trouble := range map[string]func(*timeline) func() bool{
+		"a limit of 2/s":      func(tl *timeline) func() bool { return tl.bucket(2) },
+		"a limit of 3/min":    func(tl *timeline) func() bool { return tl.bucket(0.05) },
+		"half refused":        func(*timeline) func() bool { return func() bool { return random.IntN(2) == 0 } },
+		"nine in ten refused": func(*timeline) func() bool { return func() bool { return random.IntN(10) == 0 } },
+		"every call refused":  func(*timeline) func() bool { return func() bool { return false } },
+	} {
+		tl := settledAt(200)
+		tl.run(30*minute, trouble(tl))
+		require.Less(t, tl.Rate(), 10.0, name)
+		tl.acceptFor(5 * minute)
+		assert.InDelta(t, 200, tl.Rate(), 0, name)
+	}
+}
+
+func TestForgivesRefusalsThatNeverLetUp(t *testing.T) {
+	for _, share := range []float64{0.01, 0.05} {
+		random := rand.New(rand.NewPCG(3, 4))
+		tl := newTimeline(200)
+		accepted, refused := tl.run(10*minute, func() bool { return random.Float64() >= share })
+		assert.Greater(t, float64(accepted+refused), 0.92*200*600, "share %v", share)
+	}
+}
+
+func TestACeilingJustOverTheLimitIsNotTakenForNoise(t *testing.T) {
+	tl := newTimeline(105)
+	server, calls := tl.bucket(100), 0
+	for range 100 { // use up its Burst, so that there is no quiet run at first
+		server()
+	}
+	_, refused := tl.run(10*minute, func() bool { calls++; return server() })
+	assert.Less(t, float64(refused)/float64(calls), 0.01)
+}
+
+func TestRefusalsOfCrowdedCallsCutTheWindow(t *testing.T) {
+	// Two at a time. No rate alone gets most of that without many refusals.
+	score := play("calls in flight", 10, 200*ms, nil)
+	assert.Greater(t, score.Used, 88.0)
+	assert.Less(t, score.Refused, 1.5)
+}
+
+func TestProbesSlowToOneAMinuteAndOnlyThenUseAttempts(t *testing.T) {
+	tl := settledAt(100)
+	began, free := tl.now, 0
+	var item adapt.History
+	for !tl.refuse(0, &item).UsesAttempt {
+		free++
+		require.Less(t, free, 40)
+	}
+	assert.Greater(t, tl.now-began, 3*minute)
+	for range 3 {
+		before := tl.now
+		assert.True(t, tl.refuse(0, &item).UsesAttempt)
+		assert.Equal(t, minute, tl.now-before)
+	}
+	assert.InDelta(t, 1.0/60, tl.Rate(), 1e-9)
+}
+
+func TestGoesStraightBackToAProvenRate(t *testing.T) {
+	tl := settledAt(100)
+	tl.run(10*minute, func() bool { return false })
+	tl.accept(1)
+	assert.InEpsilon(t, 100, tl.Rate(), 0.05)
+}
+
+func TestSpreadsAUsedUpWindowOverItsLength(t *testing.T) {
+	tl := newTimeline(1000)
+	tl.accept(600)
+	tl.refuse(minute-tl.now, nil)
+	tl.accept(1)
+	assert.InDelta(t, 60, tl.now.Seconds(), 0.01)
+	assert.InEpsilon(t, 10, tl.Rate(), 0.05)
+}
+
+func TestAQueueIsKeptShort(t *testing.T) {
+	for _, limit := range []float64{10, 200} {
+		score := play("only gets slow", limit, 200*ms, nil)
+		assert.Greater(t, score.Used, 90.0)
+		assert.Less(t, score.Slowdown, 1.6)
+	}
+}
+
+func TestLatencyThatIsNotOursCostsLittle(t *testing.T) {
+	for _, kind := range []string{"turns slower", "heavy tail"} {
+		assert.Greater(t, play(kind, 100, 300*ms, nil).Used, 96.0, kind)
+	}
+}
+
+func TestAStallIsNoQueue(t *testing.T) {
+	tl := newTimeline(100)
+	var calls []adapt.Call
+	pipeline := func(n, depth int) { // each is answered once depth more have started
+		for range n {
+			if len(calls) >= depth || tl.Due(tl.now) > tl.now+100*ms {
+				tl.Accepted(tl.now, calls[0])
+				calls = calls[1:]
+			} else {
+				calls = append(calls, tl.start())
+			}
+		}
+	}
+	for range 8 { // 50 ms each
+		call := tl.start()
+		tl.now += 50 * ms
+		tl.Accepted(tl.now, call)
+	}
+	pipeline(4000, 5)
+	require.InDelta(t, 100, tl.Rate(), 0)
+	pipeline(100, 105) // nothing is answered for a second, then everything
+	pipeline(400, 5)
+	assert.InDelta(t, 100, tl.Rate(), 0)
+}
+
+func TestAnItemRefusedAmongAcceptedCallsIsAtFault(t *testing.T) {
+	for _, wait := range []time.Duration{0, second, 5 * second} {
+		tl := settledAt(100)
+		var item adapt.History
+		assert.Zero(t, tl.refuse(wait, &item))
+		var verdicts []adapt.Verdict
+		for range 4 {
+			v := tl.refuse(wait, &item)
+			verdicts = append(verdicts, v)
+			tl.accept(v.Behind)
+		}
+		assert.Equal(t, []adapt.Verdict{{Behind: 2}, {Behind: 4}, {true, 8}, {true, 16}}, verdicts)
+		assert.InDelta(t, 100, tl.Rate(), 0, "its cuts are undone")
+		assert.True(t, tl.refuse(wait, &item).UsesAttempt)
+		assert.True(t, tl.refuse(wait, &item).UsesAttempt, "also once it is the only one left")
+	}
+}
+
+func TestAnItemRefusedWithOthersIsNot(t *testing.T) {
+	tl := settledAt(100)
+	var item adapt.History
+	for range 10 {
+		assert.False(t, tl.refuse(0, &item).UsesAttempt)
+		tl.accept(3)
+		tl.refuse(0, nil)
+	}
+}
+
+func TestMeetsItsGoalsOnEveryKindOfServer(t *testing.T) {
+	var used, refused, kinds float64
+	for _, kind := range upstream.Kinds() {
+		if kind.Bounded {
+			continue
+		}
+		score := play(kind.Name, 70, 150*ms, nil)
+		assert.Greater(t, score.Used, 80.0, kind.Name)
+		assert.Less(t, score.Refused, 4.0, kind.Name)
+		assert.Greater(t, score.Fairness, 0.85, kind.Name)
+		used, refused, kinds = used+score.Used, refused+score.Refused, kinds+1
+	}
+	assert.Greater(t, used/kinds, 94.0)
+	assert.Less(t, refused/kinds, 1.0)
+}
