@@ -58,15 +58,6 @@ type low struct {
 // of 60 ms, "100/s burst 5" would get 33 calls a second where 71 are safe.
 type gap struct{ end, length time.Duration }
 
-// advance brings the account up to now, and returns the tokens in use.
-func (a account) advance(now time.Duration) int64 {
-	used := a.Advance(now)
-	if a.Bucket != nil && used == 0 {
-		a.Bucket.At = now
-	}
-	return used
-}
-
 // adopt has an advanced bucket refill at the rate of l from now on. latest is the
 // serial of the key's latest charge.
 func (a account) adopt(l *booking.Limit, latest int64, now time.Duration) {
@@ -154,11 +145,24 @@ func (h *history) noteLow(serial int64, refill time.Duration) {
 	for len(h.lows) > 0 && h.lows[len(h.lows)-1].refill >= refill {
 		h.lows = h.lows[:len(h.lows)-1]
 	}
-	if len(h.lows) == maxLows { // the oldest charges are the least likely to be corrected
-		h.lows[1].refill = h.lows[0].refill
-		h.lows = slices.Delete(h.lows, 0, 1)
+	if len(h.lows) == maxLows {
+		h.thin()
 	}
 	h.lows = append(h.lows, low{serial, refill})
+}
+
+// thin halves the lows by giving neighbours the lowest among them. Refunds then fall
+// short by at most 1/64 of what is in use, however many calls are in flight.
+func (h *history) thin() {
+	step, kept := h.lows[maxLows-1].refill/(maxLows/2), h.lows[:1]
+	for _, lo := range h.lows[1:] {
+		if last := &kept[len(kept)-1]; lo.refill-last.refill <= step {
+			last.serial = lo.serial
+		} else {
+			kept = append(kept, lo)
+		}
+	}
+	h.lows = kept
 }
 
 // catchUp allows for what Take has charged to a bucket since its history last saw it.
@@ -196,7 +200,9 @@ func (a account) refund(l *booking.Limit, r booking.Receipt, n, latest int64, no
 		n, b.Part = arith.MulDiv(int64(refill), int64(b.Rate.N), b.Part, int64(b.Rate.Per))
 	}
 	b.Tokens += n
-	a.advance(now)
+	if b.Advance(now, 0, 0) == 0 {
+		b.At = now
+	}
 	a.end = b.Due(0)
 
 	// Had the charge been smaller, the bucket would have been that much lower ever since.
@@ -209,7 +215,7 @@ func (a account) refund(l *booking.Limit, r booking.Receipt, n, latest int64, no
 
 // correct applies a correction. A debt is a new charge, which takes the next serial.
 func (a account) correct(c *booking.Correction, serial *int64, now time.Duration) {
-	switch used := a.advance(now); {
+	switch used := a.Advance(now); {
 	case c.N < 0 && used > 0:
 		a.refund(&c.Limit, c.Receipt, -c.N, *serial, now)
 	case c.N > 0:

@@ -71,7 +71,7 @@ func (ln *Line) Book(now time.Duration, req *booking.Request, reply *booking.Rep
 	}
 	for i, a := range accounts {
 		c := &reply.Counts[i]
-		c.Remaining, c.ResetAfter = max(req.Limits[i].Quota()-a.advance(now), 0), max(a.Due(0)-now, 0)
+		c.Remaining, c.ResetAfter = max(req.Limits[i].Quota()-a.Advance(now), 0), max(a.Due(0)-now, 0)
 	}
 }
 
@@ -146,7 +146,7 @@ func (ln *Line) account(l *booking.Limit, count Count) account {
 // open returns an account that is ready to be charged under l.
 func (ln *Line) open(l *booking.Limit, count Count, now time.Duration) account {
 	a := ln.account(l, count)
-	a.advance(now)
+	a.Advance(now)
 	a.adopt(l, ln.serial, now)
 	return a
 }

@@ -59,7 +59,7 @@ func (s *Set) Due(now time.Duration, cost []int64, headroom float64) (at time.Du
 	at = now
 	for i := range s.members {
 		m := &s.members[i]
-		if a, level := m.account(), m.limit.Level(cost[i], headroom); a.advance(s.time(m, now)) > level && cost[i] > 0 {
+		if a, level := m.account(), m.limit.Level(cost[i], headroom); a.Advance(s.time(m, now)) > level && cost[i] > 0 {
 			if due := a.due(&m.limit, m.at, level); due > at {
 				at, limit = due, i
 			}
@@ -75,9 +75,9 @@ func (s *Set) Charge(now time.Duration, cost []int64) booking.Receipt {
 	for i := range s.members {
 		if m := &s.members[i]; cost[i] > 0 {
 			a := m.account()
-			if a.advance(s.time(m, now)); m.at < now { // charge it when it came due
+			if a.Advance(s.time(m, now)); m.at < now { // charge it when it came due
 				m.at = min(a.due(&m.limit, m.at, m.limit.Level(cost[i], 0)), now)
-				a.advance(m.at)
+				a.Advance(m.at)
 			}
 			a.charge(&m.limit, booking.Receipt{Serial: r.Serial, Start: int64(m.at)}, cost[i], m.at)
 		}
@@ -118,7 +118,7 @@ func (s *Set) Change(now time.Duration, limits []booking.Limit) {
 		}
 		m.limit, m.at = *l, now
 		a := m.account()
-		used := a.advance(now)
+		used := a.Advance(now)
 		a.adopt(l, s.serial, now)
 		if was != nil && a.Bucket != nil && l.Burst != was.limit.Burst {
 			a.Bucket.Change(l.Rate, l.Burst-was.limit.Burst, now, 0)
@@ -130,7 +130,7 @@ func (s *Set) Change(now time.Duration, limits []booking.Limit) {
 		for j := range old {
 			gone := !slices.ContainsFunc(limits, func(l booking.Limit) bool { return l.ID() == old[j].limit.ID() })
 			if was == nil && gone && old[j].limit.Name == l.Name {
-				used = max(used, min(old[j].account().advance(now), l.Quota()))
+				used = max(used, min(old[j].account().Advance(now), l.Quota()))
 			}
 		}
 		if was == nil && used > 0 {

@@ -141,20 +141,22 @@ func takeCannotHideARefill(f fixture) {
 
 func callsInFlightAreAllRefunded(f fixture) {
 	l := bucket(1000, 1_000_000)
-	for _, apart := range []time.Duration{ms, 0} {
-		receipts := make([]booking.Receipt, 100)
-		if apart == 0 {
-			receipts = make([]booking.Receipt, 200)
-		}
+	for apart, mayLose := range map[time.Duration]int{0: 0, ms: 300_000 / 64} {
+		receipts := make([]booking.Receipt, 300)
 		for i := range receipts {
 			receipts[i] = f.charge(l, 1000)
 			time.Sleep(apart)
 		}
-		remaining := 0
+		var refunds booking.Request
 		for _, r := range receipts {
-			remaining = f.correct(l, r, -1000)
+			refunds.Corrections = append(refunds.Corrections, booking.Correction{Limit: l, Receipt: r, N: -1000})
+			if len(refunds.Corrections) == 10 {
+				f.book(refunds)
+				refunds.Corrections = nil
+			}
 		}
-		assert.GreaterOrEqual(f, remaining, 999_999, "%v apart", apart)
+		assert.InDelta(f, 1_000_000, f.correct(l, booking.Receipt{}, 0), float64(mayLose), "%v apart", apart)
+		time.Sleep(time.Minute)
 	}
 }
 

@@ -16,11 +16,6 @@ local function encode(numbers)
   return #numbers == 0 and '[]' or format('[%d' .. string.rep(',%d', #numbers - 1) .. ']', unpack(numbers))
 end
 
-local function dropFirstPair(list)
-  table.remove(list, 1)
-  table.remove(list, 1)
-end
-
 -- Returns the line under a key, less what has expired. With no key, as while a slot
 -- moves, it is empty and is not saved.
 local function loadLine(key)
@@ -86,8 +81,16 @@ local function noteLow(a, serial, refill)
     lows[#lows] = nil
   end
   if #lows == 2 * MAX_LOWS then
-    lows[4] = lows[2]
-    dropFirstPair(lows)
+    local step, kept = floor(2 * lows[#lows] / MAX_LOWS), {lows[1], lows[2]}
+    for i = 3, #lows, 2 do
+      if lows[i + 1] - kept[#kept] <= step then
+        kept[#kept - 1] = lows[i]
+      else
+        kept[#kept + 1] = lows[i]
+        kept[#kept + 1] = lows[i + 1]
+      end
+    end
+    a.lows, lows = kept, kept
   end
   lows[#lows + 1] = serial
   lows[#lows + 1] = refill
@@ -128,7 +131,8 @@ local function delay(a, ends)
   end
   c.at = c.at + length
   while #gaps > 0 and (gaps[1] <= now or #gaps == 2 * MAX_GAPS) do
-    dropFirstPair(gaps)
+    table.remove(gaps, 1)
+    table.remove(gaps, 1)
   end
   gaps[#gaps + 1] = endOf(c)
   gaps[#gaps + 1] = length
