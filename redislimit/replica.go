@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/redislimit/internal/replica"
 )
 
@@ -26,6 +27,7 @@ import (
 //
 // Remaining, RetryAfter and ResetAfter are estimates from the last exchange.
 type Replica struct {
+	hook
 	local *replica.Replica
 	store *Store // on the same link, for what only Redis can do
 }
@@ -49,7 +51,9 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 	if err != nil {
 		return nil, err
 	}
-	return &Replica{local: local, store: store}, nil
+	r := &Replica{local: local, store: store}
+	r.hook = hook{Self: r, Booker: store.Booker}
+	return r, nil
 }
 
 // Take charges the claim if its limit admits it, as far as this Replica knows.
@@ -70,6 +74,9 @@ func (r *Replica) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, er
 
 // TakeAll charges all the claims or none, also on a Cluster.
 func (r *Replica) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
+	if booking.TabOf(ctx) != nil { // only Redis can refund
+		return r.store.TakeAll(ctx, cs)
+	}
 	out := make([]sluice.Decision, len(cs))
 	if err := r.local.Take(ctx, cs, out); err != nil {
 		return nil, err

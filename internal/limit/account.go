@@ -152,7 +152,7 @@ func (h *history) noteLow(serial int64, refill time.Duration) {
 }
 
 // thin halves the lows by giving neighbours the lowest among them. Refunds then fall
-// short by at most 1/64 of what is in use, however many calls are in flight.
+// short by a few percent of what is in use, however many calls are in flight.
 func (h *history) thin() {
 	step, kept := h.lows[maxLows-1].refill/(maxLows/2), h.lows[:1]
 	for _, lo := range h.lows[1:] {

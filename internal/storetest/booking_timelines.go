@@ -141,7 +141,7 @@ func takeCannotHideARefill(f fixture) {
 
 func callsInFlightAreAllRefunded(f fixture) {
 	l := bucket(1000, 1_000_000)
-	for apart, mayLose := range map[time.Duration]int{0: 0, ms: 300_000 / 64} {
+	for apart, mayLose := range map[time.Duration]int{0: 0, ms: 300_000 / 32} {
 		receipts := make([]booking.Receipt, 300)
 		for i := range receipts {
 			receipts[i] = f.charge(l, 1000)

@@ -22,7 +22,7 @@ local function receive()
 end
 
 unpack = table.unpack
-cjson = {decode = function(text) return assert(load('return {' .. text:sub(2, -2) .. '}'))() end}
+cjson = {decode = function(text) return assert(load('return ' .. text:gsub('%[', '{'):gsub(']', '}')))() end}
 redis = {call = function(...)
   send('call', ...)
   return receive()
