@@ -23,14 +23,15 @@ import (
 )
 
 // Link has a queue for each server, so that one's outage does not become a whole
-// Cluster's or Ring's. Its own goroutines make the round trips: a read in go-redis
-// cannot be interrupted, and a caller must be free to leave.
+// Cluster's or Ring's. Its own goroutines make the round trips, since a read in
+// go-redis cannot be interrupted and a caller must be free to leave.
 type Link struct {
 	Timeout  time.Duration
 	TimedOut error // what a call gets after Timeout
 
 	client       redis.UniversalClient
 	cluster      *redis.ClusterClient // the same client, if it is one
+	punctual     *redis.Client        // the same client, if it is a plain one, but keeping deadlines
 	source, hash string               // of the script
 	apart        atomic.Bool
 	mapped       atomic.Bool // a Cluster client has fetched the slots
@@ -55,8 +56,13 @@ func New(client redis.UniversalClient, source string, timeout time.Duration) *Li
 		work:     make(chan *batch),
 		nodes:    make(map[*redis.Client]*node),
 	}
-	_, plain := client.(*redis.Client)
-	l.apart.Store(!plain)
+	if c, plain := client.(*redis.Client); plain {
+		// By default go-redis ignores a context's deadline once it has a connection.
+		// WithTimeout shares the connections, and copies the options.
+		l.punctual = c.WithTimeout(timeout)
+		l.punctual.Options().ContextTimeoutEnabled = true
+	}
+	l.apart.Store(l.punctual == nil)
 	l.cluster, _ = client.(*redis.ClusterClient)
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l
@@ -73,8 +79,20 @@ func (l *Link) Call(ctx context.Context, r *Request) error {
 	l.mu.Lock()
 	n := l.node(server)
 	n.add(r)
+	// A hand-off to a sender costs two wake-ups. So a lone caller who can never be
+	// cancelled makes the trip itself, if the server has been answering promptly.
+	var own *batch
+	if ctx.Done() == nil && l.punctual != nil && n.prompt && len(n.flights) == 0 {
+		if own = n.next(); own != nil {
+			l.wg.Add(1)
+			defer l.wg.Done()
+		}
+	}
 	n.dispatch()
 	l.mu.Unlock()
+	if own != nil {
+		own.fly(l.punctual)
+	}
 	return l.wait(ctx, r)
 }
 
@@ -194,7 +212,7 @@ func (l *Link) send(b *batch) {
 	default:
 		l.wg.Go(func() {
 			for next := b; next != nil; next = <-l.work {
-				next.fly()
+				next.fly(next.node.client)
 			}
 		})
 	}

@@ -36,6 +36,7 @@ type node struct {
 
 	queue   ring.Ring[*batch]
 	flights []*batch
+	prompt  bool // the last round trip took a small part of the timeout
 
 	failures int   // round trips in a row
 	outage   error // not nil while a prober runs
@@ -48,6 +49,7 @@ type batch struct {
 	node     *node
 	requests []*Request
 	keys     int
+	opened   time.Time
 	ctx      context.Context // ends when the batch lands or times out, or the Link closes
 	cancel   context.CancelFunc
 	hurry    *time.Timer // while it waits behind a flight
@@ -77,8 +79,8 @@ func (n *node) add(r *Request) {
 		b = *n.queue.At(queued - 1)
 	}
 	if b == nil || b.keys >= MaxBatch || b.ctx.Err() != nil {
-		b = &batch{node: n}
-		b.ctx, b.cancel = context.WithDeadline(n.link.ctx, n.lastCall.Add(n.link.Timeout))
+		b = &batch{node: n, opened: n.lastCall}
+		b.ctx, b.cancel = context.WithDeadline(n.link.ctx, b.opened.Add(n.link.Timeout))
 		n.queue.Push(b)
 	}
 	b.requests = append(b.requests, r)
@@ -88,25 +90,32 @@ func (n *node) add(r *Request) {
 
 // dispatch sends every batch that may leave now.
 func (n *node) dispatch() {
+	for b := n.next(); b != nil; b = n.next() {
+		n.link.send(b)
+	}
+}
+
+// next puts the first batch in flight and returns it, if it may leave now.
+func (n *node) next() *batch {
 	for n.queue.Len() > 0 {
 		b, flights := *n.queue.At(0), len(n.flights)
 		dead := len(b.requests) == 0 || b.ctx.Err() != nil
 		ready := flights == 0 || flights < maxFlights && (b.overdue || b.keys >= min(flights*overlap, MaxBatch))
 		if !dead && !ready {
 			b.hurryLater()
-			return
+			return nil
 		}
 		n.queue.Pop()
 		if b.hurry != nil {
 			b.hurry.Stop()
 		}
-		if dead {
-			b.cancel()
-		} else {
+		if !dead {
 			b.sent, n.flights = true, append(n.flights, b)
-			n.link.send(b)
+			return b
 		}
+		b.cancel()
 	}
+	return nil
 }
 
 func (b *batch) hurryLater() {
@@ -131,23 +140,24 @@ func (b *batch) withdraw(r *Request) {
 }
 
 // fly makes the round trip. It is called without the lock.
-func (b *batch) fly() {
+func (b *batch) fly(client redis.UniversalClient) {
 	n, l := b.node, b.node.link
-	err := l.exchange(b.ctx, n.client, b.requests)
-	if hungUp(err) && n.ping(b.ctx, b.requests[0].Keys[0]) {
+	err := l.exchange(b.ctx, client, b.requests)
+	if hungUp(err) && n.ping(b.ctx, client, b.requests[0].Keys[0]) {
 		err = nil // the connection was stale, and the server is well
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// A socket's deadline may come just before the context's.
-	if deadline, _ := b.ctx.Deadline(); b.ctx.Err() == nil && time.Until(deadline) > 0 {
+	took := time.Since(b.opened)
+	if b.ctx.Err() == nil && took < l.Timeout { // a socket's deadline may come just before the context's
 		b.landed.Store(true)
 	} else {
 		err = l.TimedOut
 	}
 	b.cancel()
 	b.report(err)
+	n.prompt = err == nil && took <= l.Timeout/maxFlights
 	n.flights = slices.DeleteFunc(n.flights, func(other *batch) bool { return other == b })
 	for _, r := range b.requests {
 		n.followUp(r)

@@ -46,7 +46,7 @@ func (n *node) probe() {
 		key := n.lastKey
 		l.mu.Unlock()
 		ctx, cancel := context.WithTimeout(l.ctx, l.Timeout)
-		answered := n.ping(ctx, key)
+		answered := n.ping(ctx, n.client, key)
 		cancel()
 		l.mu.Lock()
 		if answered {
@@ -74,12 +74,12 @@ func (n *node) probe() {
 // Over TLS, go-redis cannot tell that the server has closed an idle connection, as
 // after a restart it has closed them all. So ping uses up as many as the pool holds,
 // and no caller's request is lost on them.
-func (n *node) ping(ctx context.Context, key string) bool {
+func (n *node) ping(ctx context.Context, client redis.UniversalClient, key string) bool {
 	n.link.learnSlots(ctx)
-	for idle := n.client.PoolStats().IdleConns; ; idle-- {
+	for idle := client.PoolStats().IdleConns; ; idle-- {
 		c := &call{IntSliceCmd: redis.NewIntSliceCmd(ctx, "eval", n.link.source, 1, key)}
 		c.SetFirstKeyPos(3)
-		if err := n.client.Process(ctx, c); idle == 0 || !hungUp(err) {
+		if err := client.Process(ctx, c); idle == 0 || !hungUp(err) {
 			return heard(err)
 		}
 	}
@@ -105,7 +105,7 @@ func (l *Link) Connect(key string) {
 		l.mu.Lock()
 		n := l.node(server)
 		l.mu.Unlock()
-		n.ping(ctx, key)
+		n.ping(ctx, n.client, key)
 	})
 	<-ctx.Done()
 }
