@@ -41,7 +41,7 @@ func Source() string {
 		}
 		fmt.Fprintf(&branches, "if op == %d then\n%send\n", op, read(name))
 	}
-	return read("prelude") + read("bucket") + read("window") + read("log") +
+	return read("prelude") + read("fast") + read("bucket") + read("window") + read("log") +
 		strings.Replace(read("main"), "--[[operations]]", branches.String(), 1)
 }
 

@@ -2,8 +2,7 @@
 -- and written once, however many requests name it.
 
 local BUCKET, FIXED, LOG = 1, 2, 4 -- as sluice.Algorithm; 3 is the sliding window
-local keys, algorithms, counts = KEYS, {}, {}
-local reply = {now, 0, 0, 0, 0, 0} -- growing a table is dear, so it has room for a lone claim
+local algorithms, counts = {}, {}
 
 -- Returns the count under a key. Whoever changes it sets its field reset, to the
 -- time until none of it is in use, and it is then saved when the batch ends.
@@ -25,12 +24,11 @@ local function serve(op, args, k, width, merged, r)
   --[[operations]]
 end
 
-local k, r = 0, 1
 for i = 1, #ARGV do
   local args = decode(ARGV[i])
   local n = #args
   local op, width, merged = args[n - 3], args[n - 2], args[n]
-  for _ = 1, args[n - 1] do
+  for _ = i == 1 and k + 1 or 1, args[n - 1] do -- after those that the fast path served
     r = r + 1
     reply[r] = 0
     local ok, last = pcall(serve, op, args, k, width, merged, r)

@@ -1,4 +1,4 @@
--- The script is this file, the algorithms, and main.lua with the operations in it.
+-- The script is this file, fast.lua, the algorithms, and main.lua with the operations in it.
 --
 -- Times are microseconds on the server's clock. Numbers are whole, and exact below
 -- 2^53, but only '%d' prints all their digits. In Redis they are floats. In Lua 5.4
