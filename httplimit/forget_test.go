@@ -1,10 +1,8 @@
 package httplimit
 
 import (
-	"context"
 	"net/http"
 	"net/http/httptest"
-	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,30 +12,6 @@ import (
 
 	"github.com/sluice/sluice"
 )
-
-func TestHostsAreForgotten(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		transport, err := NewTransport(TransportConfig{Limit: sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(1)}})
-		require.NoError(t, err)
-		defer transport.Close()
-		hs := &transport.hosts
-
-		for range 2 {
-			require.NoError(t, hs.wait(context.Background(), "waited for"))
-		}
-		assert.Empty(t, hs.busy)
-
-		for i := range 1000 {
-			hs.pause(strconv.Itoa(i), 5*time.Second)
-			time.Sleep(time.Second)
-		}
-		assert.LessOrEqual(t, len(hs.busy), 10, "at most twice those still paused")
-
-		require.NoError(t, hs.wait(context.Background(), "counted"))
-		transport.Close()
-		assert.Zero(t, transport.own.Len())
-	})
-}
 
 func TestLinesAndCountsAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

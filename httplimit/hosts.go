@@ -1,136 +1,125 @@
 package httplimit
 
 import (
-	"context"
-	"maps"
+	"crypto/sha256"
+	"fmt"
+	"net/url"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/keeper"
 )
 
-// hosts is the Store of a Transport, changed so that it refuses a paused host. A
-// KeyLimiter on it then waits out a pause as it does the rate, in arrival order
-// and without spending a token.
+const sweepEvery = 30 * time.Second
+
+// A hostID names one count of a Transport.
+type hostID struct {
+	name string
+	key  string // from TransportConfig.Key
+}
+
+// storeKey names the count in a Store and in errors. The key may be a secret.
+func (id hostID) storeKey() string {
+	if id.key == "" {
+		return id.name
+	}
+	hash := sha256.Sum256([]byte(id.key))
+	return fmt.Sprintf("%s/%x", id.name, hash[:16])
+}
+
+// hostName gives every spelling of a host one name, and allocates for no usual one.
+func hostName(u *url.URL) string {
+	name := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(u.Host), ":443"), ":80")
+	if colon := strings.IndexByte(name, ':'); colon > 0 && name[colon-1] == '.' {
+		return name[:colon-1] + name[colon:]
+	}
+	return strings.TrimSuffix(name, ".")
+}
+
+// hosts holds a Keeper for each host in use, and forgets those that have nothing
+// left to remember. Its timer runs only while it holds any.
 type hosts struct {
-	sluice.Store
-	limit sluice.Limit
+	plan    *keeper.Plan
+	keepers sync.Map // hostID to *keeper.Keeper; changed only under mu
 
-	mu      sync.Mutex
-	busy    map[string]*host // those that are paused or waited for
-	sweepAt int              // the size of busy at which to look for ended pauses
-	closed  bool
-	inUse   atomic.Bool // if false, busy is empty and closed is false; read without mu
+	mu        sync.Mutex
+	count     int
+	forgotten sluice.Stats // of the keepers that are gone
+	sweeper   *time.Timer
+	closed    bool
 }
 
-type host struct {
-	limiter     *sluice.KeyLimiter
-	waiters     map[context.Context]context.CancelFunc
-	pausedUntil time.Time
-}
-
-func (h *host) pauseLeft() time.Duration { return max(time.Until(h.pausedUntil), 0) }
-
-func (h *host) idle() bool { return len(h.waiters) == 0 && h.pauseLeft() == 0 }
-
-// wait returns nil when a request may go to the host, and has been charged.
-func (hs *hosts) wait(ctx context.Context, key string) error {
-	if !hs.inUse.Load() || hs.open(key) {
-		// With nobody to overtake, callers need not take turns at a distant Store.
-		d, err := hs.Store.Take(ctx, sluice.Claim{Key: key, Limit: hs.limit})
-		if err == nil && d.Allowed && (!hs.inUse.Load() || hs.pauseLeft(key) == 0) {
-			return nil
+func (hs *hosts) get(id hostID) (*keeper.Keeper, error) {
+	if k, ok := hs.keepers.Load(id); ok {
+		return k.(*keeper.Keeper), nil
+	}
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	if hs.closed {
+		return nil, sluice.ErrClosed
+	}
+	id = hostID{strings.Clone(id.name), strings.Clone(id.key)} // or they would keep a whole URL alive
+	k, found := hs.keepers.LoadOrStore(id, hs.plan.Keeper(id.storeKey()))
+	if !found {
+		if hs.count++; hs.sweeper == nil {
+			hs.sweeper = time.AfterFunc(sweepEvery, hs.sweep)
 		}
 	}
-	return hs.waitInLine(ctx, key)
+	return k.(*keeper.Keeper), nil
 }
 
-func (hs *hosts) open(key string) bool {
-	hs.mu.Lock()
-	defer hs.mu.Unlock()
-	hs.inUse.Store(hs.closed || len(hs.busy) > 0)
-	return !hs.closed && hs.busy[key] == nil
-}
-
-func (hs *hosts) waitInLine(ctx context.Context, key string) error {
-	waiter, interrupt := context.WithCancel(ctx)
-	defer interrupt()
-
+func (hs *hosts) sweep() {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	if hs.closed {
-		return sluice.ErrClosed
+		return
 	}
-	h := hs.host(key)
-	h.waiters[waiter] = interrupt
-	hs.mu.Unlock()
-	err := h.limiter.Wait(waiter)
-	hs.mu.Lock()
-	if delete(h.waiters, waiter); h.idle() {
-		delete(hs.busy, key)
-	}
-	if hs.closed {
-		return sluice.ErrClosed
-	}
-	return err
-}
-
-// Take looks for a pause before it asks the Store, and again once that has answered.
-func (hs *hosts) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
-	if hs.pauseLeft(c.Key) == 0 {
-		if d, err := hs.Store.Take(ctx, c); err != nil || hs.pauseLeft(c.Key) == 0 {
-			return d, err
+	for id, value := range hs.keepers.Range {
+		if k := value.(*keeper.Keeper); k.Retire() {
+			hs.keepers.Delete(id)
+			hs.count--
+			hs.forgotten = addStats(hs.forgotten, k.Stats())
+			hs.forgotten.Rate = 0
 		}
 	}
-	return sluice.Decision{RetryAfter: hs.pauseLeft(c.Key)}, nil
+	if hs.count > 0 {
+		hs.sweeper.Reset(sweepEvery)
+	} else {
+		hs.sweeper = nil
+	}
 }
 
-func (hs *hosts) pauseLeft(key string) time.Duration {
+func (hs *hosts) stats() sluice.Stats {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	if hs.closed {
-		return arith.Never
+	sum := hs.forgotten
+	for _, k := range hs.keepers.Range {
+		sum = addStats(sum, k.(*keeper.Keeper).Stats())
 	}
-	if h := hs.busy[key]; h != nil {
-		return h.pauseLeft()
-	}
-	return 0
+	return sum
 }
 
-// pause keeps requests from the host for d, unless they are kept longer already.
-func (hs *hosts) pause(key string, d time.Duration) {
-	hs.mu.Lock()
-	defer hs.mu.Unlock()
-	// No timer ends a pause. Those of hosts never visited again go here, each time
-	// the map has doubled.
-	if len(hs.busy) >= hs.sweepAt {
-		maps.DeleteFunc(hs.busy, func(_ string, h *host) bool { return h.idle() })
-		hs.sweepAt = 2 * len(hs.busy)
+// addStats adds the fields that a Keeper counts for a Transport.
+func addStats(a, b sluice.Stats) sluice.Stats {
+	return sluice.Stats{
+		Admitted: a.Admitted + b.Admitted, Refused: a.Refused + b.Refused, Retried: a.Retried + b.Retried,
+		Waiting: a.Waiting + b.Waiting, Running: a.Running + b.Running,
+		Waited: arith.Total(a.Waited + b.Waited), Rate: a.Rate + b.Rate,
 	}
-	if h := hs.host(key); d > h.pauseLeft() {
-		h.pausedUntil = time.Now().Add(d)
-	}
-}
-
-func (hs *hosts) host(key string) *host {
-	if hs.busy[key] == nil {
-		limiter, _ := sluice.ForKey(hs, key, hs.limit) // NewTransport has checked the limit
-		hs.busy[key] = &host{limiter: limiter, waiters: map[context.Context]context.CancelFunc{}}
-		hs.inUse.Store(true)
-	}
-	return hs.busy[key]
 }
 
 func (hs *hosts) close() {
 	hs.mu.Lock()
-	defer hs.mu.Unlock()
 	hs.closed = true
-	hs.inUse.Store(true)
-	for _, h := range hs.busy {
-		for _, interrupt := range h.waiters {
-			interrupt()
-		}
+	if hs.sweeper != nil {
+		hs.sweeper.Stop()
+	}
+	hs.mu.Unlock()
+	// Outside the lock, since a Keeper may wait for a call to its Store to end.
+	for _, k := range hs.keepers.Range {
+		k.(*keeper.Keeper).Close()
 	}
 }

@@ -2,26 +2,45 @@ package httplimit
 
 import (
 	"cmp"
-	"io"
+	"errors"
+	"fmt"
 	"net/http"
-	"net/url"
-	"strings"
+	"net/http/httptrace"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/httplimit/internal/advice"
+	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/meter"
+	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/quota"
 )
 
-// TransportConfig configures a [Transport].
+// TransportConfig configures a [Transport]. It needs Limit or Limits.
 type TransportConfig struct {
 	// Base sends the requests. Nil: [http.DefaultTransport].
 	Base http.RoundTripper
-	// Limit is each host's own limit, and is required.
+	// Limit is each host's own limit.
 	Limit sluice.Limit
-	// Store keeps the counts. Nil: the Transport's own, in memory. While a Store
-	// fails, nothing is sent; see [sluice.KeyLimiter]. The caller closes it.
+	// Limits takes the place of Limit, for several at once. It may limit only
+	// [quota.Calls]: for tokens, use [quota.Quota.Do].
+	Limits quota.Limits
+	// Key divides a host's count and pause, such as by route or by account. Nil, or
+	// an empty result: the host's own. A Store sees only a hash of the result.
+	Key func(*http.Request) string
+	// Margin allows for requests that reach the server later than others, as in
+	// [quota.Config]. 0 means the default given there, and a negative one none.
+	Margin time.Duration
+	// Adaptive makes the limit a ceiling, and learns each host's real one from its
+	// refusals and its latency.
+	Adaptive bool
+	// Store shares the counts and pauses with other processes. Nil: they stay in
+	// this Transport. While a Store fails, nothing is sent. The caller closes it.
+	//
+	// A Store of your own shares only the counts, and has no Margin.
 	Store sluice.Store
 	// Attempts is the most tries of one request. 0 means 1: no retries.
 	Attempts int
@@ -29,11 +48,15 @@ type TransportConfig struct {
 	MaxPause time.Duration
 }
 
-// Transport is an [http.RoundTripper] that paces the requests to each host, in
-// arrival order. A host is a name and a port; ports 80 and 443 count as one.
+// Transport is an [http.RoundTripper] that keeps to each host's limits, as a
+// [quota.Quota] for each host would. Requests to a host go in arrival order. A
+// host is a name and a port; ports 80 and 443 count as one.
 //
-// When a response asks us to stay away (see [ParseRetryAfter]), nothing new goes
-// from this Transport to that host for so long, or for MaxPause if that is less.
+// A refusal (a 429, 503 or 529, or a 403 that names a time) pauses its host for
+// the time that [ParseRetryAfter] reads. If it names none, the pause is one
+// interval, then a second, doubling up to a minute while the refusals go on. When
+// any other response says how many calls are left, no more are sent before the
+// reset. A request whose deadline falls within a pause fails at once.
 //
 // With Attempts above 1 it sends a refused request again, after the pause and
 // under the limit. It repeats a request that is not idempotent only after a 429,
@@ -45,79 +68,174 @@ type TransportConfig struct {
 // concurrent use.
 type Transport struct {
 	base     http.RoundTripper
+	key      func(*http.Request) string
 	attempts int
 	maxPause time.Duration
-	own      *meter.Store // nil if the caller gave one
 	hosts    hosts
+
+	completed, failed atomic.Uint64
 }
 
 // NewTransport returns a Transport, which the caller must close. Errors wrap
 // [sluice.ErrInvalid].
 func NewTransport(c TransportConfig) (*Transport, error) {
-	err := cmp.Or(check.Limit(c.Limit), check.NotNegative("Attempts", c.Attempts), check.NotNegative("MaxPause", c.MaxPause))
+	limits, err := c.limits()
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{base: c.Base, attempts: c.Attempts, maxPause: cmp.Or(c.MaxPause, time.Hour)}
+	t := &Transport{base: c.Base, key: c.Key, attempts: c.Attempts, maxPause: cmp.Or(c.MaxPause, time.Hour)}
 	if t.base == nil {
 		t.base = http.DefaultTransport
 	}
-	if c.Store == nil {
-		if t.own, err = meter.NewStore(meter.StoreConfig{}); err != nil {
-			return nil, err
-		}
-		c.Store = t.own
+	t.hosts.plan, err = keeper.NewPlan(keeper.Config{
+		Limits: limits, Store: c.Store, AnyStore: true, Margin: c.Margin, Adaptive: c.Adaptive, Attempts: c.Attempts, MaxPause: t.maxPause,
+	})
+	if err != nil {
+		return nil, err
 	}
-	t.hosts.Store, t.hosts.limit, t.hosts.busy = c.Store, c.Limit, map[string]*host{}
 	return t, nil
 }
 
-// RoundTrip waits for the host's limit, then sends the request.
+func (c TransportConfig) limits() (quota.Limits, error) {
+	if len(c.Limits) == 0 {
+		return quota.Limits{quota.Calls: {c.Limit}}, check.Limit(c.Limit)
+	}
+	if c.Limit != (sluice.Limit{}) {
+		return nil, check.Invalid("Limits", "set it or Limit, not both")
+	}
+	for unit := range c.Limits {
+		if unit != quota.Calls {
+			return nil, check.Invalid("Limits", fmt.Sprintf("a Transport counts only calls: for %q, use quota.Quota.Do", unit))
+		}
+	}
+	return c.Limits, nil
+}
+
+// RoundTrip waits for the host's limits, then sends the request.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil {
 		closeBody(req)
 		return nil, check.Invalid("Request.URL", "nil")
 	}
-	key := hostKey(req.URL)
+	id := hostID{name: hostName(req.URL)}
+	if t.key != nil {
+		id.key = t.key(req)
+	}
+	var history adapt.History
 	for attempt := 1; ; attempt++ {
-		if err := t.hosts.wait(req.Context(), key); err != nil {
-			closeBody(req)
-			return nil, err
-		}
-		resp, err := t.base.RoundTrip(req)
+		host, grant, err := t.acquire(req, id, attempt > 1)
 		if err != nil {
+			if closeBody(req); attempt > 1 {
+				t.failed.Add(1)
+			}
 			return nil, err
 		}
-		if resp.StatusCode < http.StatusBadRequest {
+		resp, err := t.send(req, grant)
+		if err != nil || resp == nil { // http.Client explains a Base that returns neither
+			t.failed.Add(1)
+			return nil, err
+		}
+		wait, refused := report(resp, host, grant, &history)
+		if !refused {
+			t.completed.Add(1)
 			return resp, nil
 		}
-		pause, asked := ParseRetryAfter(resp)
-		again := attempt < t.attempts && repeatable(req, resp, asked)
-		if again && !asked {
-			pause = t.backoff(attempt)
+		deadline, limited := req.Context().Deadline()
+		inTime := wait <= t.maxPause && (!limited || host.Paused() < time.Until(deadline))
+		if attempt < t.attempts && inTime && repeatable(req, resp.StatusCode) {
+			if req = rewind(req); req != nil {
+				discard(resp)
+				continue
+			}
 		}
-		if pause > 0 {
-			t.hosts.pause(key, min(pause, t.maxPause))
-		}
-		if !again || pause > t.maxPause {
-			return resp, nil
-		}
-		if deadline, ok := req.Context().Deadline(); ok && pause >= time.Until(deadline) {
-			return resp, nil
-		}
-		if req = rewind(req); req == nil {
-			return resp, nil
-		}
-		discard(resp)
+		t.failed.Add(1)
+		return resp, nil
 	}
 }
 
-// backoff is the pause before a retry when the server named none: one interval of
-// the rate, doubled with each try.
-func (t *Transport) backoff(attempt int) time.Duration {
-	rate := t.hosts.limit.Rate
-	d, _ := arith.MulDiv(int64(rate.Per), 1<<min(attempt-1, 62), 0, int64(rate.N))
-	return min(time.Duration(d), t.maxPause)
+func (t *Transport) acquire(req *http.Request, id hostID, retry bool) (*keeper.Keeper, *keeper.Grant, error) {
+	for {
+		host, err := t.hosts.get(id)
+		if err != nil {
+			return nil, nil, err
+		}
+		grant, err := host.Acquire(req.Context(), keeper.Request{Retry: retry})
+		if !errors.Is(err, keeper.ErrRetired) {
+			return host, grant, err
+		}
+		runtime.Gosched() // the sweeper is about to delete it
+	}
+}
+
+// send hands the request to Base, and ends the grant if no response comes.
+//
+// A request that has to dial first can leave far later than any Margin, and then
+// reach the server just before the next ones, which find the connection open. So
+// its charge is moved to the moment when it has a connection.
+func (t *Transport) send(req *http.Request, grant *keeper.Grant) (resp *http.Response, err error) {
+	d := &departure{grant: grant}
+	d.trace.GotConn = d.gotConn
+	d.req = *req.WithContext(httptrace.WithClientTrace(req.Context(), &d.trace))
+	defer func() {
+		d.mu.Lock()
+		d.grant = nil
+		d.mu.Unlock()
+		if resp == nil || err != nil { // also if Base panics
+			grant.Ignore()
+		} else if resp.Request == &d.req {
+			resp.Request = req
+		}
+	}()
+	return t.base.RoundTrip(&d.req)
+}
+
+// A departure is a request on its way out, in one allocation.
+type departure struct {
+	req   http.Request
+	trace httptrace.ClientTrace
+	mu    sync.Mutex
+	grant *keeper.Grant // nil once Base has returned: its context may live on
+}
+
+func (d *departure) gotConn(httptrace.GotConnInfo) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.grant != nil {
+		d.grant.Departed()
+	}
+}
+
+// report ends a grant with what its response says. For a refusal it returns the
+// wait that was named, if any.
+func report(resp *http.Response, host *keeper.Keeper, grant *keeper.Grant, history *adapt.History) (wait time.Duration, refused bool) {
+	wait, asked := ParseRetryAfter(resp)
+	switch status := resp.StatusCode; {
+	case asked && status >= http.StatusBadRequest:
+		grant.Refused(max(wait, 1), true, history) // a wait of 0 would mean that none was named
+		return wait, true
+	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable, status == advice.StatusOverloaded:
+		grant.Refused(0, true, history)
+		return 0, true
+	case asked: // a redirect
+		host.Pause(wait)
+	default:
+		advice.Remaining(resp.Header, grant.Remaining)
+	}
+	if resp.StatusCode >= http.StatusInternalServerError {
+		grant.Ignore()
+	} else {
+		grant.Accepted()
+	}
+	return 0, false
+}
+
+// Stats adds up the figures of all hosts, as [quota.Quota.Stats] defines them. A
+// request is Running until its response's header arrives. It has Failed if it was
+// sent and ended in an error or a refusal; any other response is Completed.
+func (t *Transport) Stats() sluice.Stats {
+	s := t.hosts.stats()
+	s.Completed, s.Failed = t.completed.Load(), t.failed.Load()
+	return s
 }
 
 // CloseIdleConnections calls that method of Base, if it has one.
@@ -129,70 +247,4 @@ func (t *Transport) CloseIdleConnections() {
 
 // Close fails waiting and later requests with [sluice.ErrClosed]. It leaves Base
 // alone, and so the requests already sent. Close may be called more than once.
-func (t *Transport) Close() {
-	t.hosts.close()
-	if t.own != nil {
-		t.own.Close()
-	}
-}
-
-// hostKey gives every spelling of a host one key, and allocates for no usual one.
-func hostKey(u *url.URL) string {
-	key := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(u.Host), ":443"), ":80")
-	if colon := strings.IndexByte(key, ':'); colon > 0 && key[colon-1] == '.' {
-		return key[:colon-1] + key[colon:]
-	}
-	return strings.TrimSuffix(key, ".")
-}
-
-// repeatable reports whether resp is a refusal after which req is safe to send
-// again. Only a 429 promises that the server did nothing.
-func repeatable(req *http.Request, resp *http.Response, asked bool) bool {
-	if hasBody(req) && req.GetBody == nil {
-		return false
-	}
-	return resp.StatusCode == http.StatusTooManyRequests ||
-		(asked || resp.StatusCode == http.StatusServiceUnavailable) && idempotent(req)
-}
-
-func idempotent(req *http.Request) bool {
-	switch req.Method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
-		return true
-	}
-	return req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil // as in net/http
-}
-
-// rewind returns req with a fresh body, or nil if it cannot have one.
-func rewind(req *http.Request) *http.Request {
-	if !hasBody(req) {
-		return req
-	}
-	body, err := req.GetBody()
-	if err != nil {
-		return nil
-	}
-	req = new(*req)
-	req.Body = body
-	return req
-}
-
-func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
-
-func closeBody(req *http.Request) {
-	if req.Body != nil {
-		req.Body.Close()
-	}
-}
-
-// discard reads a body that is known to be short, so that its connection can be
-// used again.
-func discard(resp *http.Response) {
-	if resp.Body == nil {
-		return
-	}
-	if resp.ContentLength > 0 && resp.ContentLength <= 4<<10 {
-		_, _ = io.Copy(io.Discard, resp.Body)
-	}
-	resp.Body.Close()
-}
+func (t *Transport) Close() { t.hosts.close() }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/quota"
 )
 
 type transportConfig = httplimit.TransportConfig
@@ -72,7 +73,7 @@ func (b base) RoundTrip(r *http.Request) (*http.Response, error) {
 func newOrigin(t *testing.T, c transportConfig, script ...string) *origin {
 	t.Helper()
 	o := &origin{start: time.Now(), script: script}
-	c.Base = base{o}
+	c.Base, c.Margin = base{o}, -1 // so that the times are round
 	var err error
 	o.Transport, err = httplimit.NewTransport(c)
 	require.NoError(t, err)
@@ -188,7 +189,7 @@ func TestRetriesBackOffWhenTheServerNamesNoTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newOrigin(t, transportConfig{Limit: bucket(5, 100), Attempts: 3}, "429", "503", "429")
 		assert.Equal(t, "429", o.do(context.Background(), http.MethodGet, "http://a/", nil))
-		assert.Equal(t, []string{"a/ at 0s", "a/ at 200ms", "a/ at 600ms"}, o.arrived())
+		assert.Equal(t, []string{"a/ at 0s", "a/ at 200ms", "a/ at 1.2s"}, o.arrived())
 	})
 }
 
@@ -199,6 +200,7 @@ func TestWhatIsRetried(t *testing.T) {
 		want                  string
 	}{
 		{"GET", "", "503", nil, "200"},
+		{"GET", "", "529", nil, "200"},
 		{"PUT", "", "403|Retry-After: 1", nil, "200"},
 		{"POST", "", "429", nil, "200"},
 		{"POST", "Idempotency-Key: k", "503", nil, "200"},
@@ -236,7 +238,7 @@ func TestACancelledWaitClosesTheBodyAndCostsNothing(t *testing.T) {
 		defer cancel()
 		for range 2 { // live, then dead
 			content := new(body)
-			assert.Equal(t, context.DeadlineExceeded.Error(), o.do(ctx, http.MethodPost, "http://a/", content))
+			assert.Contains(t, o.do(ctx, http.MethodPost, "http://a/", content), context.DeadlineExceeded.Error())
 			assert.True(t, content.closed)
 		}
 		o.fetch("http://a/2")
@@ -303,6 +305,8 @@ func TestBadTransportSettingsAreNamed(t *testing.T) {
 	for field, c := range map[string]transportConfig{
 		"Algorithm": {},
 		"Rate":      {Limit: perMinute(0)},
+		"not both":  {Limit: perMinute(1), Limits: quota.MustParse("1/s")},
+		`"tokens"`:  {Limits: quota.MustParse("1/s, 9 tokens/s")},
 		"Attempts":  {Limit: perMinute(1), Attempts: -1},
 		"MaxPause":  {Limit: perMinute(1), MaxPause: -1},
 	} {
