@@ -4,21 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/pool"
 )
 
 const (
-	attempts     = 3                // tries of a request that gets a 429 or 503
-	maxRedirects = 5                // in a row
+	attempts     = 3                // tries of a request that fails or is refused
+	firstBackoff = time.Second      // before the second try of one that failed
 	maxPause     = 10 * time.Minute // a host that asks for a longer wait is given up
+	maxOutage    = 5                // and so is one that is down for this many pages in a row
+	maxQueue     = 1 << 24          // never reached: -pages is what bounds the queue
 )
 
 // A job is one request. A redirect or a robots.txt is a job like any other, so
@@ -41,27 +40,33 @@ type crawler struct {
 // newCrawler prepares to crawl the hosts of o.seeds. It calls onPage, from many
 // goroutines, for each page fetched.
 func newCrawler(ctx context.Context, o options, onPage func(*url.URL)) (*crawler, error) {
-	c := &crawler{options: o, hosts: map[string]*host{}, onPage: onPage, client: &http.Client{
-		Timeout:       o.timeout,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	c := &crawler{options: o, hosts: map[string]*host{}, onPage: onPage, client: newClient(o)}
 	for _, u := range o.seeds {
 		c.hosts[u.Host] = newHost(u.Host, o.rate)
 	}
-	// One request at a time to a host, and a worker for every host: however many
-	// of them hang, the others go on.
+	// The pool does not end with ctx, or Ctrl-C would cut off the requests under way.
+	// Every host has workers enough: however many of them hang, the others go on.
 	var err error
-	c.pool, err = pool.NewKeyed(ctx,
-		pool.Config{Workers: len(c.hosts), Attempts: attempts, MaxPause: maxPause},
-		pool.PerKey{Rate: o.rate, Workers: 1},
-		c.handle)
+	c.pool, err = pool.NewKeyed(context.WithoutCancel(ctx),
+		pool.Config{Workers: len(c.hosts) * o.conns, Queue: maxQueue, Attempts: attempts, MaxPause: maxPause, OnError: c.onError},
+		pool.PerKey{Rate: o.rate, Workers: o.conns, Adaptive: o.adapt},
+		c.fetch)
 	return c, err
 }
 
-// crawl returns when no page is left, or the context of newCrawler ends.
+// crawl returns when no page is left. If ctx ends first, it starts no more
+// requests, and returns when those under way have finished.
 func (c *crawler) crawl(ctx context.Context) error {
 	defer c.client.CloseIdleConnections()
 	defer c.pool.Close()
+	err := c.drain(ctx)
+	if ctx.Err() != nil {
+		return errors.Join(err, c.pool.Shutdown(context.WithoutCancel(ctx))) // -timeout bounds the wait
+	}
+	return err
+}
+
+func (c *crawler) drain(ctx context.Context) error {
 	for _, u := range c.seeds {
 		if err := c.add(ctx, job{url: u}); err != nil {
 			return err
@@ -70,119 +75,37 @@ func (c *crawler) crawl(ctx context.Context) error {
 	return c.pool.Drain(ctx) // handlers may still submit the links they find
 }
 
-// handle returns nil for a page that failed, since an error would stop the pool.
-func (c *crawler) handle(ctx context.Context, j job) error {
-	h := c.hosts[j.url.Host]
-	err := h.begin()
-	if err == nil {
-		err = c.fetch(ctx, h, j)
-	}
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	if busy, ok := errors.AsType[*busyError](err); ok {
-		switch {
-		case busy.wait > maxPause:
-			err = c.giveUp(h, "Retry-After", busy.wait)
-		case sluice.Attempt(ctx) < attempts:
-			return sluice.RetryAfter(busy.wait, err) // pauses this host alone
-		default:
-			c.pool.Pause(h.name, busy.wait) // the page is lost, but the host still gets its rest
-		}
-	}
-	switch {
-	case err != nil && j.robots != nil:
-		return c.open(ctx, j.robots, robots{}, fmt.Errorf("robots.txt: %w", err))
-	case err != nil:
-		h.update(func(t *tally) { t.fail(j, err) })
-	}
-	return nil
-}
-
-// busyError is a 429 or 503.
-type busyError struct {
+// An outageError is a failure that says more about the host than about the page: a
+// refusal, no answer, or a gateway's word that the site is down.
+type outageError struct {
 	error
-	wait time.Duration
+	wait time.Duration // that the host asked for
 }
 
-func (c *crawler) fetch(ctx context.Context, h *host, j job) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, j.url.String(), nil)
-	if err != nil {
-		return err
+// onError hears of each job that has failed for good. It returns nil, so the crawl goes on.
+func (c *crawler) onError(failed *sluice.ItemError) error {
+	c.fail(failed.Item.(job), failed.Err)
+	switch outage, ok := errors.AsType[*outageError](failed.Err); {
+	case !ok:
+	case outage.wait > maxPause:
+		c.giveUp(failed.Key, tooLong("Retry-After", outage.wait))
+	case c.hosts[failed.Key].countOutage() == maxOutage:
+		c.giveUp(failed.Key, fmt.Errorf("%d pages in a row failed", maxOutage))
 	}
-	req.Header.Set("User-Agent", c.agent)
-	resp, err := c.client.Do(req)
-	if err != nil {
-		return errors.Unwrap(err) // without the URL, which the report adds
-	}
-	defer resp.Body.Close()
-
-	code := resp.StatusCode
-	status := fmt.Errorf("%d %s", code, http.StatusText(code))
-	switch {
-	case code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable:
-		if code == http.StatusTooManyRequests {
-			h.update(func(t *tally) { t.refused++ })
-		}
-		wait, ok := httplimit.ParseRetryAfter(resp)
-		if !ok {
-			wait = time.Second << sluice.Attempt(ctx)
-		}
-		return &busyError{status, wait}
-	case code/100 == 3 && resp.Header.Get("Location") != "":
-		return c.redirect(ctx, h, j, resp.Header.Get("Location"))
-	case code/100 == 4 && j.robots != nil: // no robots.txt: everything is allowed
-		return c.open(ctx, j.robots, robots{}, nil)
-	case code/100 != 2:
-		return status
-	case j.robots != nil:
-		rules, err := readRobots(resp.Body, c.agent)
-		if err != nil {
-			return err
-		}
-		return c.open(ctx, j.robots, rules, nil)
-	}
-	if err := c.followLinks(ctx, j, resp); err != nil {
-		return err
-	}
-	h.update(func(t *tally) { t.pages++ })
-	c.onPage(j.url)
 	return nil
 }
 
-func (c *crawler) followLinks(ctx context.Context, j job, resp *http.Response) error {
-	if kind := mediaType(resp.Header); kind != "text/html" && kind != xhtml {
-		return nil
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, c.body))
-	for _, u := range findLinks(j.url, resp.Header, body, c.agent) { // also of a page that was cut short
-		if err := c.add(ctx, job{url: u, depth: j.depth + 1}); err != nil {
-			return err
-		}
-	}
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return fmt.Errorf("read only the first %d bytes (-body)", c.body)
-	}
-	return err
+func tooLong(what string, wait time.Duration) error {
+	return fmt.Errorf("its %s of %v is over %v", what, wait.Round(time.Second), maxPause)
 }
 
-func (c *crawler) redirect(ctx context.Context, h *host, j job, location string) error {
-	to, err := resolve(j.url, location)
-	j.via = append(j.via, j.url.String())
-	switch {
-	case err != nil:
-		return fmt.Errorf("bad redirect: %w", err)
-	case slices.Contains(j.via, to.String()):
-		return errors.New("redirect loop")
-	case len(j.via) > maxRedirects:
-		return fmt.Errorf("over %d redirects", maxRedirects)
-	case c.hosts[to.Host] == nil && j.depth == 0: // deeper, it is one more link that leads away
-		return fmt.Errorf("redirects to %s, a host that was not given", to)
+// giveUp fails a host's queued jobs at once, and any that come later.
+func (c *crawler) giveUp(name string, why error) {
+	h, err := c.hosts[name], fmt.Errorf("gave up on the host: %w", why)
+	h.mu.Lock()
+	h.gone = err
+	h.mu.Unlock()
+	for _, j := range c.pool.Remove(name) {
+		c.fail(j, err)
 	}
-	j.url = to
-	if j.robots != nil {
-		return c.pool.Submit(ctx, to.Host, j)
-	}
-	h.update(func(t *tally) { t.found-- }) // it was no page: its target takes its place
-	return c.add(ctx, j)
 }

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -18,8 +21,11 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// web maps a host and path to its answer. Anything else is a 404.
+// web maps a host and path, or else a host, to its answer. Anything else is a 404.
 type web map[string]http.HandlerFunc
+
+// noAnswer is the status by which a test site drops the connection.
+const noAnswer = 999
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
@@ -29,9 +35,15 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 // It returns each host's requests as "path@time", and the sum of the tallies.
 func (w web) crawl(t *testing.T, args string) (requests map[string]string, sum tally) {
 	t.Helper()
+	requests, hosts := w.crawlHosts(t, args)
+	return requests, total(hosts)
+}
+
+func (w web) crawlHosts(t *testing.T, args string) (requests map[string]string, hosts []tally) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		o, urls := parseFlags(strings.Fields(args))
-		o.rate = sluice.PerSecond(1)
+		o.rate, o.conns = cmp.Or(o.rate, sluice.PerSecond(1)), cmp.Or(o.conns, 1)
 		for _, text := range urls {
 			u, err := resolve(&url.URL{}, text)
 			require.NoError(t, err)
@@ -50,16 +62,23 @@ func (w web) crawl(t *testing.T, args string) (requests map[string]string, sum t
 			mu.Unlock()
 			answer, rec := w[r.Host+r.URL.Path], httptest.NewRecorder()
 			if answer == nil {
+				answer = w[r.Host]
+			}
+			if answer == nil {
 				answer = http.NotFound
 			}
 			answer(rec, r)
+			if rec.Code == noAnswer {
+				return nil, errors.New("connection refused")
+			}
 			return rec.Result(), r.Context().Err()
 		})
 		require.NoError(t, c.crawl(context.Background()))
-		sum = total(c.tallies())
+		hosts = c.tallies()
+		sum := total(hosts)
 		assert.Equal(t, sum.found, sum.pages+len(sum.failures), "every page is accounted for")
 	})
-	return requests, sum
+	return requests, hosts
 }
 
 func text(s string) http.HandlerFunc {
@@ -124,10 +143,10 @@ func TestTimelineOfOneHost(t *testing.T) {
 		requests: robotsFirst + "/r@1s",
 		failures: []string{"http://a/: forbidden by robots.txt"},
 	}, {
-		name:     "broken robots.txt allows nothing",
-		web:      web{"a/robots.txt": refuses(1, 500, ""), "a/": links()},
+		name:     "unreadable robots.txt allows nothing",
+		web:      web{"a/robots.txt": text("U\x00s\x00"), "a/": links()},
 		requests: "/robots.txt@0s",
-		failures: []string{"http://a/: robots.txt: 500 Internal Server Error"},
+		failures: []string{"http://a/: robots.txt: " + errNotText.Error()},
 	}, {
 		name:     "each scheme has its robots.txt, and both share the pace",
 		web:      web{"a/": links("https://a/x"), "a/x": text("")},
@@ -155,20 +174,44 @@ func TestTimelineOfOneHost(t *testing.T) {
 		requests: robotsFirst + "/@1s /@2s /@3s /@4s /@5s /@6s",
 		failures: []string{"http://a/?xxxxx: over 5 redirects"},
 	}, {
-		name:     "503 with no Retry-After backs off",
-		web:      web{"a/": refuses(2, 503, "")},
+		name:     "a bare 429 pauses the host",
+		web:      web{"a/": refuses(2, 429, "")},
 		requests: robotsFirst + "/@1s /@3s /@7s",
 	}, {
 		name:     "the last refusal is obeyed too",
 		web:      web{"a/": links("/x", "/y"), "a/x": refuses(3, 429, "10"), "a/y": links()},
 		requests: robotsFirst + "/@1s /x@2s /x@12s /x@22s /y@32s",
-		failures: []string{"http://a/x: 429 Too Many Requests"},
+		failures: []string{"http://a/x: sluice: gave up after 3 attempts: retry after 10s: 429 Too Many Requests"},
+	}, {
+		name:     "a 503 with Retry-After pauses the host",
+		web:      web{"a/": links("/x", "/y"), "a/x": refuses(1, 503, "5"), "a/y": links()},
+		requests: robotsFirst + "/@1s /x@2s /x@7s /y@8s",
+	}, {
+		name: "a page that fails holds up no other", flags: "-rate 2/s",
+		web:      web{"a/": links("/x", "/y", "/z", "/w"), "a/x": refuses(1, 503, ""), "a": links(), "a/robots.txt": text("")},
+		requests: robotsFirst + "/@500ms /x@1s /y@1.5s /z@2s /x@2.5s /w@3s",
+	}, {
+		name: "robots.txt is tried again", flags: "-rate 1/2s",
+		web:      web{"a/robots.txt": refuses(1, noAnswer, ""), "a/": links()},
+		requests: robotsFirst + "/robots.txt@2s /@4s",
+	}, {
+		name: "a robots.txt that stays broken allows nothing", flags: "-rate 1/5s",
+		web:      web{"a/robots.txt": refuses(3, 500, ""), "a/": links()},
+		requests: robotsFirst + "/robots.txt@5s /robots.txt@10s",
+		failures: []string{"http://a/: robots.txt: sluice: gave up after 3 attempts: 500 Internal Server Error"},
+	}, {
+		name: "nofollow in a header",
+		web: web{"a/": func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("X-Robots-Tag", "nofollow")
+			links("/x")(w, r)
+		}},
+		requests: robotsFirst + "/@1s",
 	}, {
 		name:     "huge Retry-After",
 		web:      web{"a/": links("/x", "/y"), "a/x": refuses(1, 429, "3600")},
 		requests: robotsFirst + "/@1s /x@2s",
 		failures: []string{
-			"http://a/x: gave up on the host: its Retry-After of 1h0m0s is over 10m0s",
+			"http://a/x: sluice: gave up on a pause over MaxPause (10m0s): retry after 1h0m0s: 429 Too Many Requests",
 			"http://a/y: gave up on the host: its Retry-After of 1h0m0s is over 10m0s",
 		},
 	}, {
@@ -186,7 +229,7 @@ func TestTimelineOfOneHost(t *testing.T) {
 		failures: []string{"http://a/: read only the first 25 bytes (-body)"},
 	}} {
 		t.Run(tc.name, func(t *testing.T) {
-			requests, sum := tc.web.crawl(t, tc.flags+" http://a")
+			requests, sum := tc.web.crawl(t, tc.flags+" -adapt=false http://a")
 			assert.Equal(t, map[string]string{"a": tc.requests}, requests)
 			assert.Equal(t, tc.failures, sum.failures)
 			assert.Equal(t, tc.name == "cap on pages", sum.overPages)
@@ -201,15 +244,68 @@ func TestNoHostHoldsUpAnother(t *testing.T) {
 		"slow/":           links("/x", "/y"), "slow/x": hangs, "slow/y": links(),
 		"busy/": links("/x", "/y"), "busy/x": refuses(1, 429, "7"), "busy/y": links(),
 		"good/": links("/x", "/y"), "good/x": links("/z"), "good/y": links(), "good/z": links(),
-	}.crawl(t, "http://dead http://slow http://busy http://good")
-	assert.Equal(t, map[string]string{
-		"dead": "/robots.txt@0s",
-		"slow": "/robots.txt@0s /@1s /x@2s /y@12s",
-		"busy": "/robots.txt@0s /@1s /x@2s /x@9s /y@10s",
-		"good": "/robots.txt@0s /@1s /x@2s /y@3s /z@4s",
-	}, requests)
+	}.crawl(t, "-adapt=false http://dead http://slow http://busy http://good")
+	assert.Equal(t, "/robots.txt@0s /@1s /x@2s /x@9s /y@10s", requests["busy"])
+	assert.Equal(t, "/robots.txt@0s /@1s /x@2s /y@3s /z@4s", requests["good"])
+	assert.Contains(t, requests["slow"], "/robots.txt@0s /@1s /x@2s /y@12s /x@13")
 	assert.Equal(t, 1, sum.refused)
 	require.Len(t, sum.failures, 2)
 	assert.Contains(t, sum.failures[0], "http://dead/: robots.txt: ")
 	assert.Contains(t, sum.failures[1], "http://slow/x: ")
+}
+
+// index links to so many pages, named by number.
+func index(pages int) http.HandlerFunc {
+	var to []string
+	for i := range pages {
+		to = append(to, "/"+strconv.Itoa(i))
+	}
+	return links(to...)
+}
+
+func TestHostThatDiesIsGivenUpAndTheRestGoOn(t *testing.T) {
+	for _, code := range []int{noAnswer, http.StatusBadGateway, http.StatusTooManyRequests} {
+		_, hosts := web{
+			"dead/robots.txt": text(""), "dead/": index(400), "dead": refuses(1e6, code, ""),
+			"good/robots.txt": text(""), "good/": index(100), "good": links(),
+		}.crawlHosts(t, "http://dead http://good")
+		dead, good := hosts[0], hosts[1]
+		assert.Equal(t, 101, good.pages, code)
+		assert.Less(t, dead.requests, 50, code)
+		require.Len(t, dead.failures, 400, code)
+		assert.Contains(t, dead.failures[399], "gave up on the host: 5 pages in a row failed", code)
+	}
+}
+
+func TestBrokenPagesDoNotEndAHost(t *testing.T) {
+	for name, broken := range map[string]func(page int) int{
+		"a run of 500s":  func(page int) int { return map[bool]int{true: 500}[page < 20] },
+		"scattered 502s": func(page int) int { return map[bool]int{true: 502}[page%2 == 0] },
+	} {
+		_, sum := web{"a/robots.txt": text(""), "a/": index(40), "a": func(w http.ResponseWriter, r *http.Request) {
+			page, _ := strconv.Atoi(r.URL.Path[1:])
+			w.WriteHeader(cmp.Or(broken(page), http.StatusOK))
+		}}.crawl(t, "http://a")
+		assert.Equal(t, 21, sum.pages, name)
+	}
+}
+
+func TestDemoSitesLimitsAreFound(t *testing.T) {
+	for _, site := range demoSites() {
+		site.pages = 60 * site.perSecond
+		handler := sync.OnceValues(site.handler) // inside the bubble
+		_, hosts := web{"a": func(w http.ResponseWriter, r *http.Request) {
+			h, _ := handler()
+			h.ServeHTTP(w, r)
+		}}.crawlHosts(t, "-rate 100/s -conns 8 -pages 10000 http://a")
+		h, limit := hosts[0], float64(site.perSecond)
+		assert.Equal(t, site.pages, h.pages, site.about)
+		assert.InEpsilon(t, limit, h.allowed, 0.3, site.about)
+		assert.Greater(t, float64(h.requests-h.refused)/h.last.Sub(h.first).Seconds(), 0.75*limit, site.about)
+		assert.Less(t, h.refused, h.requests/20, site.about)
+		assert.Equal(t, site.flaky, h.retries > h.refused, site.about)
+		if site.statesLimit {
+			assert.Zero(t, h.refused, site.about)
+		}
+	}
 }

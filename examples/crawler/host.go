@@ -23,13 +23,15 @@ type host struct {
 
 // A tally is what the report says of a host.
 type tally struct {
-	name                 string
-	interval             time.Duration // between requests, at its limit
-	found, pages         int
-	requests, refused    int
-	first, last          time.Time // when requests started
-	failures             []string
-	overPages, overDepth bool // links were left out for -pages, or for -depth
+	name                       string
+	ceiling                    time.Duration // the least time between requests
+	allowed                    float64       // the requests a second that the pool last allowed
+	found, pages               int
+	requests, refused, retries int
+	outages                    int       // pages that have failed with one since the host last answered
+	first, last                time.Time // when requests started
+	failures                   []string
+	overPages, overDepth       bool // links were left out for -pages, or for -depth
 }
 
 // An origin is the part of a host, http or https, that one robots.txt governs.
@@ -44,7 +46,7 @@ type origin struct {
 
 func newHost(name string, rate sluice.Rate) *host {
 	return &host{
-		tally:   tally{name: name, interval: rate.Per / time.Duration(max(rate.N, 1))},
+		tally:   tally{name: name, ceiling: rate.Per / time.Duration(max(rate.N, 1))},
 		seen:    map[string]bool{},
 		origins: map[string]*origin{},
 	}
@@ -61,21 +63,31 @@ func (t *tally) fail(j job, why error) {
 }
 
 // begin counts a request, or returns why the host must not get one.
-func (h *host) begin() error {
+func (h *host) begin(retry bool, allowed float64) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.gone != nil {
 		return h.gone
 	}
-	h.last = time.Now()
+	h.last, h.allowed = time.Now(), allowed
+	if retry {
+		h.retries++
+	}
 	if h.requests++; h.requests == 1 {
 		h.first = h.last
 	}
 	return nil
 }
 
+func (h *host) countOutage() (inARow int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.outages++
+	return h.outages
+}
+
 // add queues a page, if it is new, on one of our hosts and within the caps.
-// With a handler's context Submit never blocks, so the mutex may be held.
+// The pool's queue is never full, so Submit does not block and the mutex may be held.
 func (c *crawler) add(ctx context.Context, j job) error {
 	h := c.hosts[j.url.Host]
 	if h == nil {
@@ -110,6 +122,8 @@ func (c *crawler) admit(ctx context.Context, o *origin, j job) error {
 	switch h := o.host; {
 	case !o.ready:
 		o.waiting = append(o.waiting, j)
+	case h.gone != nil:
+		h.fail(j, h.gone)
 	case o.err != nil:
 		h.fail(j, o.err)
 	case o.robots.allows(j.url.RequestURI()):
@@ -122,17 +136,16 @@ func (c *crawler) admit(ctx context.Context, o *origin, j job) error {
 	return nil
 }
 
-// open applies a robots.txt, or the failure to get one, and lets the pages that
-// waited for it go on.
-func (c *crawler) open(ctx context.Context, o *origin, r robots, failure error) error {
+// open applies a robots.txt, and lets the pages that waited for it go on.
+func (c *crawler) open(ctx context.Context, o *origin, r robots) error {
 	h := o.host
 	if r.delay > maxPause {
-		failure = c.giveUp(h, "Crawl-delay", r.delay)
+		c.giveUp(h.name, tooLong("Crawl-delay", r.delay))
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.gone == nil && r.delay > h.interval { // a site may slow us down, never speed us up
-		h.interval = r.delay
+	if h.gone == nil && r.delay > h.ceiling { // a site may slow us down, never speed us up
+		h.ceiling = r.delay
 		// A bucket keeps what it earned at the old rate, but the delay counts from
 		// the request for robots.txt.
 		c.pool.Pause(h.name, time.Until(h.last.Add(r.delay)))
@@ -140,7 +153,7 @@ func (c *crawler) open(ctx context.Context, o *origin, r robots, failure error) 
 			return err
 		}
 	}
-	o.ready, o.robots, o.err = true, r, failure
+	o.ready, o.robots = true, r
 	for _, j := range o.waiting {
 		if err := c.admit(ctx, o, j); err != nil {
 			return err
@@ -150,12 +163,19 @@ func (c *crawler) open(ctx context.Context, o *origin, r robots, failure error) 
 	return nil
 }
 
-// giveUp ends requests to a host that asks for too long a wait, and returns
-// that as an error. Its queued pages now fail with no request, so they need no
-// pacing.
-func (c *crawler) giveUp(h *host, what string, wait time.Duration) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.gone = fmt.Errorf("gave up on the host: its %s of %v is over %v", what, wait.Round(time.Second), maxPause)
-	return errors.Join(h.gone, c.pool.Override(h.name, pool.PerKey{Rate: sluice.PerSecond(1_000_000)}))
+// fail records that a job has failed for good. Without its robots.txt, no page of
+// an origin may be fetched.
+func (c *crawler) fail(j job, why error) {
+	o := j.robots
+	if o == nil {
+		c.hosts[j.url.Host].update(func(t *tally) { t.fail(j, why) })
+		return
+	}
+	o.host.update(func(t *tally) {
+		o.ready, o.err = true, fmt.Errorf("robots.txt: %w", why)
+		for _, page := range o.waiting {
+			t.fail(page, o.err)
+		}
+		o.waiting = nil
+	})
 }

@@ -1,4 +1,4 @@
-// Crawler crawls web sites politely: each host at its own pace, all at once.
+// Crawler crawls web sites politely: each host at the pace that it can take, all at once.
 // With no arguments it crawls a few sites that it starts on loopback.
 //
 // The pacing is one pool.Keyed, set up in crawl.go.
@@ -12,9 +12,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net/url"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -25,13 +27,16 @@ import (
 const usage = `Usage: crawler [flags] [URL...]
 
 Crawls from each URL, staying on their hosts and obeying robots.txt and
-Retry-After. With no URL it crawls four sites that it starts on loopback.
+Retry-After. It finds each host's own limit, up to -rate. With no URL it crawls
+five sites that it starts on loopback.
 
 `
 
 type options struct {
 	seeds        []*url.URL
 	rate         sluice.Rate
+	adapt        bool
+	conns        int
 	pages, depth int
 	body         int64
 	timeout      time.Duration
@@ -41,6 +46,7 @@ type options struct {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the requests under way
 	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
 	if err != nil {
@@ -52,6 +58,8 @@ func main() {
 func parseFlags(args []string) (o options, urls []string) {
 	flags := flag.NewFlagSet("crawler", flag.ExitOnError)
 	flags.TextVar(&o.rate, "rate", sluice.Rate{}, "highest `rate` of requests to one host (default 1/s; 100/s for the demo sites)")
+	flags.BoolVar(&o.adapt, "adapt", true, "go below -rate for a host that refuses requests or slows down")
+	flags.IntVar(&o.conns, "conns", 0, "most requests at once to one host (default 1; 8 for the demo sites)")
 	flags.IntVar(&o.pages, "pages", 500, "most pages from one host")
 	flags.IntVar(&o.depth, "depth", 10, "most links to follow from a given URL")
 	flags.Int64Var(&o.body, "body", 4<<20, "most `bytes` to read of a page")
@@ -68,20 +76,23 @@ func parseFlags(args []string) (o options, urls []string) {
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	o, urls := parseFlags(args)
-	if o.pages < 1 || o.depth < 0 || o.body < 1 || o.timeout <= 0 {
-		return errors.New("-pages, -body and -timeout must be above 0, and -depth 0 or more")
+	if o.pages < 1 || o.depth < 0 || o.conns < 0 || o.body < 1 || o.timeout <= 0 {
+		return errors.New("-pages, -body and -timeout must be above 0, and -depth and -conns 0 or more")
 	}
-	defaultRate := sluice.PerSecond(1)
+	var demo map[string]demoSite
 	if len(urls) == 0 {
-		demo, stop, err := startDemo()
+		sites, stop, err := startDemo()
 		if err != nil {
 			return err
 		}
 		defer stop()
-		urls, defaultRate = demo, sluice.PerSecond(100)
-		fmt.Fprintf(stderr, "Crawling %d sites on loopback. Each answers 429 above its own limit.\n\n", len(urls))
+		for _, name := range slices.Sorted(maps.Keys(sites)) {
+			urls = append(urls, "http://"+name)
+		}
+		demo, o.rate, o.conns = sites, cmp.Or(o.rate, sluice.PerSecond(100)), cmp.Or(o.conns, 8)
+		fmt.Fprintf(stderr, "Crawling %d sites on loopback. Each has its own limit, and most do not say what it is.\n\n", len(urls))
 	}
-	o.rate = cmp.Or(o.rate, defaultRate)
+	o.rate, o.conns = cmp.Or(o.rate, sluice.PerSecond(1)), cmp.Or(o.conns, 1)
 	for _, text := range urls {
 		u, err := resolve(&url.URL{}, text)
 		if err != nil {
@@ -111,7 +122,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	progress.Wait()
 
 	hosts := c.tallies()
-	report(stdout, hosts, took)
+	report(stdout, hosts, took, demo)
 	switch sum := total(hosts); {
 	case err != nil:
 		left := sum.found - sum.pages - len(sum.failures)

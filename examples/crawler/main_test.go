@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -17,19 +18,19 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestDemoCrawlsEveryPageWithNo429(t *testing.T) {
+func TestDemoCrawlsEveryPage(t *testing.T) {
+	t.Parallel()
 	var out strings.Builder
 	require.NoError(t, run(context.Background(), nil, &out, io.Discard))
-	assert.Regexp(t, `\n366 pages in \S+ \(ideal 5.00s\), 0 refused with 429, 0 failed\n$`, out.String())
-	for _, row := range []string{`19 +4\.00/s`, `49 +10\.00/s`, `99 +20\.00/s`, `199 +40\.00/s`} {
-		assert.Regexp(t, `:\d+ +`+row+` +[\d.]+/s +0 +0\n`, out.String())
+	for _, site := range demoSites() {
+		assert.Regexp(t, fmt.Sprintf(`:\d+ +%d +\d+ +\d+ +0( +[\d.]+/s){3} +%d\.00/s +%s\n`, site.pages, site.perSecond, site.about), out.String())
 	}
 }
 
 func TestDemoSiteRefusesWhoeverIsTooFast(t *testing.T) {
 	for gap, want := range map[time.Duration]int{0: 97, 80 * time.Millisecond: 18, 100 * time.Millisecond: 0} {
 		synctest.Test(t, func(t *testing.T) {
-			site, err := demoSite(10, 1)
+			site, err := demoSite{perSecond: 10, pages: 1}.handler()
 			require.NoError(t, err)
 			refused := 0
 			for range 100 {
@@ -52,6 +53,7 @@ func serve(t *testing.T, h http.Handler) string {
 }
 
 func TestPagesAndFailuresAreListed(t *testing.T) {
+	t.Parallel()
 	mux := http.NewServeMux()
 	mux.Handle("/{$}", links("/gone", "/cut"))
 	mux.HandleFunc("/cut", func(w http.ResponseWriter, r *http.Request) {
@@ -63,19 +65,22 @@ func TestPagesAndFailuresAreListed(t *testing.T) {
 	err := run(context.Background(), []string{"-list", "-rate", "100/s", site}, &out, io.Discard)
 	require.EqualError(t, err, "2 of 3 pages failed")
 	assert.Contains(t, out.String(), site+"/\nhost ")
-	assert.Contains(t, out.String(), "failed: "+site+"/gone: 404 Not Found\nfailed: "+site+"/cut: unexpected EOF\n")
+	assert.Contains(t, out.String(), "failed: "+site+"/gone: 404 Not Found\nfailed: "+site+"/cut: sluice: gave up after 3 attempts: unexpected EOF\n")
 }
 
-func TestInterruptStillReports(t *testing.T) {
+func TestInterruptLetsTheRequestUnderWayFinish(t *testing.T) {
 	ctx, interrupt := context.WithCancel(context.Background())
 	site := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		interrupt()
-		hangs(w, r)
+		if r.URL.Path != "/robots.txt" {
+			interrupt()
+			time.Sleep(50 * time.Millisecond)
+			links("/x", "/y")(w, r)
+		}
 	}))
 	var out strings.Builder
 	err := run(ctx, []string{site}, &out, io.Discard)
-	require.EqualError(t, err, "stopped with 1 of 1 pages to go: context canceled")
-	assert.Regexp(t, ` 0 +1\.00/s +- +0 +0\n`, out.String(), "the default rate, and no failure")
+	require.EqualError(t, err, "stopped with 2 of 3 pages to go: context canceled")
+	assert.Regexp(t, ` 1 +0 +0 +0 +1\.00/s `, out.String(), "one page, no failure, and the default rate")
 }
 
 func TestBadArguments(t *testing.T) {
@@ -83,6 +88,7 @@ func TestBadArguments(t *testing.T) {
 		"a.test":        "http:// or https://",
 		"ftp://a.test/": "http:// or https://",
 		"-pages 0":      "-pages",
+		"-conns -1":     "-conns",
 		"-rate 0/s":     "Rate",
 	} {
 		assert.ErrorContains(t, run(context.Background(), strings.Fields(args), io.Discard, io.Discard), want, args)

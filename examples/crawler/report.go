@@ -23,6 +23,7 @@ func total(hosts []tally) (sum tally) {
 	for _, h := range hosts {
 		sum.found += h.found
 		sum.pages += h.pages
+		sum.requests += h.requests
 		sum.refused += h.refused
 		sum.failures = append(sum.failures, h.failures...)
 		sum.overPages = sum.overPages || h.overPages
@@ -66,25 +67,31 @@ func showProgress(w io.Writer, terminal bool, tallies func() []tally, done <-cha
 	}
 }
 
-// report writes the table of hosts, the totals and the pages that failed.
-func report(w io.Writer, hosts []tally, took time.Duration) {
-	var ideal time.Duration // what the slowest host's requests need at its limit
+// report writes the table of hosts, the totals and the pages that failed. For the
+// demo's sites it also shows the truth, which the crawl itself never sees.
+func report(w io.Writer, hosts []tally, took time.Duration, demo map[string]demoSite) {
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "host\tpages\tlimit\treached\t429s\tfailed")
+	fmt.Fprint(table, "host\tpages\trefused\tretries\tfailed\tceiling\treached\tfound limit")
+	if demo != nil {
+		fmt.Fprint(table, "\ttrue limit\tthe site")
+	}
 	for _, h := range hosts {
-		gaps := time.Duration(max(h.requests-1, 0))
-		ideal = max(ideal, gaps*h.interval)
 		reached := "-"
 		if h.last.After(h.first) {
-			reached = perSecond(h.last.Sub(h.first) / gaps)
+			reached = perSecond(float64(h.requests-1) / h.last.Sub(h.first).Seconds())
 		}
-		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%d\t%d\n", h.name, h.pages, perSecond(h.interval), reached, h.refused, len(h.failures))
+		fmt.Fprintf(table, "\n%s\t%d\t%d\t%d\t%d\t%s\t%s\t%s", h.name, h.pages, h.refused, h.retries, len(h.failures),
+			perSecond(1/h.ceiling.Seconds()), reached, perSecond(h.allowed))
+		if site, ok := demo[h.name]; ok {
+			fmt.Fprintf(table, "\t%s\t%s", perSecond(float64(site.perSecond)), site.about)
+		}
 	}
+	fmt.Fprintln(table)
 	table.Flush()
 
 	sum := total(hosts)
-	fmt.Fprintf(w, "\n%d pages in %.2fs (ideal %.2fs), %d refused with 429, %d failed\n",
-		sum.pages, took.Seconds(), ideal.Seconds(), sum.refused, len(sum.failures))
+	fmt.Fprintf(w, "\n%d pages in %.2fs, %d of %d requests refused, %d pages failed\n",
+		sum.pages, took.Seconds(), sum.refused, sum.requests, len(sum.failures))
 	if sum.overPages {
 		fmt.Fprintln(w, "Some links were left out: raise -pages for more.")
 	}
@@ -96,6 +103,4 @@ func report(w io.Writer, hosts []tally, took time.Duration) {
 	}
 }
 
-func perSecond(interval time.Duration) string {
-	return fmt.Sprintf("%.2f/s", 1/interval.Seconds())
-}
+func perSecond(rate float64) string { return fmt.Sprintf("%.2f/s", rate) }
