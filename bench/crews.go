@@ -42,7 +42,48 @@ func crewTables() []table {
 			}})
 		}
 	}
-	return []table{t, workTable()}
+	return []table{t, doTable(), workTable()}
+}
+
+func doTable() table {
+	t := table{
+		name:  "do",
+		title: "Pool.Do, for each call",
+		about: "Each caller hands a tiny item to a pool of 8 workers and waits for its error, with a context that can be cancelled. " +
+			"pond runs through SubmitErr and Wait, which takes no context. The figure is the elapsed time over all calls.",
+		unit: nanoseconds(),
+		goal: leadOver("pond", 2),
+	}
+	for _, callers := range []int{1, 64} {
+		calls := func(open func() (do func() error, stop func())) workload {
+			return func() (func(int), func()) {
+				do, stop := open()
+				return func(n int) {
+					parallel(callers, n, func(_, n int) {
+						for range n {
+							check(do())
+						}
+					})
+				}, stop
+			}
+		}
+		t.rows = append(t.rows, row{label: counted(callers, "caller"), entries: []entry{ours("Pool", calls(sluiceDo)), peer("pond", calls(pondDo))}})
+	}
+	return t
+}
+
+func sluiceDo() (func() error, func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	p := must(pool.New(context.Background(), pool.Config{Workers: 8}, handler(func() {})))
+	return func() error { return p.Do(ctx, 0) }, func() {
+		defer cancel()
+		p.Close()
+	}
+}
+
+func pondDo() (func() error, func()) {
+	p := pond.NewPool(8)
+	return func() error { return p.SubmitErr(func() error { return nil }).Wait() }, p.StopAndWait
 }
 
 func submissions(open crew, workers, submitters int) workload {

@@ -10,6 +10,7 @@ func tables() []table {
 		callTables,
 		crewTables,
 		streamTables,
+		failureTables,
 		keyedTables,
 		crawlTables,
 		tierTables,
