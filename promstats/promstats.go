@@ -1,7 +1,7 @@
 // Package promstats exports [sluice.Stats] as Prometheus metrics.
 //
-// Every collector exports the same eight metrics, from sluice_admitted_total to
-// sluice_waited_seconds_total, so one dashboard fits any part of Sluice. The
+// Every collector exports the same metrics, one for each field of Stats and
+// all named sluice_*, so one dashboard fits any part of Sluice. The
 // label "name" tells collectors apart, and "part" the tiers or rules of a group.
 // A client's key is never a label.
 //
@@ -51,12 +51,16 @@ func NewGroup(name string, stats func() map[string]sluice.Stats) prometheus.Coll
 		func(s sluice.Stats) float64 { return float64(s.Completed) })
 	add("failed_total", counter, "Items or calls that ended in an error.",
 		func(s sluice.Stats) float64 { return float64(s.Failed) })
+	add("retried_total", counter, "Tries after the first.",
+		func(s sluice.Stats) float64 { return float64(s.Retried) })
 	add("waiting", gauge, "Callers blocked, or items queued, now.",
 		func(s sluice.Stats) float64 { return float64(s.Waiting) })
 	add("running", gauge, "Handlers running now.",
 		func(s sluice.Stats) float64 { return float64(s.Running) })
-	add("waited_seconds_total", counter, "Time spent blocked on a limit.",
+	add("waited_seconds_total", counter, "Time from arrival until each caller or item first started, or gave up.",
 		func(s sluice.Stats) float64 { return s.Waited.Seconds() })
+	add("learned_rate", gauge, "Calls a second that an adaptive pool or quota now allows.",
+		func(s sluice.Stats) float64 { return s.Rate })
 	return c
 }
 

@@ -3,6 +3,7 @@ package promstats_test
 import (
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -20,8 +21,14 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// metrics is how many a collector exports: one for each field.
+var metrics = reflect.TypeFor[sluice.Stats]().NumField()
+
 func sample() sluice.Stats {
-	return sluice.Stats{Admitted: 1, Refused: 2, Dropped: 3, Completed: 4, Failed: 5, Waiting: 6, Running: 7, Waited: 8500 * time.Millisecond}
+	return sluice.Stats{
+		Admitted: 1, Refused: 2, Dropped: 3, Completed: 4, Failed: 5, Waiting: 6, Running: 7,
+		Waited: 8500 * time.Millisecond, Retried: 9, Rate: 10.5,
+	}
 }
 
 // scrape returns the samples that Prometheus would read from the registry.
@@ -48,6 +55,8 @@ func TestEveryFieldIsExported(t *testing.T) {
 		`sluice_waiting{name="jobs",part=""} 6`,
 		`sluice_running{name="jobs",part=""} 7`,
 		`sluice_waited_seconds_total{name="jobs",part=""} 8.5`,
+		`sluice_retried_total{name="jobs",part=""} 9`,
+		`sluice_learned_rate{name="jobs",part=""} 10.5`,
 	}, scrape(reg))
 }
 
@@ -57,7 +66,7 @@ func TestLinterFindsNothing(t *testing.T) {
 		problems, err := testutil.CollectAndLint(c)
 		require.NoError(t, err)
 		assert.Empty(t, problems)
-		assert.Equal(t, 8, testutil.CollectAndCount(c))
+		assert.Equal(t, metrics, testutil.CollectAndCount(c))
 	}
 }
 
@@ -70,7 +79,7 @@ func TestCollectorsShareARegistryAndPartsComeAndGo(t *testing.T) {
 
 	parts = map[string]sluice.Stats{"new": {Refused: 2}}
 	assert.Contains(t, scrape(reg), `sluice_refused_total{name="api",part="new"} 2`)
-	assert.Len(t, scrape(reg), 3*8)
+	assert.Len(t, scrape(reg), 3*metrics)
 	assert.Error(t, reg.Register(promstats.New("a", sample)), "the name is taken")
 }
 
@@ -79,7 +88,7 @@ func TestNamesStayText(t *testing.T) {
 	reg.MustRegister(promstats.NewGroup("a\"} 1\nb", func() map[string]sluice.Stats {
 		return map[string]sluice.Stats{"\xff": {Running: 1}, "\xfe": {Running: 2}}
 	}))
-	assert.Len(t, scrape(reg), 2*8)
+	assert.Len(t, scrape(reg), 2*metrics)
 	assert.Contains(t, scrape(reg), `sluice_running{name="a\"} 1\nb",part="\"\\xfe\""} 2`)
 }
 

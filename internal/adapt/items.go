@@ -30,12 +30,14 @@ type Verdict struct {
 type items struct {
 	newest          int64  // the latest call to have been accepted
 	accepted, fresh uint32 // calls accepted, and items refused for the first time; they wrap
-	rateBefore      bound  // the rate, as the last of those found it
+	rateBefore      bound  // the rate before the latest run of those
+	refusing        bool   // that run goes on: no call has been accepted since
 }
 
 func (s *items) accept(call Call) {
 	s.newest = max(s.newest, call.seq)
 	s.accepted++
+	s.refusing = false
 }
 
 // judge updates h, and reports whether the item is at fault for its refusal, which then
@@ -44,7 +46,10 @@ func (c *Controller) judge(call Call, h *History) (v Verdict, atFault bool) {
 	s := &c.items
 	if h.refusals == 0 {
 		s.fresh++
-		h.ordinal, s.rateBefore = s.fresh, c.rate
+		h.ordinal = s.fresh
+		if !s.refusing {
+			s.refusing, s.rateBefore = true, c.rate
+		}
 	} else {
 		// Behind the calls in flight too, so that some are answered before its next try.
 		v.Behind = c.flying + 1<<h.refusals
@@ -53,7 +58,7 @@ func (c *Controller) judge(call Call, h *History) (v Verdict, atFault bool) {
 	}
 	if atFault {
 		if h.strikes == 0 && h.ordinal == s.fresh && s.rateBefore.value > c.rate.value {
-			c.rate = s.rateBefore // no other item was refused, so the cuts were its doing
+			c.rate = s.rateBefore // no item was refused after it, so the cuts were not for a limit
 			c.clampRate()
 		}
 		h.strikes = min(h.strikes+1, strikesToBlame)
