@@ -2,7 +2,8 @@ package httplimit
 
 import (
 	"crypto/sha256"
-	"fmt"
+	"encoding/hex"
+	"net/http"
 	"net/url"
 	"strings"
 	"sync"
@@ -15,19 +16,16 @@ import (
 
 const sweepEvery = 30 * time.Second
 
-// A hostID names one count of a Transport.
-type hostID struct {
-	name string
-	key  string // from TransportConfig.Key
-}
-
-// storeKey names the count in a Store and in errors. The key may be a secret.
-func (id hostID) storeKey() string {
-	if id.key == "" {
-		return id.name
+// keyOf names a request's count, in a Store and in errors. What Key returns may be a secret.
+func (t *Transport) keyOf(req *http.Request) string {
+	host := hostName(req.URL)
+	if t.key != nil {
+		if key := t.key(req); key != "" {
+			hash := sha256.Sum256([]byte(key))
+			return host + "/" + hex.EncodeToString(hash[:16])
+		}
 	}
-	hash := sha256.Sum256([]byte(id.key))
-	return fmt.Sprintf("%s/%x", id.name, hash[:16])
+	return host
 }
 
 // hostName gives every spelling of a host one name, and allocates for no usual one.
@@ -43,7 +41,7 @@ func hostName(u *url.URL) string {
 // left to remember. Its timer runs only while it holds any.
 type hosts struct {
 	plan    *keeper.Plan
-	keepers sync.Map // hostID to *keeper.Keeper; changed only under mu
+	keepers sync.Map // from keyOf to *keeper.Keeper; changed only under mu
 
 	mu        sync.Mutex
 	count     int
@@ -52,8 +50,8 @@ type hosts struct {
 	closed    bool
 }
 
-func (hs *hosts) get(id hostID) (*keeper.Keeper, error) {
-	if k, ok := hs.keepers.Load(id); ok {
+func (hs *hosts) get(key string) (*keeper.Keeper, error) {
+	if k, ok := hs.keepers.Load(key); ok {
 		return k.(*keeper.Keeper), nil
 	}
 	hs.mu.Lock()
@@ -61,8 +59,8 @@ func (hs *hosts) get(id hostID) (*keeper.Keeper, error) {
 	if hs.closed {
 		return nil, sluice.ErrClosed
 	}
-	id = hostID{strings.Clone(id.name), strings.Clone(id.key)} // or they would keep a whole URL alive
-	k, found := hs.keepers.LoadOrStore(id, hs.plan.Keeper(id.storeKey()))
+	key = strings.Clone(key) // or it would keep a whole URL alive
+	k, found := hs.keepers.LoadOrStore(key, hs.plan.Keeper(key))
 	if !found {
 		if hs.count++; hs.sweeper == nil {
 			hs.sweeper = time.AfterFunc(sweepEvery, hs.sweep)
@@ -77,9 +75,9 @@ func (hs *hosts) sweep() {
 	if hs.closed {
 		return
 	}
-	for id, value := range hs.keepers.Range {
+	for key, value := range hs.keepers.Range {
 		if k := value.(*keeper.Keeper); k.Retire() {
-			hs.keepers.Delete(id)
+			hs.keepers.Delete(key)
 			hs.count--
 			hs.forgotten = addStats(hs.forgotten, k.Stats())
 			hs.forgotten.Rate = 0

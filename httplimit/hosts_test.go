@@ -29,7 +29,7 @@ func TestAHostIsForgottenOnceItsCountAndPauseAreOver(t *testing.T) {
 			return n
 		}
 		for i := range 1000 {
-			host, err := hs.get(hostID{name: strconv.Itoa(i)})
+			host, err := hs.get(strconv.Itoa(i))
 			require.NoError(t, err)
 			grant, err := host.Acquire(context.Background(), keeper.Request{})
 			require.NoError(t, err)

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -117,13 +116,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		closeBody(req)
 		return nil, check.Invalid("Request.URL", "nil")
 	}
-	id := hostID{name: hostName(req.URL)}
-	if t.key != nil {
-		id.key = t.key(req)
-	}
+	key := t.keyOf(req)
 	var history adapt.History
 	for attempt := 1; ; attempt++ {
-		host, grant, err := t.acquire(req, id, attempt > 1)
+		host, grant, err := t.acquire(req, key, attempt > 1)
 		if err != nil {
 			if closeBody(req); attempt > 1 {
 				t.failed.Add(1)
@@ -153,9 +149,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 }
 
-func (t *Transport) acquire(req *http.Request, id hostID, retry bool) (*keeper.Keeper, *keeper.Grant, error) {
+func (t *Transport) acquire(req *http.Request, key string, retry bool) (*keeper.Keeper, *keeper.Grant, error) {
 	for {
-		host, err := t.hosts.get(id)
+		host, err := t.hosts.get(key)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -173,36 +169,20 @@ func (t *Transport) acquire(req *http.Request, id hostID, retry bool) (*keeper.K
 // reach the server just before the next ones, which find the connection open. So
 // its charge is moved to the moment when it has a connection.
 func (t *Transport) send(req *http.Request, grant *keeper.Grant) (resp *http.Response, err error) {
-	d := &departure{grant: grant}
-	d.trace.GotConn = d.gotConn
-	d.req = *req.WithContext(httptrace.WithClientTrace(req.Context(), &d.trace))
+	traced := new(struct { // one allocation for both
+		req   http.Request
+		trace httptrace.ClientTrace
+	})
+	traced.trace.GotConn = func(httptrace.GotConnInfo) { grant.Departed() }
+	traced.req = *req.WithContext(httptrace.WithClientTrace(req.Context(), &traced.trace))
 	defer func() {
-		d.mu.Lock()
-		d.grant = nil
-		d.mu.Unlock()
 		if resp == nil || err != nil { // also if Base panics
 			grant.Ignore()
-		} else if resp.Request == &d.req {
+		} else if resp.Request == &traced.req {
 			resp.Request = req
 		}
 	}()
-	return t.base.RoundTrip(&d.req)
-}
-
-// A departure is a request on its way out, in one allocation.
-type departure struct {
-	req   http.Request
-	trace httptrace.ClientTrace
-	mu    sync.Mutex
-	grant *keeper.Grant // nil once Base has returned: its context may live on
-}
-
-func (d *departure) gotConn(httptrace.GotConnInfo) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.grant != nil {
-		d.grant.Departed()
-	}
+	return t.base.RoundTrip(&traced.req)
 }
 
 // report ends a grant with what its response says. For a refusal it returns the

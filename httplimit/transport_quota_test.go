@@ -158,6 +158,18 @@ func TestNoMoreIsSentThanResponsesSayIsLeft(t *testing.T) {
 	})
 }
 
+func TestAfterAResetOneRequestFindsOutWhatIsLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const oneLeft = "200|X-RateLimit-Remaining: 1|X-RateLimit-Reset-After: 5"
+		o := newOrigin(t, transportConfig{Limit: bucket(50, 50)}, oneLeft, "200", oneLeft)
+		o.latency = time.Second
+		o.fetch("http://a/1")
+		o.arrived()
+		o.fetch("http://a/2", "http://a/3", "http://a/4", "http://a/5")
+		assert.Equal(t, []string{"a/1 at 0s", "a/2 at 1s", "a/3 at 6s", "a/4 at 7s", "a/5 at 12s"}, o.arrived())
+	})
+}
+
 func TestACountThatRanOutHoldsForAtMostMaxPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newOrigin(t, transportConfig{Limit: bucket(9, 9), MaxPause: time.Minute}, "200|X-RateLimit-Remaining: 1|X-RateLimit-Reset: 9999")

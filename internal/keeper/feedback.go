@@ -12,7 +12,7 @@ import (
 const (
 	// longestGuess is the longest pause for refusals that name no time.
 	longestGuess = time.Minute
-	// probeGrace is added to twice the time that a refusal last took to come. A call that
+	// probeGrace is added to twice the time that an answer last took to come. A call that
 	// has run for longer than that was most likely let in.
 	probeGrace = 100 * time.Millisecond
 )
@@ -26,17 +26,28 @@ type feedback struct {
 	learner  *adapt.Controller // nil unless adaptive
 	lastCall time.Duration     // when the learner last heard of one
 
-	// A ban is a series of refusals that named no time. After each pause one call goes
-	// first, so that a ban that lasts costs one refusal a pause, and not a Burst.
+	// A ban is a series of refusals that named no time.
 	ban struct {
-		pauses  int    // 0: there is none
-		through uint64 // the last call that started before the latest pause
-		began   time.Duration
-		grace   time.Duration
-		probe   time.Duration // until when the others wait for that one call; 0 if it has yet to go
+		pauses int // 0: there is none
+		began  time.Duration
 	}
-
+	probe      probe
 	allowances allowances
+}
+
+// A probe is one call that goes ahead of the others when nobody knows how many will be
+// let in: after a ban's pause, and after the reset of an allowance that ran out. A ban
+// that lasts then costs one refusal a pause, and not a Burst.
+type probe struct {
+	wanted  bool
+	through uint64 // the last call that started before it was wanted
+	grace   time.Duration
+	until   time.Duration // when the others stop waiting for its answer; 0 if it has yet to go
+}
+
+// wantProbe is called as s ends.
+func (f *feedback) wantProbe(now time.Duration, s *sent) {
+	f.probe = probe{wanted: true, through: f.started, grace: 2*(now-s.at) + probeGrace}
 }
 
 // sent is what feedback knows of one call.
@@ -48,7 +59,7 @@ type sent struct {
 
 // active reports whether an answer could change when the next call is due.
 func (f *feedback) active() bool {
-	return f.learner != nil || f.ban.pauses > 0 || len(f.allowances) > 0
+	return f.learner != nil || f.probe.wanted || len(f.allowances) > 0
 }
 
 func (f *feedback) idle(now time.Duration) bool {
@@ -62,8 +73,8 @@ func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
 	switch reset := f.allowances.spentUntil(f.flying); {
 	case reset > now:
 		return reset, "the reset of what the upstream says is left"
-	case f.ban.probe > now:
-		return f.ban.probe, "the answer to the first call after a pause"
+	case f.probe.until > now:
+		return f.probe.until, "the answer to the first call after a pause"
 	case f.learner != nil:
 		return f.learner.Due(now), "the rate that it has learned"
 	}
@@ -73,7 +84,7 @@ func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
 // Room implements line.Gate.
 func (f *feedback) Room(now, span time.Duration) int {
 	room := math.MaxInt32
-	if f.ban.pauses > 0 && f.ban.probe == 0 {
+	if f.probe.wanted && f.probe.until == 0 {
 		room = 1
 	}
 	for _, a := range f.allowances {
@@ -91,8 +102,8 @@ func (f *feedback) start(m pace.Moment) sent {
 	f.started++
 	f.flying++
 	s := sent{number: f.started, at: m.Now}
-	if f.ban.pauses > 0 && f.ban.probe == 0 {
-		f.ban.probe = arith.Add(m.Now, f.ban.grace)
+	if f.probe.wanted && f.probe.until == 0 {
+		f.probe.until = arith.Add(m.Now, f.probe.grace)
 	}
 	if f.learner != nil {
 		s.call, f.lastCall = f.learner.Start(m.Now, m.Late), m.Now
@@ -102,8 +113,8 @@ func (f *feedback) start(m pace.Moment) sent {
 
 // unsent ends a call that never left.
 func (f *feedback) unsent(now time.Duration, s *sent) {
-	if f.flying--; s.number == f.started && s.number > f.ban.through {
-		f.ban.probe = 0
+	if f.flying--; s.number == f.started && s.number > f.probe.through {
+		f.probe.until = 0
 	}
 	if f.learner != nil {
 		f.learner.Ignore(now, s.call)
@@ -121,8 +132,11 @@ func (f *feedback) landed(now time.Duration) {
 // answered ends a call that was not refused.
 func (f *feedback) answered(now time.Duration, s *sent, accepted bool) {
 	f.landed(now)
-	if s.number > f.ban.through {
-		f.ban.pauses, f.ban.probe = 0, 0
+	if s.number > f.probe.through {
+		f.ban.pauses, f.probe.wanted, f.probe.until = 0, false, 0
+	}
+	if f.allowances.spentUntil(0) > now {
+		f.wantProbe(now, s)
 	}
 	switch {
 	case f.learner == nil:
@@ -145,14 +159,15 @@ func (f *feedback) refused(now time.Duration, s *sent, wait time.Duration, item 
 // then a second, doubling. A call that started before the latest pause adds none.
 func (f *feedback) guessPause(now time.Duration, s *sent, rate arith.Rate) time.Duration {
 	b := &f.ban
-	if s.number <= b.through {
+	if s.number <= f.probe.through {
 		return 0
 	}
 	if b.pauses == 0 && rate.N == 0 {
 		b.pauses++ // calls have no interval
 	}
 	b.pauses++
-	b.through, b.began, b.probe, b.grace = f.started, now, 0, 2*(now-s.at)+probeGrace
+	b.began = now
+	f.wantProbe(now, s)
 	if b.pauses == 1 {
 		return rate.Per / time.Duration(rate.N)
 	}
