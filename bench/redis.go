@@ -52,15 +52,15 @@ func redisTables() []table {
 		about: "Time for each admitted call on a token bucket, with all callers together. Both libraries use a go-redis client " +
 			"with default options, and one redis-server on the loopback interface, which shares the machine's cores. " +
 			"A lone caller's time can double with where the system runs the server, so there the two take turns of 100 calls. " +
-			"That caller pays for a script that decodes a batch and counts in exact integers, and for a deadline.",
+			"A caller who can be cancelled hands the round trip to another goroutine, so as to be free to leave at once. redis_rate's waits for the reply.",
 		unit:  nanoseconds(),
 		setup: b.setup,
 		chart: true,
 		rows: []row{
 			versus("1 caller", leadBy(0.9), redisLoad{callers: 1, keys: 1}),
 			versus("1 caller who can be cancelled", leadBy(0.9), redisLoad{callers: 1, keys: 1, cancellable: true}),
-			versus("64 callers, 1 key", leadBy(5), redisLoad{callers: 64, keys: 1}),
-			versus("64 callers, 10,000 keys", leadBy(2), redisLoad{callers: 64, keys: 10_000}),
+			versus("64 callers, 1 key", leadBy(7), redisLoad{callers: 64, keys: 1}),
+			versus("64 callers, 10,000 keys", leadBy(2.5), redisLoad{callers: 64, keys: 10_000}),
 		},
 	}, {
 		name:   "redis-algorithms",

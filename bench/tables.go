@@ -19,6 +19,7 @@ func tables() []table {
 		meterStoreTables,
 		httpTables,
 		redisTables,
+		storeWaitTables,
 	} {
 		all = append(all, group()...)
 	}

@@ -23,4 +23,7 @@ func (s *Store) UseClockKey(client redis.UniversalClient, key string) {
 }
 
 // Accounts returns the number of counts that r remembers.
-func (r *Replica) Accounts() int { return r.local.Accounts() }
+func (r *Replica) Accounts() int {
+	free, total := r.local.Room()
+	return total - free
+}

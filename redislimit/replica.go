@@ -19,13 +19,14 @@ import (
 //
 // A Replica admits at most Slack of a limit that Redis has not yet charged. So
 // all of them together overshoot by at most Replicas×Slack of the limit, and the
-// excess is charged as soon as there is room. It also follows that one Replica
-// admits at most its Slack for each round trip: on a slow link, a limit with a
-// short period or a small Burst needs more Slack to reach its whole rate.
+// excess is charged as soon as there is room. Remaining, RetryAfter and ResetAfter
+// are estimates from the last exchange.
 //
-// After two failed exchanges it keeps to limit/Replicas, until Redis is back.
+// Callers who wait, as on a KeyLimiter or a Quota, and claims that may be refunded
+// are decided in Redis, as by a Store.
 //
-// Remaining, RetryAfter and ResetAfter are estimates from the last exchange.
+// After two failed exchanges it keeps to limit/Replicas, for those callers too, until
+// Redis is back. docs/redis.md has an example of each rule.
 type Replica struct {
 	hook
 	local *replica.Replica
@@ -42,7 +43,7 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 	if err != nil {
 		return nil, err
 	}
-	local, err := replica.New(store.link, replica.Config{
+	local, err := replica.New(store.link, store.Booker, replica.Config{
 		Prefix:    cfg.prefix(),
 		SyncEvery: cmp.Or(cfg.SyncEvery, 100*time.Millisecond),
 		Slack:     cmp.Or(cfg.Slack, 0.1),
@@ -52,7 +53,7 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 		return nil, err
 	}
 	r := &Replica{local: local, store: store}
-	r.hook = hook{Self: r, Booker: store.Booker}
+	r.hook = hook{Self: r, Booker: local, Room: local.Room}
 	return r, nil
 }
 
@@ -74,7 +75,7 @@ func (r *Replica) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, er
 
 // TakeAll charges all the claims or none, also on a Cluster.
 func (r *Replica) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
-	if booking.TabOf(ctx) != nil { // only Redis can refund
+	if booking.TabOf(ctx) != nil && r.local.Watch(ctx, cs) { // only Redis can refund
 		return r.store.TakeAll(ctx, cs)
 	}
 	out := make([]sluice.Decision, len(cs))
@@ -94,12 +95,16 @@ func (r *Replica) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, er
 // Reset forgets the claim's count, here and in Redis, which it waits for. N is ignored.
 // Other Replicas follow at their next exchange. If Redis fails, so does Reset.
 func (r *Replica) Reset(ctx context.Context, c sluice.Claim) error {
-	return r.local.Reset(ctx, c, r.store.Reset)
+	return r.local.Reset(ctx, c)
 }
 
-// Stats counts the calls of Take and TakeAll that were Admitted and Refused, and
-// the exchanges with Redis that Failed.
-func (r *Replica) Stats() sluice.Stats { return r.local.Stats() }
+// Stats counts the calls that were Admitted and Refused, and the exchanges and round
+// trips with Redis that Failed.
+func (r *Replica) Stats() sluice.Stats {
+	stats, direct := r.local.Stats(), r.store.Stats()
+	stats.Admitted, stats.Refused, stats.Failed = stats.Admitted+direct.Admitted, stats.Refused+direct.Refused, stats.Failed+direct.Failed
+	return stats
+}
 
 // Close fails later calls with [sluice.ErrClosed], and makes one last exchange,
 // so that Redis is charged with what was admitted. If Redis is down, that takes a

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/redislimit"
 )
 
@@ -366,5 +368,63 @@ func TestSlowLimitsLeaveTheExchangesSyncEveryApart(t *testing.T) {
 			time.Sleep(10 * time.Millisecond)
 		}
 		assert.InDelta(t, 11, s.roundTrips.Load(), 1)
+	})
+}
+
+func TestWaitersOnCutOffReplicasKeepToTheirShare(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		c := claim(a, "k", 90, 3*time.Second)
+		var mu sync.Mutex
+		var at []time.Time
+		wait := func(replicas []*redislimit.Replica, span time.Duration) int {
+			ctx, cancel := context.WithTimeout(bg, span)
+			defer cancel()
+			before := len(at)
+			together(replicas, func(r *redislimit.Replica) {
+				limiter, err := sluice.ForKey(r, c.Key, c.Limit)
+				assert.NoError(t, err)
+				for limiter.Wait(ctx) == nil {
+					mu.Lock()
+					at = append(at, time.Now())
+					mu.Unlock()
+				}
+			})
+			return len(at) - before
+		}
+		assert.GreaterOrEqual(t, wait(s.replicas, time.Second), 90)
+		s.hung.Store(true)
+		assert.InDelta(t, 270, wait(s.replicas, 10*time.Second), 35, "a third each")
+		assertWithin(t, at, c.Limit, 3)
+		assert.InDelta(t, 90, wait(s.replicas[:1], 9*time.Second), 5, "no more for being alone")
+
+		daily := claim(a, "daily", 90, long)
+		grant := book(t, s.replicas[0], calls(daily, 50)).Grants[0]
+		assert.Equal(t, 30, grant.Times)
+		refund := calls(daily, 1)
+		refund.Seq, refund.Calls, refund.Corrections = 1, nil, []booking.Correction{{Limit: refund.Limits[0], Receipt: grant.Receipt, N: -10}}
+		assert.EqualValues(t, 10, book(t, s.replicas[0], refund).Counts[0].Remaining)
+		s.hung.Store(false)
+		time.Sleep(time.Second)
+		assert.Equal(t, 70, remaining(t, s.store, daily), "Redis is told what still counts")
+		assert.GreaterOrEqual(t, wait(s.replicas[:1], 9*time.Second), 260, "the whole rate again")
+	})
+}
+
+func TestCutOffReplicaRefundsOnItsShare(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		r, c := s.replicas[0], claim(a, "k", 9, long)
+		s.hung.Store(true)
+		_, err := r.TakeAll(new(booking.Tab).Open(bg), []sluice.Claim{c})
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		time.Sleep(3 * time.Second)
+		for i := range 10 {
+			var tab booking.Tab
+			ds, err := r.TakeAll(tab.Open(bg), []sluice.Claim{c})
+			require.NoError(t, err)
+			assert.Equal(t, i < 8, ds[0].Allowed, i)
+			if i < 5 {
+				require.NoError(t, tab.Refund(bg, 0))
+			}
+		}
 	})
 }

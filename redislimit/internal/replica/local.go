@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
@@ -76,7 +77,7 @@ func (r *Replica) try(ctx context.Context, cs []sluice.Claim, ds []script.Demand
 
 	var err error
 	own := make([]sluice.Decision, 1)
-	if len(local) == 1 {
+	if len(local) == 1 && booking.TabOf(ctx) == nil {
 		own[0], err = r.own.Take(ctx, local[0])
 	} else {
 		own, err = r.own.TakeAll(ctx, local)
@@ -124,7 +125,7 @@ func (r *Replica) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, er
 }
 
 // Reset forgets a count here and in Redis.
-func (r *Replica) Reset(ctx context.Context, c sluice.Claim, inRedis func(context.Context, sluice.Claim) error) error {
+func (r *Replica) Reset(ctx context.Context, c sluice.Claim) error {
 	id, err := script.Count(ctx, c)
 	if err != nil {
 		return err
@@ -136,7 +137,7 @@ func (r *Replica) Reset(ctx context.Context, c sluice.Claim, inRedis func(contex
 		case <-ctx.Done():
 		}
 	}
-	return inRedis(ctx, c)
+	return r.link.Call(ctx, script.Reset(r.cfg.Prefix, id))
 }
 
 // forget drops a count. If an exchange may be carrying it, it returns r.exchanged.
@@ -247,7 +248,7 @@ func (r *Replica) open(d *script.Demand, now time.Duration) *account {
 		signal(r.wake)
 	}
 	r.serial++
-	a := &account{id: d.ID, serial: r.serial}
+	a := &account{id: d.ID, serial: r.serial, limit: d.Limit}
 	a.id.Key = strings.Clone(a.id.Key) // it may be part of something large
 	r.accounts[a.id] = a
 	r.all.Push(a)

@@ -1,7 +1,7 @@
 // Package replica decides claims in memory, and settles with Redis afterwards.
 //
 // It keeps an account (account.go) of each count. It decides from those in local.go,
-// and exchanges them with Redis in sync.go.
+// and exchanges them with Redis in sync.go. Those who wait are served in book.go.
 package replica
 
 import (
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/ring"
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/redislimit/internal/link"
@@ -28,11 +29,12 @@ type Config struct {
 
 // Replica is the inside of a redislimit.Replica, which documents its methods.
 type Replica struct {
-	link  *link.Link
-	cfg   Config
-	name  string // sets its receipts apart
-	start time.Time
-	own   *meter.Store // counts what this Replica admitted
+	link   *link.Link
+	remote booking.Store // Redis
+	cfg    Config
+	name   string // sets its receipts apart
+	start  time.Time
+	own    *meter.Store // counts what this Replica admitted
 
 	wake  chan struct{} // the first account has opened
 	hurry chan struct{} // the next exchange should come early
@@ -54,7 +56,7 @@ type Replica struct {
 }
 
 // New returns a Replica, which closes l when it is closed itself.
-func New(l *link.Link, cfg Config) (*Replica, error) {
+func New(l *link.Link, remote booking.Store, cfg Config) (*Replica, error) {
 	own, err := meter.NewStore(meter.StoreConfig{MaxKeys: maxAccounts})
 	if err != nil {
 		return nil, err
@@ -62,6 +64,7 @@ func New(l *link.Link, cfg Config) (*Replica, error) {
 	r := &Replica{
 		link:      l,
 		cfg:       cfg,
+		remote:    remote,
 		name:      rand.Text()[:16],
 		start:     time.Now(),
 		own:       own,
@@ -96,9 +99,9 @@ func (r *Replica) Close() {
 	<-r.done
 }
 
-// Accounts returns the number of counts that r remembers.
-func (r *Replica) Accounts() int {
+// Room returns how many more counts r can hold, and how many in all.
+func (r *Replica) Room() (free, total int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.accounts)
+	return maxAccounts - len(r.accounts), maxAccounts
 }

@@ -180,7 +180,7 @@ func (r *Replica) enter(accounts []*account, requests []*link.Request, errs []er
 		}
 		reply := requests[i].Reply
 		a.paid, a.forecast = reply[0], newForecast(now, reply[1], reply[2:])
-		if !a.alone && !a.gone {
+		if !a.alone && !a.gone && !a.id.Named() {
 			r.followReset(a, now)
 		}
 		a.failures, a.alone = 0, false

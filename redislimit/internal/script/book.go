@@ -10,15 +10,24 @@ import (
 	"github.com/sluice/sluice/redislimit/internal/link"
 )
 
-// Book checks a booking, and returns the request that carries it out.
-func Book(prefix string, req *booking.Request) (*link.Request, error) {
-	if err := req.Check(); err != nil {
-		return nil, err
-	}
-	for i := range req.Limits {
-		if err := countable(plain(&req.Limits[i])); err != nil {
+// Limits checks a booking, and returns a demand with no cost for each of its limits.
+func Limits(req *booking.Request) ([]Demand, error) {
+	ds := make([]Demand, len(req.Limits))
+	for i := range ds {
+		c := sluice.Claim{Key: req.Key, Limit: Plain(&req.Limits[i])}
+		if err := countable(c.Limit); err != nil {
 			return nil, err
 		}
+		ds[i] = Demand{ID: identify(&c), Limit: c.Limit}
+		ds[i].ID.name = req.Limits[i].Name
+	}
+	return ds, req.Check()
+}
+
+// Book checks a booking, and returns the request that carries it out.
+func Book(prefix string, req *booking.Request) (*link.Request, error) {
+	if _, err := Limits(req); err != nil {
+		return nil, err
 	}
 	key := identify(&sluice.Claim{Key: req.Key}).Key
 	r := book(prefix, key, req)
@@ -44,7 +53,7 @@ func book(prefix, key string, req *booking.Request) *link.Request {
 	var counts, rest []int64
 	// add appends the terms of a limit, and returns the number of its count.
 	add := func(l *booking.Limit) int64 {
-		id, t := CountID{key, sluice.Algorithm(l.Algorithm), l.ID().Per, l.Name}, TermsOf(plain(l))
+		id, t := CountID{key, sluice.Algorithm(l.Algorithm), l.ID().Per, l.Name}, TermsOf(Plain(l))
 		rest = append(rest, t.rate, t.per, roundUp(l.Margin))
 		if !slices.Contains(ids, id) {
 			ids, r.Keys = append(ids, id), append(r.Keys, id.Name(prefix))
@@ -135,7 +144,8 @@ func receipt(r *link.Request, demands, i int) booking.Receipt {
 	return booking.Receipt{Serial: r.Reply[1+3*demands+i], Start: r.Now}
 }
 
-func plain(l *booking.Limit) sluice.Limit {
+// Plain returns a limit without its name and margin.
+func Plain(l *booking.Limit) sluice.Limit {
 	return sluice.Limit{Algorithm: sluice.Algorithm(l.Algorithm), Rate: l.Rate, Burst: l.Burst}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -51,17 +52,19 @@ func (id CountID) WithKey(key string) CountID {
 	return id
 }
 
+var namePattern = regexp.MustCompile(`(?s)^v1:(?:tb|(fw|sw|sl):(\d+)):(?:([^:{]+):)?\{([^}]+)\}(.*)`)
+
 // Parse is the inverse of [CountID.Name]. It also takes the name of a receipt.
 func Parse(prefix, name string) (id CountID, receipt, ok bool) {
-	kind, rest, _ := strings.Cut(strings.TrimPrefix(name, prefix), ":{")
-	id.Key, rest, _ = strings.Cut(rest, "}")
-	per, _ := strconv.ParseInt(kind[strings.LastIndex(kind, ":")+1:], 10, 64) // a bucket has none
-	for id.per, id.algorithm = time.Duration(per), sluice.TokenBucket; id.algorithm <= sluice.SlidingLog; id.algorithm++ {
-		if id.Name(prefix)+rest == name {
-			return id, rest != "", true
-		}
+	m := namePattern.FindStringSubmatch(strings.TrimPrefix(name, prefix))
+	if m == nil {
+		return id, false, false
 	}
-	return CountID{}, false, false
+	per, _ := strconv.ParseInt(m[2], 10, 64) // a bucket has none
+	id = CountID{Key: m[4], per: time.Duration(per)}
+	id.algorithm = map[string]sluice.Algorithm{"": sluice.TokenBucket, "fw": sluice.FixedWindow, "sw": sluice.SlidingWindow, "sl": sluice.SlidingLog}[m[1]]
+	id.name, _ = url.QueryUnescape(m[3]) // a bad escape fails the check below
+	return id, m[5] != "", id.Name(prefix)+m[5] == name
 }
 
 // Name returns the count's key in Redis. Counts outlive releases: a change to
@@ -77,6 +80,9 @@ func (id CountID) Name(prefix string) string {
 	code := [...]string{sluice.FixedWindow: "fw", sluice.SlidingWindow: "sw", sluice.SlidingLog: "sl"}[id.algorithm]
 	return prefix + "v1:" + code + ":" + strconv.FormatInt(int64(id.per), 10) + ":" + name + "{" + id.Key + "}"
 }
+
+// Named reports whether the count is one that only a booking can reach.
+func (id CountID) Named() bool { return id.name != "" }
 
 // line returns the key in Redis of the line of the count's Key. See lua/line.lua.
 func (id CountID) line(prefix string) string { return prefix + "v1:line:{" + id.Key + "}" }
