@@ -109,7 +109,11 @@ func live(t *testing.T, name string, f func(*life)) {
 }
 
 func (l *life) start(id int) {
-	l.callers.Go(func() { _ = l.offer(l.ctx, l.call, id) }) // the ledger has the outcome
+	call := l.call
+	if l.do != nil && id%3 == 2 {
+		call = l.do
+	}
+	l.callers.Go(func() { _ = l.offer(l.ctx, call, id) }) // the ledger has the outcome
 	synctest.Wait()
 }
 
@@ -174,6 +178,22 @@ func endings(p *part) map[string]func(*life) {
 			require.ErrorIs(l.t, err, context.DeadlineExceeded)
 		}
 		l.closeNow()
+	}
+	if p.shutdown != nil {
+		shutdown := func(l *life) {
+			require.NoError(l.t, l.shutdown(context.Background()))
+			l.joined()
+		}
+		all["Shutdown twice"] = func(l *life) { shutdown(l); shutdown(l) }
+		all["Shutdown during Drain"] = func(l *life) { together(func() { _ = l.drainNow() }, func() { synctest.Wait(); shutdown(l) }) }
+		all["Shutdown gives up"] = func(l *life) {
+			ctx, cancel := context.WithTimeout(l.ctx, time.Millisecond)
+			defer cancel()
+			if err := l.shutdown(ctx); err != nil {
+				require.ErrorIs(l.t, err, context.DeadlineExceeded)
+			}
+			l.closeNow()
+		}
 	}
 	for name, fail := range failures {
 		if hasHandler {

@@ -20,12 +20,14 @@ import (
 // part is any of the stateful types behind one face, for the leak, soak and
 // stop tests. A function that the type lacks is nil.
 type part struct {
-	call, try  func(ctx context.Context, id int) error // with and without blocking
-	setRate    func(sluice.Rate) error
-	setWorkers func(int) error
-	stats      func()
-	drain      func(context.Context) error
-	close      func() []int
+	call, try       func(ctx context.Context, id int) error // with and without blocking
+	setRate         func(sluice.Rate) error
+	setWorkers      func(int) error
+	stats           func()
+	drain, shutdown func(context.Context) error
+	do              func(ctx context.Context, id int) error
+	remove          func(id int) []int // the items of its key
+	close           func() []int
 
 	unpaced  bool
 	ownsNone bool           // of its waiters, so only their contexts end them
@@ -33,13 +35,14 @@ type part struct {
 }
 
 // setup is what a part is made from. Each item that it accepts must come back
-// once: to took, to handle, to drop, or from close.
+// once: to took, to handle, to drop, to onError, or from remove or close.
 type setup struct {
 	rate                  sluice.Rate
 	burst, workers, queue int
 	took                  func(id int) // a token, or an item from a channel
 	handle                func(ctx context.Context, id int) error
 	drop                  func(id int)
+	onError               func(*sluice.ItemError) error
 }
 
 var parts = map[string]func(context.Context, setup) *part{
@@ -49,10 +52,18 @@ var parts = map[string]func(context.Context, setup) *part{
 	"UnpacedPool":   func(ctx context.Context, s setup) *part { return poolPart(ctx, s, s.pool(false)) },
 	"Keyed":         manyKeysPart,
 	"KeyedOnOneKey": oneKeyPart,
-	"Dispatcher":    dispatcherPart,
-	"Gate":          gatePart,
-	"Meter":         meterPart,
-	"KeyLimiter":    storePart,
+	"Dispatcher":    func(ctx context.Context, s setup) *part { return dispatcherPart(ctx, s, priority.Config[int]{}) },
+	"TenantsOnAMeter": func(ctx context.Context, s setup) *part {
+		return dispatcherPart(ctx, s, priority.Config[int]{Key: keyOf, Limiter: must(meter.New(s.limit(s.rate)))})
+	},
+	"AdaptivePool": func(ctx context.Context, s setup) *part {
+		cfg := s.pool(true)
+		cfg.Adaptive = true
+		return poolPart(ctx, s, cfg)
+	},
+	"Gate":       gatePart,
+	"Meter":      meterPart,
+	"KeyLimiter": storePart,
 }
 
 func must[T any](v T, err error) T {
@@ -117,7 +128,7 @@ func queuePart(_ context.Context, s setup) *part {
 }
 
 func (s setup) pool(paced bool) pool.Config {
-	cfg := pool.Config{Workers: s.workers, Queue: s.queue}
+	cfg := pool.Config{Workers: s.workers, Queue: s.queue, OnError: s.onError}
 	if paced {
 		cfg.Rate, cfg.Burst = s.rate, s.burst
 	}
@@ -128,24 +139,27 @@ func poolPart(ctx context.Context, s setup, cfg pool.Config) *part {
 	p := must(pool.New(ctx, cfg, s.handle))
 	return &part{
 		call: p.Submit, try: p.TrySubmit, setWorkers: p.SetWorkers, stats: func() { p.Stats() },
-		drain: p.Drain, close: p.Close, unpaced: cfg.Rate.N == 0,
+		do: p.Do, drain: p.Drain, shutdown: p.Shutdown, close: p.Close, unpaced: cfg.Rate.N == 0,
 	}
 }
 
-// laned is what Keyed and Dispatcher have in common.
-type laned interface {
-	Submit(ctx context.Context, lane string, id int) error
-	TrySubmit(ctx context.Context, lane string, id int) error
+// named is what Keyed and Dispatcher have in common.
+type named interface {
+	Submit(ctx context.Context, name string, id int) error
+	TrySubmit(ctx context.Context, name string, id int) error
+	Do(ctx context.Context, name string, id int) error
+	Shutdown(context.Context) error
 	SetWorkers(int) error
 	Drain(context.Context) error
 	Close() map[string][]int
 }
 
-func lanedPart(l laned, lane func(id int) string, stats func()) *part {
+func namedPart(l named, name func(id int) string, stats func()) *part {
 	return &part{
-		call:       func(ctx context.Context, id int) error { return l.Submit(ctx, lane(id), id) },
-		try:        func(ctx context.Context, id int) error { return l.TrySubmit(ctx, lane(id), id) },
-		setWorkers: l.SetWorkers, stats: stats, drain: l.Drain,
+		call:       func(ctx context.Context, id int) error { return l.Submit(ctx, name(id), id) },
+		try:        func(ctx context.Context, id int) error { return l.TrySubmit(ctx, name(id), id) },
+		do:         func(ctx context.Context, id int) error { return l.Do(ctx, name(id), id) },
+		setWorkers: l.SetWorkers, stats: stats, drain: l.Drain, shutdown: l.Shutdown,
 		close: func() []int { return slices.Concat(slices.Collect(maps.Values(l.Close()))...) },
 	}
 }
@@ -162,13 +176,15 @@ func keyOf(id int) string {
 // manyKeysPart is bound by its overall rate.
 func manyKeysPart(ctx context.Context, s setup) *part {
 	k := must(pool.NewKeyed(ctx, s.pool(true), pool.PerKey{Rate: s.rate, Workers: 2, Queue: 2}, s.handle))
-	return lanedPart(k, keyOf, func() { k.Stats() })
+	p := namedPart(k, keyOf, func() { k.Stats() })
+	p.remove = func(id int) []int { return k.Remove(keyOf(id)) }
+	return p
 }
 
 // oneKeyPart is bound by its key's rate.
 func oneKeyPart(ctx context.Context, s setup) *part {
 	k := must(pool.NewKeyed(ctx, s.pool(false), pool.PerKey{Rate: s.rate, Burst: s.burst}, s.handle))
-	p := lanedPart(k, func(int) string { return "key" }, func() { k.Stats() })
+	p := namedPart(k, func(int) string { return "key" }, func() { k.Stats() })
 	p.setRate = func(r sluice.Rate) error { return k.Override("key", pool.PerKey{Rate: r}) }
 	return p
 }
@@ -182,11 +198,11 @@ func (s setup) tiers(total sluice.Rate) priority.Limits {
 	}}
 }
 
-func dispatcherPart(ctx context.Context, s setup) *part {
-	d := must(priority.New(ctx, priority.Config[int]{
-		Limits: s.tiers(s.rate), Workers: s.workers, OnDrop: func(_ string, id int, _ error) { s.drop(id) },
-	}, s.handle))
-	p := lanedPart(d, tierOf, func() { d.Stats() })
+func dispatcherPart(ctx context.Context, s setup, cfg priority.Config[int]) *part {
+	cfg.Limits, cfg.Workers, cfg.OnError = s.tiers(s.rate), s.workers, s.onError
+	cfg.OnDrop = func(_ string, id int, _ error) { s.drop(id) }
+	d := must(priority.New(ctx, cfg, s.handle))
+	p := namedPart(d, tierOf, func() { d.Stats() })
 	p.setRate = func(r sluice.Rate) error { return d.SetLimits(s.tiers(r)) }
 	return p
 }

@@ -66,7 +66,9 @@ func (r *round) work(ctx context.Context, id int) error {
 		return failures[slices.Sorted(maps.Keys(failures))[n]]()
 	case n < 6 && sluice.Attempt(ctx) < 3:
 		return sluice.RetryAfter(time.Duration(n)*100*time.Microsecond, nil)
-	case n < 12 && r.fanOut != nil:
+	case n < 9 && sluice.Attempt(ctx) < 3:
+		return sluice.Backoff(time.Duration(n)*100*time.Microsecond, errHandler)
+	case n < 15 && r.fanOut != nil:
 		r.expect(r.offer(ctx, r.fanOut, int(r.ids.Add(1))))
 	case n < 25:
 		select {
@@ -95,6 +97,13 @@ func (r *round) assertJoined() {
 func (r *round) drive(up <-chan time.Time) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	if r.rng.IntN(2) == 0 {
+		r.mayFail = true
+		r.onError = func(e *sluice.ItemError) error {
+			r.settle(e.Item.(int))
+			return nil
+		}
+	}
 	p := parts[r.kind](ctx, r.setup)
 	if r.fanOut = p.call; p.unpaced {
 		r.setPerSecond(1e9)
@@ -127,7 +136,17 @@ func (r *round) drive(up <-chan time.Time) {
 			}
 		}
 	}
-	together([][]func(){{closeNow}, {closeNow, closeNow}, {drain, drain}, {drain, closeNow}, {cancel, drain}}[r.rng.IntN(5)]...)
+	shutdown := func() {
+		if p.shutdown != nil {
+			r.expect(p.shutdown(context.Background()))
+			r.assertJoined()
+		}
+	}
+	mixes := [][]func(){
+		{closeNow}, {closeNow, closeNow}, {drain, drain}, {drain, closeNow}, {cancel, drain},
+		{shutdown}, {shutdown, drain}, {shutdown, closeNow}, {shutdown, cancel},
+	}
+	together(mixes[r.rng.IntN(len(mixes))]...)
 	closeNow()
 	ended.Store(true)
 	if p.ownsNone {
@@ -140,7 +159,14 @@ func (r *round) drive(up <-chan time.Time) {
 
 func (r *round) callOnce(ctx context.Context, p *part, rng *rand.Rand) {
 	call := p.call
+	if p.do != nil && rng.IntN(4) == 0 {
+		call = p.do // its item is settled only if it returns nil
+	}
 	switch n := rng.IntN(20); {
+	case n == 19 && p.remove != nil:
+		for _, id := range p.remove(rng.Int()) {
+			r.settle(id)
+		}
 	case n < 2:
 		time.Sleep(upTo(rng, 3*time.Millisecond))
 	case n < 4:

@@ -43,11 +43,11 @@ func (g *ledger) book(b *booking, from time.Duration, n int64) time.Duration {
 	return at
 }
 
-// refund gives back what it safely can of a booking whose time has not passed,
+// refund gives back what it safely can of a booking that was not used,
 // given the weight charged since. Later bookings keep their times, and whoever
 // took the place of this one could come too close to them. Once they are gone, a
 // second refund gives back the rest.
-func (g *ledger) refund(b *booking, later int64) {
+func (g *ledger) refund(b *booking, later int64, now time.Duration) {
 	if !g.isBucket() {
 		if later == 0 {
 			g.window.Undo(b.before)
@@ -62,13 +62,16 @@ func (g *ledger) refund(b *booking, later int64) {
 		g.bucket.Refund(b.tokens, b.parts)
 		return
 	}
-	// The later times may have been rounded up, and without this booking the bucket
-	// could overflow in that last nanosecond. So its worth is kept back too.
+	// Withhold one nanosecond of refill: later bookings were rounded up, so a full
+	// refund could exceed Burst.
 	per, kept := int64(rate.Per), int64(rate.N)
 	if per%kept == 0 {
 		kept = 0
 	}
 	n := min(b.tokens, g.quota()) - later
+	if b.at < now { // some of its tokens may be back already, and taken by the later ones
+		n = min(n, -g.bucket.Tokens-1-later)
+	}
 	if whole, over := arith.MulDiv(kept, 1, per-1, per); n >= whole {
 		g.bucket.Refund(n-whole, per-1-over)
 		b.tokens, b.parts = b.tokens-n, b.parts+kept

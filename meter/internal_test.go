@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
 )
 
 func TestStallEndsInNoFlood(t *testing.T) {
@@ -39,6 +40,27 @@ func TestLastWaiterToLeaveStopsTheAlarm(t *testing.T) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		require.ErrorIs(t, m.WaitN(ctx, 2), context.DeadlineExceeded)
-		assert.False(t, m.alarm.Stop(), "it was still armed")
+		assert.False(t, m.line.Armed(), "it was still armed")
+	})
+}
+
+// No timer is late in a bubble, so the test makes the first one so.
+func TestCallerWhoWorksBetweenWaitsKeepsItsLateTokens(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, err := New(sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(600), Burst: 1})
+		require.NoError(t, err)
+		require.True(t, m.Allow())
+		m.lock()
+		m.line.Expect(m.ledger.due(1))
+		m.mu.Unlock()
+		time.Sleep(time.Second/600 + time.Millisecond)
+		m.lock()
+		m.line.Expect(arith.Never)
+		m.unlock()
+		for range 6 {
+			require.NoError(t, m.Wait(context.Background()))
+			time.Sleep(1500 * time.Microsecond)
+		}
+		assert.Zero(t, m.Stats().Waited)
 	})
 }

@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"math"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -8,8 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 )
 
-// A ledger is a Meter's limit and its count. A copy can be charged to see what
-// would happen, and is good until the original is charged or refunded.
+// A ledger is a Meter's limit and its count.
 type ledger struct {
 	limit  sluice.Limit // the latest with a rate above 0
 	paused bool
@@ -31,11 +31,11 @@ func (g *ledger) count() limit.Count {
 }
 
 // advance brings the count up to now. A bucket may overfill for a waiter who
-// wants more than Burst, and by the slack of a timer that was late. A window
+// wants more than Burst, and by what came due while a timer was late. A window
 // cannot, since its bound is exact.
-func (g *ledger) advance(now time.Duration, wanted int64, slack time.Duration) {
+func (g *ledger) advance(now time.Duration, wanted int64, late time.Duration) {
 	if g.isBucket() {
-		g.used = g.bucket.Advance(now, g.extra(wanted), slack)
+		g.used = g.bucket.Advance(now, g.extra(wanted), late)
 	} else {
 		g.used = g.window.Advance(now)
 	}
@@ -72,8 +72,10 @@ func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (refundable bool) {
 		return true
 	case l.Algorithm == g.limit.Algorithm && (g.isBucket() || l.Rate.Per == g.limit.Rate.Per):
 		refundable = !g.isBucket() || !arith.Faster(l.Rate, g.limit.Rate)
+		if g.isBucket() { // the next advance takes away what no longer fits
+			g.bucket.Change(l.Rate, l.Burst-g.limit.Burst, now, math.MaxInt64)
+		}
 		g.limit = l
-		g.bucket.SetRate(l.Rate)
 		return refundable
 	}
 	used := min(g.used, int64(l.Quota()))

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
@@ -25,31 +25,16 @@ import (
 // of 1: tokens that came due while a timer was late, up to 20 ms' worth, arrive
 // together. A window keeps no late tokens, which would break its bound.
 type Meter struct {
-	clock pace.Origin
-	lane  atomic.Pointer[lane] // nil unless the limit is a bucket that suits one
+	fast              atomic.Pointer[fastPath] // nil unless the limit is a bucket that suits one
+	admitted, refused atomic.Uint64            // added to stats, and counted without mu
 
-	mu     sync.Mutex
-	now    time.Duration // when mu was locked
-	paced  bool          // there are waiters, or late tokens left by them
-	ledger ledger
-	stats  sluice.Stats // but for admitted and refused, below
-
-	// For reservations.
-	charged uint64             // the weight put on the ledger under mu; may wrap
-	era     int                // changes when the bookings so far can no longer be refunded
-	heldUp  map[uint64]booking // cancelled before later ones, by charged just after each
-	pruneAt int                // the size past which heldUp is pruned
-	plan    *ledger            // the ledger once the whole line is served, if known
-
-	// For waiters.
-	line    waitq.Queue[request]
-	lobby   waitq.Pool[request]
-	pacer   pace.Clock
-	slack   time.Duration
-	alarm   *time.Timer // serves the line
-	alarmAt time.Duration
-
-	admitted, refused atomic.Uint64 // counted without mu
+	mu       sync.Mutex
+	ledger   ledger
+	line     admit.Line[request]
+	queue    waitq.Queue[request]
+	forecast *forecast // of the queue; nil until it is needed
+	refunds  refunds
+	stats    sluice.Stats
 }
 
 // New returns a Meter for l, whose rate must be above 0.
@@ -57,36 +42,45 @@ func New(l sluice.Limit) (*Meter, error) {
 	if err := check.Limit(l); err != nil {
 		return nil, err
 	}
-	origin := pace.Unix()
-	m := &Meter{pacer: pace.NewClock(origin), clock: origin, ledger: newLedger(l), alarmAt: arith.Never}
-	m.lane.Store(newLane(&l, origin.Now()))
+	m := &Meter{ledger: newLedger(l)}
+	m.line.Init(&m.mu, (*callers)(m))
+	m.line.SetRate(l.Rate)
+	m.fast.Store(newFastPath(&l, m.line.Now()))
 	return m, nil
 }
 
-// lock locks m and brings its ledger up to date.
-func (m *Meter) lock() {
+// lock locks m, brings it up to date and returns the time.
+func (m *Meter) lock() time.Duration {
 	m.mu.Lock()
-	m.closeLane()
-	m.now = m.clock.Now()
-	if m.paced {
-		m.catchUp()
+	m.closeFastPath()
+	at := m.line.Read()
+	if m.queue.Len() > 0 {
+		m.line.Serve()
 	} else {
-		m.ledger.advance(m.now, 0, 0)
+		m.ledger.advance(at.Now, 0, at.Late)
 	}
+	return at.Now
 }
 
-// unlock opens the lane and unlocks m. Reservations, which cannot use the lane,
-// unlock mu alone and leave it to the next caller who can.
+// unlock unlocks m, having opened the fast path unless there are waiters or late tokens.
+// Reservations, which cannot use it, unlock mu alone and leave that to the next caller who can.
 func (m *Meter) unlock() {
-	if !m.paced {
-		m.openLane()
+	if m.queue.Len() == 0 && m.line.Last().Late == 0 {
+		m.openFastPath()
 	}
 	m.mu.Unlock()
 }
 
+// limit returns the latest limit with a rate above 0.
+func (m *Meter) limit() sluice.Limit {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.ledger.limit
+}
+
 // take charges n now, if it fits and nobody is waiting.
 func (m *Meter) take(n int64) bool {
-	if m.line.Len() > 0 || !m.ledger.fits(n) {
+	if m.queue.Len() > 0 || !m.ledger.fits(n) {
 		return false
 	}
 	m.grant(n)
@@ -94,8 +88,8 @@ func (m *Meter) take(n int64) bool {
 }
 
 func (m *Meter) grant(n int64) {
-	m.ledger.charge(m.now, n)
-	m.charged += uint64(n)
+	m.ledger.charge(m.line.Last().Now, n)
+	m.refunds.charged += uint64(n)
 	m.stats.Admitted += uint64(n)
 }
 
@@ -108,7 +102,7 @@ func (m *Meter) AllowN(n int) bool {
 	if n <= 0 {
 		return n == 0
 	}
-	ok, decided := m.takeInLane(int64(n))
+	ok, decided := m.takeFast(int64(n))
 	if !decided {
 		m.lock()
 		ok = n <= m.ledger.limit.Quota() && m.take(int64(n)) // late tokens must not make room for more
@@ -139,33 +133,68 @@ func (m *Meter) TakeAvailable(n int) int {
 	return int(got)
 }
 
+// Peek returns what AllowN(n) would decide, and takes nothing. Remaining is what
+// TakeAvailable would give. The times allow for the callers who are waiting.
+//
+// While the Meter is paused, both times are one period. For an n that AllowN never
+// admits, RetryAfter is the largest Duration.
+func (m *Meter) Peek(n int) sluice.Decision {
+	now := m.lock()
+	defer m.unlock()
+	var d sluice.Decision
+	g, cost := &m.ledger, int64(n)
+	if m.queue.Len() == 0 && !g.paused {
+		d.Remaining = int(min(max(g.quota()-g.used, 0), g.quota()))
+	} else if !g.paused {
+		g = &m.afterQueue(now).ledger
+	}
+	wait := func(n int64) time.Duration {
+		if g.paused {
+			return g.limit.Rate.Per
+		}
+		return max(g.due(n)-now, 0)
+	}
+	d.ResetAfter = wait(g.quota())
+	switch {
+	case cost < 0 || cost > g.quota():
+		d.RetryAfter = arith.Never
+	case n <= d.Remaining:
+		d.Allowed = true
+	default:
+		d.RetryAfter = max(wait(cost), 1)
+	}
+	return d
+}
+
 // SetLimit changes the limit, also for callers who are already waiting. Those
 // whose cost no longer fits a window fail with [sluice.ErrTooLarge]. Reservations
 // keep their times.
 //
-// The tokens in use stay in use. If the algorithm or a window's period changes,
-// they count as taken now, up to the new quota. A rate of 0, such as
-// sluice.PerSecond(0), pauses the Meter: it grants nothing, stored tokens
-// included, until the rate is raised.
+// A bucket keeps the tokens that it has in hand, up to the new Burst: a smaller one is
+// never a debt, and a larger one adds room but no tokens. In a window the tokens in use
+// stay in use. If the algorithm or a window's period changes, they count as taken now,
+// up to the new quota. A rate of 0, such as sluice.PerSecond(0), pauses the Meter: it
+// grants nothing, stored tokens included, until the rate is raised.
 func (m *Meter) SetLimit(l sluice.Limit) error {
 	if err := l.Validate(); err != nil {
 		return err
 	}
-	m.lock()
+	now := m.lock()
 	defer m.unlock()
 	if l == m.ledger.limit && !m.ledger.paused {
 		return nil
 	}
 	// Bookings made under a smaller Burst do not say how much of a larger one they count on.
 	larger := l.Rate.N > 0 && l.Burst > m.ledger.limit.Burst
-	refundable := m.ledger.setLimit(l, m.now)
+	refundable := m.ledger.setLimit(l, now)
 	if !refundable || larger {
-		m.era, m.heldUp = m.era+1, nil
+		m.refunds = refunds{era: m.refunds.era + 1}
 	}
-	m.lane.Store(newLane(&l, m.now))
-	m.pacer.Restart()
-	m.slack, m.plan = 0, nil
-	m.eachInLine(func(w *waitq.Waiter[request]) {
+	m.fast.Store(newFastPath(&l, now))
+	m.line.Restart()
+	m.line.SetRate(l.Rate)
+	m.forecast = nil
+	for w := range m.queue.All() {
 		switch req := &w.Value; {
 		case req.reservation != nil:
 			if !refundable {
@@ -175,10 +204,11 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 				req.n = m.ledger.quota()
 			}
 		case m.ledger.neverFits(req.n):
-			m.release(w, limit.TooLarge(uint64(req.n), &l))
+			m.countWait(req, now)
+			w.Wake(limit.TooLarge(uint64(req.n), &l))
 		}
-	})
-	m.serve()
+	}
+	m.line.Serve()
 	return nil
 }
 

@@ -166,19 +166,59 @@ func TestGreedyCallerGetsMostOfASlidingWindow(t *testing.T) {
 	}
 }
 
-func TestSetLimitKeepsTheTokensInUse(t *testing.T) {
-	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
-		m := newMeter(t, storetest.Limit(a, 10, time.Hour))
-		require.True(t, m.AllowN(6))
-		require.NoError(t, m.SetLimit(storetest.Limit(a, 4, time.Hour)))
-		assert.False(t, m.Allow())
+func TestSetLimitKeepsAWindowsTokensInUse(t *testing.T) {
+	for _, a := range storetest.Algorithms()[1:] {
+		synctest.Test(t, func(t *testing.T) {
+			m := newMeter(t, storetest.Limit(a, 10, time.Hour))
+			require.True(t, m.AllowN(6))
+			require.NoError(t, m.SetLimit(storetest.Limit(a, 4, time.Hour)))
+			assert.False(t, m.Allow())
 
-		require.NoError(t, m.SetLimit(storetest.Limit(a, 0, time.Second)))
-		time.Sleep(30 * time.Minute)
-		for i, next := range append([]sluice.Algorithm{a}, storetest.Algorithms()...) {
-			require.NoError(t, m.SetLimit(storetest.Limit(next, 7+i, time.Hour*time.Duration(i+1))))
-			assert.Equal(t, 1, m.TakeAvailable(100), next)
+			require.NoError(t, m.SetLimit(storetest.Limit(a, 0, time.Second)))
+			time.Sleep(30 * time.Minute)
+			for i, next := range append([]sluice.Algorithm{a}, storetest.Algorithms()...) {
+				require.NoError(t, m.SetLimit(storetest.Limit(next, 7+i, time.Hour*time.Duration(i+1))))
+				assert.Equal(t, 1, m.TakeAvailable(100), next)
+			}
+		})
+	}
+}
+
+func TestNewBurstKeepsTheTokensInHand(t *testing.T) {
+	for _, c := range []struct{ from, spent, to, inHand int }{{100, 100, 1, 0}, {10, 6, 4, 4}, {10, 2, 4, 4}, {4, 1, 10, 3}, {1, 1, 100, 0}} {
+		for _, pause := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				m := newMeter(t, bucket(sluice.PerSecond(1), c.from))
+				require.True(t, m.AllowN(c.spent))
+				if pause {
+					require.NoError(t, m.SetLimit(bucket(sluice.PerSecond(0), 7)))
+				}
+				require.NoError(t, m.SetLimit(bucket(sluice.PerSecond(1), c.to)))
+				assert.Equal(t, c.inHand, m.TakeAvailable(1000), "%+v", c)
+				startWait(m, 1).grantedAfter(t, time.Second)
+				time.Sleep(time.Hour)
+				assert.Equal(t, c.to, m.TakeAvailable(1000), "%+v", c)
+			})
 		}
+	}
+}
+
+func TestPeekTakesNothing(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		m := newMeter(t, storetest.Limit(a, 4, time.Second))
+		assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 4}, m.Peek(4))
+		for _, never := range []int{-1, 5} {
+			assert.Equal(t, sluice.Decision{Remaining: 4, RetryAfter: math.MaxInt64}, m.Peek(never))
+		}
+		require.True(t, m.AllowN(4))
+		assert.Equal(t, sluice.Decision{RetryAfter: time.Second, ResetAfter: time.Second}, m.Peek(4))
+		assert.True(t, m.Peek(0).Allowed)
+		w := startWait(m, 4)
+		assert.Equal(t, sluice.Decision{RetryAfter: 2 * time.Second, ResetAfter: 2 * time.Second}, m.Peek(4), "behind the waiter")
+		w.grantedAfter(t, time.Second)
+		require.NoError(t, m.SetLimit(storetest.Limit(a, 0, time.Second)))
+		assert.Equal(t, sluice.Decision{RetryAfter: time.Second, ResetAfter: time.Second}, m.Peek(1), "paused")
+		assert.Equal(t, sluice.Stats{Admitted: 8, Waited: time.Second}, m.Stats())
 	})
 }
 

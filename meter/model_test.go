@@ -45,24 +45,26 @@ func FuzzStoreMatchesTheModel(f *testing.F) {
 }
 
 // A Meter decides as a Store does on one key, if a window keeps its period and a
-// bucket its rate: a Store's changes only with a claim that is admitted.
+// bucket its limit. Reserve takes the ledger's way and AllowN the fast path's.
 func FuzzMeterMatchesTheModel(f *testing.F) {
 	fuzzSeeds(f, 8, func(t *testing.T, a sluice.Algorithm, seed uint64) {
 		base := storetest.Limit(a, 1+int(seed%50), oddUnit(seed))
 		m, model := newMeter(t, base), storetest.NewModel(time.Nanosecond)
 		for i, step := range storetest.History(seed, 300, oddUnit(seed), a) {
 			c := sluice.Claim{Limit: base, N: max(step.Claims[0].N, 1)}
-			if c.Limit.Burst = step.Claims[0].Limit.Burst; a != sluice.TokenBucket {
+			if a != sluice.TokenBucket {
 				c.Limit.Rate.N = max(step.Claims[0].Limit.Rate.N, 1)
 			}
 			ds, wantErr := model.TakeAll(sleep(step.Idle), []sluice.Claim{c})
 			require.NoError(t, m.SetLimit(c.Limit))
+			peeked := m.Peek(c.N)
 			r, err := m.Reserve(c.N)
 			require.ErrorIs(t, err, wantErr, "step %d", i)
 			if err != nil {
 				continue
 			}
 			require.Equal(t, ds[0].RetryAfter, r.Delay(), "step %d", i)
+			require.Equal(t, ds[0].RetryAfter, peeked.RetryAfter, "step %d", i)
 			r.Cancel()
 			require.Equal(t, ds[0].Allowed, m.AllowN(c.N), "step %d", i)
 			require.False(t, m.AllowN(ds[0].Remaining+1), "step %d", i)

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/growth"
 	"github.com/sluice/sluice/internal/storetest"
 	"github.com/sluice/sluice/meter"
 )
@@ -118,7 +119,7 @@ func TestCancelAfterItsTimeGivesNothingBack(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
 		m := newMeter(t, storetest.Limit(a, 1, time.Second))
 		r := reserve(t, m, 1)
-		time.Sleep(time.Nanosecond)
+		time.Sleep(ms + 1)
 		r.Cancel()
 		assert.False(t, m.Allow())
 	})
@@ -242,6 +243,86 @@ func TestCancelAfterRaisingBurstIsNeverOver(t *testing.T) {
 		require.NoError(t, m.SetLimit(bucket(rate, 10)))
 		early.Cancel()
 		time.Sleep(late.Delay())
-		assert.Equal(t, 9, m.TakeAvailable(10), "beside the reservation that acts now")
+		assert.Zero(t, m.TakeAvailable(10), "the reservation that acts now has all that was earned")
+	})
+}
+
+func TestCancelAtOnceGivesAllBackOnEitherClock(t *testing.T) {
+	test := func(t *testing.T, a sluice.Algorithm) {
+		m, tooSlow := newMeter(t, storetest.Limit(a, 100, 24*time.Hour)), 0
+		for range 100 {
+			begin := time.Now()
+			if reserve(t, m, 1).Cancel(); time.Since(begin) > ms {
+				tooSlow++
+			}
+		}
+		assert.GreaterOrEqual(t, m.TakeAvailable(100), 100-tooSlow, a)
+	}
+	eachAlgorithm(t, test)
+	for _, a := range storetest.Algorithms() {
+		test(t, a)
+	}
+}
+
+func TestCancelJustAfterItsTimeMintsNothing(t *testing.T) {
+	for later, most := range map[int]int{0: 1000, 500: 500} {
+		synctest.Test(t, func(t *testing.T) {
+			m := newMeter(t, bucket(sluice.PerSecond(1_000_000), 1000))
+			r := reserve(t, m, 1000)
+			time.Sleep(900 * time.Microsecond)
+			require.True(t, m.AllowN(later))
+			r.Cancel()
+			assert.InDelta(t, most-1, m.TakeAvailable(2000), 1)
+		})
+	}
+}
+
+func TestCancelledReservationsGiveTheirMemoryBack(t *testing.T) {
+	for name, kept := range map[string]int{"all cancelled": 0, "all but the last": 1} {
+		synctest.Test(t, func(t *testing.T) {
+			m, before := newMeter(t, bucket(sluice.PerSecond(10), 1)), liveHeap()
+			rs := make([]*meter.Reservation, 100_000)
+			for i := range rs {
+				rs[i] = reserve(t, m, 1)
+			}
+			for _, r := range rs[:len(rs)-kept] {
+				r.Cancel()
+			}
+			clear(rs)
+			time.Sleep(24 * time.Hour)
+			assert.Less(t, liveHeap()-before, int64(1<<20), name)
+			assert.True(t, m.Allow())
+		})
+	}
+}
+
+func TestReservationsBehindWaitersCostAlikeHoweverMany(t *testing.T) {
+	for name, then := range map[string]func(*meter.Reservation, []*meter.Reservation){
+		"kept":              func(*meter.Reservation, []*meter.Reservation) {},
+		"cancelled at once": func(r *meter.Reservation, _ []*meter.Reservation) { r.Cancel() },
+		"cancelled later":   func(_ *meter.Reservation, all []*meter.Reservation) { all[len(all)/2].Cancel() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			growth.AssertLinear(t, 2000, func(t *testing.T, n int) {
+				m := drained(t, bucket(sluice.PerSecond(1), 1))
+				defer startWait(m, 1).cancel()
+				var all []*meter.Reservation
+				for range n {
+					all = append(all, reserve(t, m, 1))
+					then(reserve(t, m, 1), all)
+				}
+			})
+		})
+	}
+}
+
+func TestCancelledPlaceInALongQueueIsGivenAgain(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		m := drained(t, storetest.Limit(a, 1, time.Second))
+		defer startWait(m, 1).cancel()
+		for i := range 500 {
+			reserve(t, m, 1).Cancel()
+			require.Equal(t, time.Duration(i+2)*time.Second, reserve(t, m, 1).Delay())
+		}
 	})
 }

@@ -5,13 +5,15 @@ import (
 	"context"
 	"time"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
-// A request is a place in a Meter's line: a waiter, or a reservation that was
+// A request is a place in a Meter's queue: a waiter, or a reservation that was
 // made behind one.
 //
 // A waiter is charged only when it is served. Booking its time on arrival would
@@ -33,10 +35,10 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 	if err := ctx.Err(); err != nil || n <= 0 {
 		return cmp.Or(err, check.NotNegative("n", n))
 	}
-	if ok, _ := m.takeInLane(int64(n)); ok {
+	if ok, _ := m.takeFast(int64(n)); ok {
 		return nil
 	}
-	m.lock()
+	now := m.lock()
 	if m.take(int64(n)) {
 		m.unlock()
 		return nil
@@ -45,86 +47,54 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 		defer m.unlock()
 		return limit.TooLarge(uint64(n), &m.ledger.limit)
 	}
-	w := m.lobby.Join(&m.line, request{n: int64(n), at: m.now})
 	m.stats.Waiting++
-	m.extendPlan(m.now, int64(n))
-	m.serve()
-	return m.lobby.Wait(ctx, &m.mu, w, m.gaveUp)
+	m.forecast.add(now, int64(n), nil)
+	return m.line.Wait(ctx, &m.queue, request{n: int64(n), at: now})
 }
 
-func (m *Meter) gaveUp(req request) {
-	m.now, m.plan = m.clock.Now(), nil
-	m.countWait(req)
-	m.catchUp()
-}
-
-func (m *Meter) release(w *waitq.Waiter[request], err error) {
-	m.countWait(w.Value)
-	w.Wake(err)
-}
-
-func (m *Meter) countWait(req request) {
+func (m *Meter) countWait(req *request, now time.Duration) {
 	m.stats.Waiting--
-	m.stats.Waited += m.now - req.at
+	m.stats.Waited += now - req.at
 }
 
-// catchUp serves the line, with the tokens that a late alarm has cost it.
-func (m *Meter) catchUp() {
-	m.slack = m.pacer.Read().Late
-	m.serve()
-}
+// callers is a Meter as its line sees it.
+type callers Meter
 
-// serve advances the ledger, grants the requests at the front of the line for as
-// long as they fit, and sets the alarm for the next.
-func (m *Meter) serve() {
-	for w := m.line.Front(); w != nil; w = m.line.Front() {
-		req := w.Value
-		m.ledger.advance(m.now, req.n, m.slack)
+// Next implements admit.Callers. A reservation that reaches the front moves to the ledger.
+func (c *callers) Next(at pace.Moment) admit.Choice[waitq.Waiter[request]] {
+	m := (*Meter)(c)
+	m.closeFastPath()
+	for w := m.queue.Front(); w != nil; w = m.queue.Front() {
+		req := &w.Value
+		m.ledger.advance(at.Now, req.n, at.Late)
 		switch {
 		case req.reservation != nil && !m.ledger.paused:
-			m.enter(req.reservation, req.at, req.n)
-			w.Wake(nil)
+			m.book(req.reservation, max(req.at, at.Now), req.n)
+			w.Leave()
+			m.forecast.noteChange()
 		case m.ledger.fits(req.n):
-			m.grant(req.n)
-			m.release(w, nil)
+			return admit.Ready(w)
 		default:
-			m.paced = true
-			m.setAlarm(m.ledger.due(req.n))
-			return
+			return admit.Nobody[waitq.Waiter[request]](m.ledger.due(req.n))
 		}
-		m.plan = nil
 	}
-	m.ledger.advance(m.now, 0, m.slack)
-	m.paced = m.slack > 0
-	m.setAlarm(arith.Never)
+	m.ledger.advance(at.Now, 0, at.Late)
+	m.forecast = nil
+	return admit.Choice[waitq.Waiter[request]]{Due: arith.Never, Chore: m.refunds.expire(at.Now)}
 }
 
-func (m *Meter) setAlarm(at time.Duration) {
-	m.pacer.Expect(at)
-	switch {
-	case at == m.alarmAt:
-	case at == arith.Never:
-		m.alarm.Stop()
-	case m.alarm == nil:
-		m.alarm = time.AfterFunc(at-m.now, m.ring)
-	default:
-		m.alarm.Reset(at - m.now)
+// Grant implements admit.Callers.
+func (c *callers) Grant(req *request, at pace.Moment) {
+	m := (*Meter)(c)
+	m.grant(req.n)
+	m.countWait(req, at.Now)
+	if m.forecast.noteChange(); at.Late == pace.MaxLate {
+		m.forecast = nil // the stall has put the whole queue back
 	}
-	m.alarmAt = at
 }
 
-// ring is the alarm's function. It never rings before its time, so lock either
-// serves the front of the line or finds the alarm set anew.
-func (m *Meter) ring() {
-	m.lock()
-	m.unlock()
-}
-
-// eachInLine visits the line in order. The visit may wake its waiter.
-func (m *Meter) eachInLine(visit func(*waitq.Waiter[request])) {
-	for range m.line.Len() {
-		w := m.line.Front()
-		m.line.Push(w)
-		visit(w)
-	}
+// GaveUp implements admit.Callers.
+func (c *callers) GaveUp(req request, at pace.Moment) {
+	(*Meter)(c).countWait(&req, at.Now)
+	c.forecast.noteChange()
 }

@@ -218,3 +218,40 @@ func TestFanOutPassesAKeysQueue(t *testing.T) {
 		assert.Equal(t, map[string][]int{"a": {0, 1, 2}, "b": {10, 11}}, k.Close())
 	})
 }
+
+func TestNewBurstKeepsAKeysTokensInHand(t *testing.T) {
+	for name, tc := range map[string]struct {
+		from, spent, to int
+		want            string
+	}{
+		"smaller, and spent": {100, 100, 1, "0@1s 1@2s 2@3s"},
+		"smaller":            {100, 1, 2, "0@0s 1@0s 2@1s"},
+		"larger":             {2, 1, 100, "0@0s 1@1s 2@2s"},
+		"of a new key":       {1, 0, 3, "0@0s 1@0s 2@0s"},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			log := newTimeline()
+			k := openKeyed(t, pool.Config{Workers: 4}, pool.PerKey{Rate: sluice.PerSecond(1), Burst: tc.from}, log.record(succeed))
+			submit(t, oneKey{k, "a"}, upTo(tc.spent)...)
+			synctest.Wait()
+			log.starts = nil
+			require.NoError(t, k.Override("a", pool.PerKey{Burst: tc.to}))
+			submit(t, oneKey{k, "a"}, upTo(3)...)
+			require.NoError(t, k.Drain(bg))
+			assert.Equal(t, tc.want, log.String())
+		})
+	}
+}
+
+func TestKeysMayHaveOnlyACapOnWorkers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log := newTimeline()
+		k := openKeyed(t, pool.Config{Workers: 9}, pool.PerKey{Workers: 2}, log.record(take(time.Second)))
+		assertInvalid(t, k.Override("b", pool.PerKey{Adaptive: true}), "PerKey.Adaptive")
+		require.NoError(t, k.Override("b", pool.PerKey{Rate: sluice.PerMinute(30)}))
+		assert.Equal(t, []float64{0, 0.5}, []float64{k.Rate("a"), k.Rate("b")})
+		submitKeyed(t, k, 0, 1, 2, 10, 11)
+		require.NoError(t, k.Drain(bg))
+		assert.Equal(t, "0@0s 1@0s 10@0s 2@1s 11@2s", log.String())
+	})
+}

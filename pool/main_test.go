@@ -60,6 +60,9 @@ func (f limiterFunc) Wait(ctx context.Context) error { return f(ctx) }
 type anyPool interface {
 	Submit(context.Context, int) error
 	TrySubmit(context.Context, int) error
+	Do(context.Context, int) error
+	Shutdown(context.Context) error
+	Done() <-chan struct{}
 	SetWorkers(int) error
 	Stats() sluice.Stats
 	Drain(context.Context) error
@@ -73,6 +76,7 @@ type oneKey struct {
 
 func (k oneKey) Submit(ctx context.Context, i int) error    { return k.Keyed.Submit(ctx, k.key, i) }
 func (k oneKey) TrySubmit(ctx context.Context, i int) error { return k.Keyed.TrySubmit(ctx, k.key, i) }
+func (k oneKey) Do(ctx context.Context, i int) error        { return k.Keyed.Do(ctx, k.key, i) }
 func (k oneKey) Close() []int                               { return k.Keyed.Close()[k.key] }
 
 // kind is one of the two types of pool.

@@ -133,3 +133,24 @@ func TestFinishedItemIsNotKeptAlive(t *testing.T) {
 		}
 	})
 }
+
+func TestWorkersThatAreLongIdleLeave(t *testing.T) {
+	for name, trickle := range map[string]int{"no work": 0, "a trickle": 1} {
+		t.Run(name, func(t *testing.T) {
+			both(t, func(t *testing.T, k kind) {
+				const spike = 5000
+				before := runtime.NumGoroutine()
+				p := k.open(t, pool.Config{Workers: spike}, take(5*ms))
+				submit(t, p, upTo(spike)...)
+				synctest.Wait()
+				require.GreaterOrEqual(t, runtime.NumGoroutine()-before, spike-10)
+				for range 6100 {
+					submit(t, p, upTo(trickle)...)
+					pass(10 * ms)
+				}
+				assert.Less(t, runtime.NumGoroutine()-before, 5)
+				assert.NoError(t, p.Do(bg, 0))
+			})
+		})
+	}
+}

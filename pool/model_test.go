@@ -39,6 +39,7 @@ type modelKey struct {
 	workers, queue int
 	resume         time.Duration
 	waiting        []int
+	delayed        map[int]time.Duration // until when
 	running        int
 }
 
@@ -60,11 +61,32 @@ type model struct {
 	owner  []*modelKey // by item
 	begun  chan call
 	active []call
+
+	callers  map[int]*caller // of Do, until it has returned
+	reported chan *sluice.ItemError
+	tries    map[int]int
+	stats    sluice.Stats
+	draining bool
+	shutDown bool
 }
+
+// caller is a call of Do.
+type caller struct {
+	cancel func()
+	result chan error
+}
+
+// maxPause is every Backoff's wait, which the cap frees of its random part.
+const maxPause = 10 * tick
 
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, all: bucket{burst: 1}, begun: make(chan call, 100)}
-	m.cfg = pool.Config{Workers: 1 + m.IntN(6), Queue: 1 + m.IntN(30), Attempts: 1000}
+	m.cfg = pool.Config{Workers: 1 + m.IntN(6), Queue: 1 + m.IntN(30), Attempts: 3, MaxPause: maxPause}
+	m.callers, m.tries, m.reported = map[int]*caller{}, map[int]int{}, make(chan *sluice.ItemError, 1)
+	m.cfg.OnError = func(e *sluice.ItemError) error {
+		m.reported <- e
+		return nil
+	}
 	if m.IntN(2) == 0 {
 		m.all = bucket{interval: m.ticks(3), burst: 1 + m.IntN(3)}
 		m.cfg.Rate, m.cfg.Burst = sluice.Every(m.all.interval), m.all.burst
@@ -92,6 +114,7 @@ func newModel(t *testing.T, seed uint64) *model {
 		m.keys = append(m.keys, &modelKey{
 			bucket:  bucket{interval: own.Rate.Per, burst: own.Burst},
 			name:    name,
+			delayed: map[int]time.Duration{},
 			workers: cmp.Or(own.Workers, defaults.Workers, 1000),
 			queue:   cmp.Or(own.Queue, defaults.Queue, 1000),
 		})
@@ -103,7 +126,7 @@ func (m *model) ticks(most int) time.Duration { return time.Duration(1+m.IntN(mo
 
 func (m *model) waiting() (n int) {
 	for _, k := range m.keys {
-		n += len(k.waiting)
+		n += len(k.waiting) + len(k.delayed)
 	}
 	return n
 }
@@ -113,6 +136,8 @@ func (m *model) obstacle(k *modelKey) string {
 	switch {
 	case len(k.waiting) == 0:
 		return "no item"
+	case m.shutDown:
+		return "Shutdown"
 	case len(m.active) >= m.cfg.Workers:
 		return "no worker"
 	case k.running >= k.workers:
@@ -128,28 +153,122 @@ func (m *model) obstacle(k *modelKey) string {
 }
 
 func (m *model) submit(k *modelKey) {
-	err := m.pool.TrySubmit(bg, k.name, len(m.owner))
-	if len(k.waiting) >= k.queue || m.waiting() >= m.cfg.Queue {
-		require.ErrorIs(m.t, err, sluice.ErrFull)
+	item, full := len(m.owner), len(k.waiting)+len(k.delayed) >= k.queue || m.waiting() >= m.cfg.Queue
+	switch {
+	case m.draining || m.shutDown:
+		require.ErrorIs(m.t, m.pool.Submit(bg, k.name, item), sluice.ErrClosed)
+		require.ErrorIs(m.t, m.pool.Do(bg, k.name, item), sluice.ErrClosed)
 		return
+	case full:
+		require.ErrorIs(m.t, m.pool.TrySubmit(bg, k.name, item), sluice.ErrFull)
+		m.stats.Refused++
+		return
+	case m.IntN(3) == 0:
+		ctx, cancel := context.WithCancel(bg)
+		c := &caller{cancel, make(chan error, 1)}
+		m.callers[item] = c
+		go func() { c.result <- m.pool.Do(ctx, k.name, item) }()
+	default:
+		require.NoError(m.t, m.pool.TrySubmit(bg, k.name, item))
 	}
-	require.NoError(m.t, err)
-	k.waiting, m.owner = append(k.waiting, len(m.owner)), append(m.owner, k)
+	m.stats.Admitted++
+	k.waiting, m.owner = append(k.waiting, item), append(m.owner, k)
+}
+
+// answer checks that the item's Do returns now, and with what. It is false for an item from Submit.
+func (m *model) answer(item int, want error) bool {
+	c := m.callers[item]
+	if c == nil {
+		return false
+	}
+	synctest.Wait()
+	require.Len(m.t, c.result, 1, "Do of item %d", item)
+	require.ErrorIs(m.t, <-c.result, want)
+	delete(m.callers, item)
+	return true
+}
+
+// end takes the i-th running item off its worker.
+func (m *model) end(i int) (call, *modelKey) {
+	c := m.active[i]
+	m.active = slices.Delete(m.active, i, i+1)
+	m.owner[c.item].running--
+	return c, m.owner[c.item]
 }
 
 func (m *model) finish(i int) {
-	c := m.active[i]
-	k := m.owner[c.item]
-	m.active = slices.Delete(m.active, i, i+1)
-	k.running--
-	if m.IntN(8) > 0 {
+	c, k := m.end(i)
+	dice, pause := m.IntN(8), m.ticks(10)-tick
+	switch dice {
+	case 0:
+		k.resume = max(k.resume, m.now+pause)
+		c.result <- sluice.RetryAfter(pause, errBoom)
+	case 1:
+		c.result <- sluice.Backoff(time.Hour, errBoom)
+	case 2:
+		c.result <- errBoom
+	default:
 		c.result <- nil
+		m.stats.Completed++
+		m.answer(c.item, nil)
 		return
 	}
-	pause := m.ticks(10) - tick
-	k.resume, k.waiting = max(k.resume, m.now+pause), append(k.waiting, c.item)
-	slices.Sort(k.waiting)
-	c.result <- sluice.RetryAfter(pause, nil)
+	switch {
+	case dice == 2 || m.tries[c.item] == m.cfg.Attempts || m.shutDown && m.callers[c.item] != nil:
+		if m.stats.Failed++; !m.answer(c.item, errBoom) {
+			e := <-m.reported
+			require.ErrorIs(m.t, e, errBoom)
+			require.Equal(m.t, sluice.ItemError{Key: k.name, Item: c.item, Attempts: m.tries[c.item], Err: e.Err}, *e)
+		}
+	case dice == 1:
+		k.delayed[c.item] = m.now + maxPause
+	default:
+		k.waiting = slices.Sorted(slices.Values(append(k.waiting, c.item)))
+	}
+}
+
+// takeOut removes the key's waiting and delayed items that match, and returns them in order.
+func (k *modelKey) takeOut(match func(int) bool) []int {
+	all := slices.AppendSeq(slices.Clone(k.waiting), maps.Keys(k.delayed))
+	all = slices.DeleteFunc(all, func(item int) bool { return !match(item) })
+	k.waiting = slices.DeleteFunc(k.waiting, match)
+	maps.DeleteFunc(k.delayed, func(item int, _ time.Duration) bool { return match(item) })
+	return slices.Sorted(slices.Values(all))
+}
+
+func anyItem(int) bool { return true }
+
+// drop checks what Do returns for those of the items that came from it, and returns the rest.
+func (m *model) drop(items []int, why error) (rest []int) {
+	for _, item := range items {
+		if m.stats.Dropped++; !m.answer(item, why) {
+			rest = append(rest, item)
+		}
+	}
+	return rest
+}
+
+func (m *model) cancelOne() {
+	item := slices.Sorted(maps.Keys(m.callers))[m.IntN(len(m.callers))]
+	m.callers[item].cancel()
+	if i := slices.IndexFunc(m.active, func(c call) bool { return c.item == item }); i >= 0 {
+		m.end(i)
+		m.stats.Failed++
+		m.answer(item, context.Canceled)
+	} else {
+		m.drop(m.owner[item].takeOut(func(i int) bool { return i == item }), context.Canceled)
+	}
+}
+
+// turnAwayCallers checks that each Do whose item is not running has returned.
+func (m *model) turnAwayCallers() {
+	for _, k := range m.keys {
+		m.drop(k.takeOut(func(item int) bool { return m.callers[item] != nil }), sluice.ErrClosed)
+	}
+}
+
+func (m *model) stopped() bool {
+	return len(m.active) == 0 && (m.shutDown || m.draining && m.waiting() == 0)
 }
 
 func (m *model) act() {
@@ -158,6 +277,12 @@ func (m *model) act() {
 		m.submit(k)
 	case dice < 55 && len(m.active) > 0:
 		m.finish(m.IntN(len(m.active)))
+	case dice < 55:
+	case dice < 58 && len(m.callers) > 0:
+		m.cancelOne()
+	case dice == 97:
+		removed := m.pool.Remove(k.name)
+		require.Equal(m.t, m.drop(k.takeOut(anyItem), sluice.ErrDropped), removed)
 	case dice == 98:
 		m.cfg.Workers = 1 + m.IntN(6)
 		require.NoError(m.t, m.pool.SetWorkers(m.cfg.Workers))
@@ -174,6 +299,10 @@ func (m *model) act() {
 // check asserts that all that has started could, and that nothing else can.
 func (m *model) check() {
 	synctest.Wait()
+	for _, k := range m.keys {
+		due := k.takeOut(func(item int) bool { return k.delayed[item] > 0 && k.delayed[item] <= m.now })
+		k.waiting = slices.Sorted(slices.Values(append(k.waiting, due...)))
+	}
 	begun := make(map[int]call)
 	for len(m.begun) > 0 {
 		c := <-m.begun
@@ -185,7 +314,10 @@ func (m *model) check() {
 		require.Empty(m.t, m.obstacle(k), "item %d started at %v", item, m.now)
 		require.Equal(m.t, k.waiting[0], item, "out of order at %v", m.now)
 		k.waiting, m.active = k.waiting[1:], append(m.active, begun[item])
-		k.running++
+		if k.running++; m.tries[item] > 0 {
+			m.stats.Retried++
+		}
+		m.tries[item]++
 		k.spend(m.now)
 		m.all.spend(m.now)
 	}
@@ -194,28 +326,59 @@ func (m *model) check() {
 			m.t.Fatalf("a worker is idle at %v while key %s is ready", m.now, k.name)
 		}
 	}
+	got := m.pool.Stats()
+	m.stats.Waiting, m.stats.Running, m.stats.Waited = m.waiting(), len(m.active), got.Waited
+	require.Equal(m.t, m.stats, got)
+	require.Empty(m.t, m.reported)
+	for item, c := range m.callers {
+		require.Empty(m.t, c.result, "Do of item %d has returned", item)
+	}
+	select {
+	case <-m.pool.Done():
+		require.True(m.t, m.stopped())
+	default:
+		require.False(m.t, m.stopped())
+	}
+}
+
+func (m *model) run(steps int) {
+	for ; steps > 0 && !m.stopped(); steps-- {
+		m.act()
+		m.check()
+	}
 }
 
 func TestKeyedAgreesWithItsModel(t *testing.T) {
 	for seed := range uint64(100) {
 		bubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := newModel(t, seed)
-			for range 500 {
-				m.act()
+			m.run(400)
+			require.Positive(t, m.stats.Completed)
+			gone, cancel := context.WithCancel(bg)
+			cancel()
+			if m.draining = seed&1 != 0; m.draining {
+				require.ErrorIs(t, m.pool.Drain(gone), context.Canceled)
 				m.check()
+				m.run(m.IntN(200))
 			}
-			stats := m.pool.Stats()
-			require.Equal(t, m.waiting(), stats.Waiting)
-			require.Len(t, m.active, stats.Running)
-			require.Positive(t, stats.Completed)
+			if m.shutDown = seed&2 != 0; m.shutDown {
+				require.ErrorIs(t, m.pool.Shutdown(gone), context.Canceled)
+				m.turnAwayCallers()
+				m.check()
+				m.run(m.IntN(20))
+			}
 
-			for _, c := range m.active {
-				m.owner[c.item].waiting = append(m.owner[c.item].waiting, c.item)
-			}
 			left := m.pool.Close()
-			for _, k := range m.keys {
-				require.Equal(t, slices.Sorted(slices.Values(k.waiting)), left[k.name], "still to do in key %s", k.name)
+			m.turnAwayCallers()
+			for _, c := range m.active {
+				if k := m.owner[c.item]; !m.answer(c.item, context.Canceled) {
+					k.waiting = append(k.waiting, c.item)
+				}
 			}
+			for _, k := range m.keys {
+				require.Equal(t, k.takeOut(anyItem), left[k.name], "still to do in key %s", k.name)
+			}
+			require.Empty(t, m.reported)
 		})
 	}
 }

@@ -37,9 +37,12 @@ func TestLateIsShortLived(t *testing.T) {
 		then func(*pace.Clock)
 		kept bool
 	}{
-		"a prompt caller": {func(*pace.Clock) { time.Sleep(pace.HandOff - 1) }, true},
-		"a late caller":   {func(*pace.Clock) { time.Sleep(pace.HandOff) }, false},
-		"a new rate":      {(*pace.Clock).Restart, false},
+		"a prompt caller":         {func(*pace.Clock) { time.Sleep(pace.HandOff - 1) }, true},
+		"a late caller":           {func(*pace.Clock) { time.Sleep(pace.HandOff) }, false},
+		"back within an interval": {func(c *pace.Clock) { c.SetRate(arith.Rate{N: 1, Per: 5 * ms}); time.Sleep(5*ms - 1) }, true},
+		"away for an interval":    {func(c *pace.Clock) { c.SetRate(arith.Rate{N: 1, Per: 5 * ms}); time.Sleep(5 * ms) }, false},
+		"away from a slow rate":   {func(c *pace.Clock) { c.SetRate(arith.Rate{N: 1, Per: time.Hour}); time.Sleep(pace.MaxLate) }, false},
+		"a new rate":              {(*pace.Clock).Restart, false},
 		"a second of prompt callers": {func(clock *pace.Clock) {
 			for range 2000 {
 				time.Sleep(ms / 2)

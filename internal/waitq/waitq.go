@@ -4,6 +4,7 @@ package waitq
 import (
 	"context"
 	"errors"
+	"iter"
 	"sync"
 )
 
@@ -30,6 +31,18 @@ func (q *Queue[T]) Len() int { return q.n }
 
 // Front returns the waiter who came first, or nil.
 func (q *Queue[T]) Front() *Waiter[T] { return q.front }
+
+// All yields the waiters in order. The loop may wake the one that it is given.
+func (q *Queue[T]) All() iter.Seq[*Waiter[T]] {
+	return func(yield func(*Waiter[T]) bool) {
+		for next := q.front; next != nil; {
+			w := next
+			if next = w.next; !yield(w) {
+				return
+			}
+		}
+	}
+}
 
 // Push puts w at the back, taking it out of any queue that it is in.
 func (q *Queue[T]) Push(w *Waiter[T]) {
