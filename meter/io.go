@@ -111,8 +111,5 @@ func (w *writer) Write(p []byte) (written int, err error) {
 func (m *Meter) room() (l sluice.Limit, free int) {
 	m.lock()
 	defer m.unlock()
-	if m.line.Len() == 0 && !m.ledger.paused {
-		free = int(min(max(m.ledger.quota()-m.ledger.used, 0), m.ledger.quota()))
-	}
-	return m.ledger.limit, free
+	return m.ledger.limit, m.free()
 }

@@ -71,11 +71,12 @@ func (m *Meter) unlock() {
 	m.mu.Unlock()
 }
 
-// limit returns the latest limit with a rate above 0.
-func (m *Meter) limit() sluice.Limit {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.ledger.limit
+// free returns how many tokens a newcomer could take at once.
+func (m *Meter) free() int {
+	if m.queue.Len() > 0 || m.ledger.paused {
+		return 0
+	}
+	return int(min(max(m.ledger.quota()-m.ledger.used, 0), m.ledger.quota()))
 }
 
 // take charges n now, if it fits and nobody is waiting.
@@ -141,11 +142,8 @@ func (m *Meter) TakeAvailable(n int) int {
 func (m *Meter) Peek(n int) sluice.Decision {
 	now := m.lock()
 	defer m.unlock()
-	var d sluice.Decision
-	g, cost := &m.ledger, int64(n)
-	if m.queue.Len() == 0 && !g.paused {
-		d.Remaining = int(min(max(g.quota()-g.used, 0), g.quota()))
-	} else if !g.paused {
+	d, g, cost := sluice.Decision{Remaining: m.free()}, &m.ledger, int64(n)
+	if m.queue.Len() > 0 && !g.paused {
 		g = &m.afterQueue(now).ledger
 	}
 	wait := func(n int64) time.Duration {

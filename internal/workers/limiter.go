@@ -2,8 +2,10 @@ package workers
 
 import (
 	"context"
+	"errors"
 	"maps"
 
+	"github.com/sluice/sluice/internal/keeper"
 	"github.com/sluice/sluice/internal/pace"
 )
 
@@ -12,13 +14,13 @@ import (
 // answer starts the next item if its cost is still the same. The ask is cancelled once
 // no such item can start, since a token kept for later would bunch starts together.
 type asking struct {
-	quota quotaLimiter // the Limiter, if it is a Quota
+	quota *keeper.Keeper // the Limiter, if it is a Quota
 
 	// A Quota is asked separately for the lower tiers, so they never hold up the first.
 	first, lower ask
 	chosen       *ask // by the latest call of Next
-	// firstIsShort says that the first tier has been held up since it last had nothing
-	// to start. Left to their own ask, the lower tiers would then starve.
+	// firstIsShort says that the first tier's latest item had to wait, and no lower tier
+	// has had a grant of its own since. Left to their own ask, they would then starve.
 	firstIsShort bool
 }
 
@@ -29,8 +31,8 @@ type ask struct {
 	ctx    context.Context // used again until it is cancelled
 	cancel context.CancelFunc
 
-	grant   grant // from a Quota
-	badCost error // from a Quota that can never grant this cost
+	grant   *keeper.Grant // from a Quota
+	badCost error         // from a Quota that can never grant this cost
 }
 
 type askState uint8
@@ -47,9 +49,7 @@ func (e *Engine[T]) chooseAsk(m pace.Moment, next *Queue[T]) *Queue[T] {
 	first, lower := next, (*Queue[T])(nil)
 	if e.quota != nil && next != nil && next.Group.Tier != "" {
 		first, lower = e.look(m, FirstTier).Waiter, e.look(m, LowerTiers).Waiter
-		if first == nil {
-			e.firstIsShort = false
-		} else if e.firstIsShort && next.Group.Rank > 0 {
+		if first != nil && e.firstIsShort && next.Group.Rank > 0 {
 			first, lower = lower, nil // it is owed a start, and takes the first tier's place
 		}
 	}
@@ -100,6 +100,7 @@ func (e *Engine[T]) ask(w *worker[T], q *Queue[T]) {
 		a.ctx, a.cancel = context.WithCancel(context.WithoutCancel(e.ctx))
 	}
 	w.step, w.ask, w.job = waitingForLimiter, a, *q.first()
+	w.retrying = w.job.record != nil && w.job.tries > 0
 	a.state, a.cost = pending, w.job.costOrNil()
 }
 
@@ -109,7 +110,14 @@ func (w *worker[T]) callLimiter() (err error) {
 	if e.quota == nil {
 		return e.cfg.Limiter.Wait(a.ctx)
 	}
-	w.grant, w.badCost, err = e.quota.acquire(a.ctx, a.cost, a == &e.lower, e.cfg.Headroom)
+	request := keeper.Request{Cost: a.cost, Lower: a == &e.lower, Retry: w.retrying}
+	if request.Lower {
+		request.Headroom = e.cfg.Headroom
+	}
+	w.grant, err = e.quota.Acquire(a.ctx, request)
+	if _, bad := errors.AsType[*keeper.CostError](err); bad {
+		w.badCost, err = err, nil
+	}
 	return err
 }
 
@@ -123,21 +131,23 @@ func (e *Engine[T]) noteAnswer(w *worker[T], err error) {
 		return
 	}
 	a.state, a.grant, a.badCost = answered, w.grant, w.badCost
-	if a == &e.first && a.grant != nil {
-		e.firstIsShort = a.grant.Waited() || e.cfg.Workers == 1
-	}
 	if e.closing {
 		e.review(a, nil)
 	}
 }
 
-// takeAnswer gives w the answer to the chosen ask, if it has come.
-func (e *Engine[T]) takeAnswer(w *worker[T]) bool {
+// takeAnswer gives w the answer to the chosen ask for q, if it has come.
+func (e *Engine[T]) takeAnswer(w *worker[T], q *Queue[T]) bool {
 	a := e.chosen
 	if a.state != answered {
 		return false
 	}
 	w.grant, w.badCost = a.grant, a.badCost
+	if a == &e.lower {
+		e.firstIsShort = false
+	} else if a.grant != nil && q.Group.Rank == 0 {
+		e.firstIsShort = a.grant.Waited() || e.cfg.Workers == 1 && q.Group.ready > 1
+	}
 	a.state, a.grant, a.badCost = unused, nil, nil
 	return true
 }

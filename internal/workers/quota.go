@@ -1,30 +1,36 @@
 package workers
 
 import (
-	"context"
-	"time"
+	"fmt"
+	"reflect"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/adapt"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/quota"
 )
 
-type quotaLimiter interface {
-	acquire(ctx context.Context, cost map[string]int, lower bool, headroom float64) (g grant, badCost, err error)
+// quotaOf returns the engine of l if it is a Quota, and otherwise nil.
+func quotaOf(l sluice.Limiter) *keeper.Keeper {
+	q, _ := l.(*quota.Quota)
+	return (*keeper.Keeper)(q)
 }
 
-type grant interface {
-	Waited() bool
-	Return()
-	Accepted()
-	Ignore()
-	Context(context.Context) context.Context
-	Refused(wait time.Duration, pauseAll bool, item *adapt.History) adapt.Verdict
+// CostOf returns the function that gives an item's cost under l, or nil if each item is
+// just one call. It fails if l needs costs that no T can give.
+func CostOf[T any](l sluice.Limiter) (func(T) map[string]int, error) {
+	k, t := quotaOf(l), reflect.TypeFor[T]()
+	switch {
+	case k == nil:
+	case t.Kind() == reflect.Interface || t.Implements(reflect.TypeFor[quota.Coster]()):
+		return func(item T) map[string]int {
+			if c, ok := any(item).(quota.Coster); ok {
+				return c.Cost()
+			}
+			return nil
+		}, nil
+	case k.NeedsCost():
+		return nil, check.Invalid("Limiter", fmt.Sprintf("the Quota limits more than calls, and %v is no quota.Coster", t))
+	}
+	return nil, nil
 }
-
-func quotaOf(l sluice.Limiter) quotaLimiter {
-	q, _ := l.(quotaLimiter)
-	return q
-}
-
-// CostOf returns the function that gives an item's cost under l, or nil if l takes no costs.
-func CostOf[T any](sluice.Limiter) (func(T) map[string]int, error) { return nil, nil }

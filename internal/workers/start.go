@@ -90,7 +90,7 @@ func (e *Engine[T]) Start(q *Queue[T], m pace.Moment) bool {
 		return false
 	}
 	e.free = nil
-	if e.cfg.Limiter != nil && !e.takeAnswer(w) {
+	if e.cfg.Limiter != nil && !e.takeAnswer(w, q) {
 		e.ask(w, q)
 		return true
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/keeper"
 	"github.com/sluice/sluice/internal/retry"
 )
 
@@ -47,14 +48,15 @@ type worker[T any] struct {
 // A task is what a worker has in hand. It is cleared afterwards, so that a parked
 // worker keeps no item alive.
 type task[T any] struct {
-	step    step
-	queue   *Queue[T]
-	job     job[T]
-	ask     *ask
-	grant   grant
-	badCost error        // fails the item in place of its handler
-	again   *retry.Error // what the handler's error wraps, if it asks for another try
-	failure error        // for OnError
+	step     step
+	queue    *Queue[T]
+	job      job[T]
+	ask      *ask
+	retrying bool // the ask is for an item that has been tried
+	grant    *keeper.Grant
+	badCost  error        // fails the item in place of its handler
+	again    *retry.Error // what the handler's error wraps, if it asks for another try
+	failure  error        // for OnError
 }
 
 type step uint8
