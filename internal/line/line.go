@@ -132,7 +132,7 @@ func (l *Line) Wait(ctx context.Context, t *Ticket) error {
 	t.ctx, t.arrived, t.holds = ctx, m.Now, l.holds
 	err := l.reject(t, m.Now)
 	if err == nil && !l.startAtOnce(t, m) {
-		if l.Len() > 0 && l.obstacle.holds() {
+		if ahead := l.first(); ahead != nil && ahead.Value.Tier <= t.Tier && l.obstacle.holds() {
 			l.holds++
 		}
 		err = l.loop.Wait(ctx, &l.queues[t.Tier-Again], t)
