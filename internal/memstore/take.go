@@ -13,34 +13,40 @@ import (
 
 // Take charges the claim if it fits.
 func (s *Store) Take(ctx context.Context, c *sluice.Claim) (sluice.Decision, error) {
-	n, err := cost(ctx, c)
-	if err != nil {
+	if err := ctx.Err(); err != nil {
 		return sluice.Decision{}, err
 	}
-	l, k := &c.Limit, s.identify(c)
+	now := s.clock.Now()
+	l, k := &c.Limit, s.hash(c.Key)
 	sh := &s.shards[k.Shard]
-	now := sh.lock(s.clock.Now())
+	now = sh.lock(now)
 
 	// A short cut for the commonest claim, which a bucket admits at the rate it has.
-	// Its end only moves later, so the sweeper need not know.
-	if l.Algorithm == sluice.TokenBucket {
-		if b := sh.buckets.Find(k); b != nil && b.Rate == l.Rate {
-			if left := int64(l.Burst) - n - b.Advance(now, 0, 0); left >= 0 {
+	// That shows the claim to be valid. The bucket's end only moves later, so the
+	// sweeper need not know.
+	if l.Algorithm == sluice.TokenBucket && l.Rate.N > 0 && c.N >= 0 && l.Burst > 0 {
+		if b, n := sh.buckets.Find(k), int64(max(c.N, 1)); b != nil && b.Rate == l.Rate {
+			if b.Balance.Advance(l.Rate, now, 0, 0); int64(l.Burst)+b.Tokens >= n {
 				sh.admitted++
 				b.Tokens -= n
-				after := *b
+				after := b.Balance
 				sh.mu.Unlock() // before the division in Due
-				return sluice.Decision{Allowed: true, Remaining: int(left), ResetAfter: after.Due(0) - now}, nil
+				return sluice.Decision{Allowed: true, Remaining: l.Burst + int(after.Tokens), ResetAfter: after.Due(l.Rate, 0) - now}, nil
 			}
 		}
 	}
-	d, err := s.take(sh, k, l, n, now)
+	d, err := s.take(sh, countOf(k, l.Algorithm, l.Rate.Per), c, now)
 	sh.mu.Unlock()
 	return d, err
 }
 
 // take decides one claim. Its shard is locked.
-func (s *Store) take(sh *shard, k expiring.ID, l *sluice.Limit, n int64, now time.Duration) (sluice.Decision, error) {
+func (s *Store) take(sh *shard, k expiring.ID, c *sluice.Claim, now time.Duration) (sluice.Decision, error) {
+	l := &c.Limit
+	n, err := limit.Cost(c)
+	if err != nil {
+		return sluice.Decision{}, err
+	}
 	if s.closed.Load() {
 		return sluice.Decision{}, sluice.ErrClosed
 	}
