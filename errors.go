@@ -61,6 +61,4 @@ func (e *PanicError) Unwrap() error {
 	return err
 }
 
-func invalid(field, why string) error {
-	return fmt.Errorf("%w %s: %s", ErrInvalid, field, why)
-}
+func invalid(field, why string) error { return errs.Invalid(field, why) }

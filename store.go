@@ -11,6 +11,12 @@ import (
 // A refusal is a [Decision], not an error, and charges nothing. A claim whose
 // cost can never fit fails with [ErrTooLarge]; one with a rate of 0 is refused
 // for one period.
+//
+// The Stores of this module can do more: they keep a line for those who wait on a
+// key, in whatever process, and take back what a call did not use. Take and TakeAll
+// do not wait, and so do not stand in that line. A Store of your own needs only the
+// two methods, but a quota.Quota, or an httplimit.Rule with Count, needs one of ours
+// or a type that embeds one.
 type Store interface {
 	// Take charges the claim if its limit admits it.
 	Take(ctx context.Context, c Claim) (Decision, error)

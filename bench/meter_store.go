@@ -14,7 +14,9 @@ import (
 	"github.com/sluice/sluice/meter"
 )
 
-func meterStoreTables() []table { return []table{storeTakeTable(), storeAlgorithmTable()} }
+func meterStoreTables() []table {
+	return []table{storeTakeTable(), storePeekTable(), storeAlgorithmTable()}
+}
 
 // A keyedLimiter builds a store, and returns its call for one key and its Close.
 type keyedLimiter func() (take func(key string), stop func())
@@ -122,6 +124,52 @@ func storeTakeTable() table {
 		func(k keyedLimiter) probe { return k.bytesPerKey(1e6) })
 	add(row{label: "allocations", unit: count(), goal: atMost(0)},
 		func(k keyedLimiter) probe { return allocs(k.overKeys(1000, 1)) })
+	return t
+}
+
+// meterPeek looks at keys, of which so many are in use.
+func meterPeek(held int) keyedLimiter {
+	l := bucketLimit(sluice.PerHour(1), storeQuota)
+	return func() (func(string), func()) {
+		ctx, s := context.Background(), must(meter.NewStore(meter.StoreConfig{}))
+		for i := range held {
+			must(s.Take(ctx, sluice.Claim{Key: clientKey(i), Limit: l}))
+		}
+		return func(key string) { must(s.Peek(ctx, sluice.Claim{Key: key, Limit: l})) }, s.Close
+	}
+}
+
+func goLimiterGet(held int) keyedLimiter {
+	return func() (func(string), func()) {
+		ctx, s := context.Background(), must(memorystore.New(&memorystore.Config{Tokens: storeQuota, Interval: time.Hour}))
+		for i := range held {
+			check(s.Set(ctx, clientKey(i), storeQuota, time.Hour))
+		}
+		return func(key string) {
+			_, _, err := s.Get(ctx, key)
+			check(err)
+		}, func() { check(s.Close(ctx)) }
+	}
+}
+
+func storePeekTable() table {
+	t := table{
+		name:  "store-peek",
+		title: "Store: Peek on a token bucket",
+		about: "go-limiter's Get is shown but not compared. It reads no clock, so it gives the tokens as of the key's last Take, " +
+			"and no time to wait.",
+		unit:   nanoseconds(),
+		rounds: 3,
+	}
+	for _, load := range []struct {
+		label                  string
+		keys, held, goroutines int
+	}{{"100,000 keys", 1e5, 1e5, 1}, {"1,000 keys", 1000, 1000, 1}, {"one key", 1, 1, 64}, {"unknown keys", 1000, 0, 1}} {
+		t.rows = append(t.rows, row{label: crowdLabel(load.label, load.goroutines), entries: []entry{
+			ours("meter.Store", meterPeek(load.held).overKeys(load.keys, load.goroutines)),
+			reference("go-limiter", goLimiterGet(load.held).overKeys(load.keys, load.goroutines)),
+		}})
+	}
 	return t
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/errs"
 )
 
 // The largest settings of the parts that are built on channels and goroutines.
@@ -18,9 +19,7 @@ const (
 )
 
 // Invalid returns the error for a bad field.
-func Invalid(field, why string) error {
-	return fmt.Errorf("%w %s: %s", sluice.ErrInvalid, field, why)
-}
+func Invalid(field, why string) error { return errs.Invalid(field, why) }
 
 // Range checks that lo <= v <= hi.
 func Range[N int | time.Duration](field string, v, lo, hi N) error {

@@ -114,7 +114,9 @@ func (a account) charge(l *booking.Limit, r booking.Receipt, n int64, now time.D
 	if from != a.last || end != a.end { // or else nothing has come back since the latest charge
 		a.noteLow(r.Serial-1, min(end, a.end)-from-1) // an end is rounded up
 	}
-	if end <= from {
+	// A start is rounded up to a tick. Above 1,000/s the next does not wait for that too:
+	// with Redis's microseconds, 19,900/s would lose 2%.
+	if end < from || end == from && b.Rate.Per/time.Millisecond >= time.Duration(b.Rate.N) {
 		a.delay(from, now)
 	}
 	b.Tokens -= min(n, math.MaxInt64+b.Tokens)

@@ -16,6 +16,7 @@ const ms = time.Millisecond
 func bookingTimelines() map[string]func(fixture) {
 	return map[string]func(fixture){
 		"RunsFillTheHorizon":               runsFillTheHorizon,
+		"OddFastRateLosesNothing":          oddFastRateLosesNothing,
 		"UnusedEndOfARunFreesItsTimes":     unusedEndOfARunFreesItsTimes,
 		"CancelledCallKeepsLaterOnesApart": cancelledCallKeepsLaterOnesApart,
 		"LargeCallIsNotOvertaken":          largeCallIsNotOvertaken,
@@ -55,6 +56,10 @@ func runsFillTheHorizon(f fixture) {
 	assert.Equal(f, 64*ms, reply.Wait)
 	time.Sleep(reply.Retry)
 	assert.Equal(f, []time.Duration{64*ms - reply.Retry}, waits(f.book(ask(2, l, 1, 99))))
+}
+
+func oddFastRateLosesNothing(f fixture) {
+	assert.Equal(f, 1+398, f.granted(ask(1, bucket(19_900, 1), 1, 999)))
 }
 
 func unusedEndOfARunFreesItsTimes(f fixture) {

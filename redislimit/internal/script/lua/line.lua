@@ -145,7 +145,7 @@ local function charge(a, l, serial, start, n)
     if from ~= a.last or ends ~= a.ends then
       noteLow(a, serial - 1, min(ends, a.ends) - from - 1)
     end
-    if ends <= from then
+    if ends < from or ends == from and floor(c.per / 1000) >= c.rate then
       delay(a, from)
     end
   end
