@@ -17,12 +17,12 @@ type charge struct {
 	sluice.Decision
 	rule    *rule
 	maxWait time.Duration
-	behind  bool // others are held for this count, and the Decision is a forecast
-
 	// If its rule has a Count, an admitted charge is entry number slot on a tab.
-	tab    *booking.Tab
-	slot   int
-	shared bool // the shared Store has it, and not the one in memory
+	tab  *booking.Tab
+	slot int
+
+	behind      bool // others are held for this count, and the Decision is a forecast
+	storeFailed bool // the shared Store did, and the Decision was made in memory
 }
 
 func (c *charge) refuses() bool { return c.RetryAfter > 0 }
@@ -80,9 +80,11 @@ func (m *Middleware) decide(ctx context.Context, cs charges) error {
 		}
 	}
 	var err error
-	if m.shared == nil {
+	switch {
+	case len(cs) == 0 || len(cs) == 1 && cs[0].behind:
+	case m.shared == nil:
 		err = cs.take(ctx, m.local)
-	} else {
+	default:
 		err = m.takeShared(ctx, cs)
 	}
 	if err != nil && errors.Is(err, sluice.ErrFull) {
@@ -104,17 +106,22 @@ func (m *Middleware) takeShared(ctx context.Context, cs charges) error {
 	}
 	for i := range cs {
 		c := &cs[i]
-		if c.shared = err == nil; failed {
-			c.rule.failed.Add(1)
-		} else if c.shared && !c.behind {
+		if c.storeFailed = failed; err == nil && !c.behind {
 			m.fallback.Note(c.Claim, c.Decision, sent)
 		}
 	}
 	if !failed {
 		return err
 	}
-	m.onError(fmt.Errorf("httplimit: limiting in this process alone: %w", err))
+	m.storeFailed(cs, err)
 	return cs.take(ctx, m.fallback)
+}
+
+func (m *Middleware) storeFailed(cs charges, err error) {
+	for i := range cs {
+		cs[i].rule.failed.Add(1)
+	}
+	m.onError(fmt.Errorf("httplimit: limiting in this process alone: %w", err))
 }
 
 func (cs charges) forget() {
@@ -136,8 +143,6 @@ func (cs charges) refundable() bool {
 func (cs charges) take(ctx context.Context, store sluice.Store) (err error) {
 	var tab *booking.Tab
 	switch {
-	case len(cs) == 0 || len(cs) == 1 && cs[0].behind:
-		return nil
 	case cs.refundable():
 		tab = new(booking.Tab)
 		ctx = tab.Open(ctx)
@@ -172,7 +177,7 @@ func (m *Middleware) refund(ctx context.Context, cs charges, status int) {
 		if err := c.tab.Refund(context.WithoutCancel(ctx), c.slot); err != nil {
 			c.rule.failed.Add(1)
 			m.onError(fmt.Errorf("httplimit: rule %q may count a response with status %d: %w", c.rule.Name, status, err))
-		} else if c.shared {
+		} else if m.fallback != nil && !c.storeFailed {
 			m.fallback.Refunded(c.Claim)
 		}
 	}

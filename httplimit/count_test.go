@@ -18,6 +18,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/internal/booking"
 )
 
 func failed(status int) bool { return status == http.StatusUnauthorized }
@@ -84,8 +85,11 @@ func TestARefundIsForItsOwnRuleAlone(t *testing.T) {
 }
 
 func TestAHeldRequestIsRefundedToo(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t, config{}, rule{Name: "r", Limit: perMinute(1), Count: failed, MaxWait: time.Hour})
+	onEachStore(t, func(t *testing.T, c config) {
+		if c.Store != nil && booking.Of(c.Store).Store == nil {
+			c.Store = newStore(t, 0) // a user's must embed one of ours
+		}
+		s := newSite(t, c, rule{Name: "r", Limit: perMinute(1), Count: failed, MaxWait: time.Hour})
 		s.logins(1, http.StatusUnauthorized, false)
 		start := time.Now()
 		assert.Equal(t, 3, s.logins(3, http.StatusOK, false))

@@ -151,3 +151,31 @@ func ExampleParseRetryAfter() {
 	fmt.Println(httplimit.ParseRetryAfter(resp))
 	// Output: 1m30s true
 }
+
+// Only wrong passwords count, for each address and user.
+func ExampleRule_count() {
+	limits, err := httplimit.New(httplimit.Config{Rules: []httplimit.Rule{{
+		Name:  "failed-logins",
+		Key:   func(r *http.Request) string { return httplimit.ClientKey(r) + " " + r.FormValue("user") },
+		Count: func(status int) bool { return status == http.StatusUnauthorized },
+		Limit: sluice.Limit{Algorithm: sluice.SlidingWindow, Rate: sluice.PerHour(2)},
+	}}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limits.Close()
+	login := limits.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("password") != "right" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+
+	var statuses []int
+	for _, password := range []string{"right", "right", "right", "wrong", "wrong", "right"} {
+		w := httptest.NewRecorder()
+		login.ServeHTTP(w, httptest.NewRequest("POST", "/login?user=ann&password="+password, nil))
+		statuses = append(statuses, w.Code)
+	}
+	fmt.Println(statuses)
+	// Output: [200 200 200 401 401 429]
+}

@@ -22,7 +22,8 @@ func TestLinesAndCountsAreForgotten(t *testing.T) {
 			m.Wrap(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
 		}
 		assert.Equal(t, time.Second, m.Stats()["r"].Waited)
-		assert.Empty(t, m.lines.byID)
+		_, lined := m.lines.Forecast(sluice.Claim{Key: "r:ip:192.0.2.1", Limit: limit})
+		assert.False(t, lined)
 		m.Close()
 		assert.Zero(t, m.local.Len())
 	})

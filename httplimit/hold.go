@@ -1,105 +1,170 @@
 package httplimit
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/httplimit/internal/holding"
 	"github.com/sluice/sluice/httplimit/internal/upload"
 )
 
-// held is a refused request that waits.
+// putBehind refuses the charges for which others are already held. Otherwise a
+// newcomer would take the quota that came due for them, just before they woke.
+func (m *Middleware) putBehind(cs charges) {
+	for i := range cs {
+		if c := &cs[i]; c.maxWait > 0 && c.rule.waiting.Load() > 0 && c.N <= c.Limit.Quota() {
+			c.Decision, c.behind = m.lines.Forecast(c.Claim)
+		}
+	}
+}
+
+// held is a refused request that waits. It waits for one charge at a time, the one
+// with the longest wait, and so holds nobody up in the lines of the others.
 type held struct {
-	place
-	m                *Middleware
-	request          *http.Request
-	body             *upload.Body // nil unless it is read ahead
-	start            time.Time
+	m       *Middleware
+	request *http.Request
+	start   time.Time
+	place   *holding.Place
+	holder  *rule        // the rule whose Stats count it as waiting, once it has a place
+	since   time.Time    // from when
+	body    *upload.Body // nil unless it is read ahead
+
 	set              *ruleSet
 	charges, shadows charges // under set
 }
 
 func (m *Middleware) newHeld(r *http.Request, set *ruleSet, cs, shadows charges) *held {
-	return &held{place: place{lines: &m.lines}, m: m, request: r, start: time.Now(), set: set, charges: slices.Clone(cs), shadows: slices.Clone(shadows)}
+	return &held{m: m, request: r, start: time.Now(), place: m.lines.Place(), set: set, charges: slices.Clone(cs), shadows: slices.Clone(shadows)}
 }
 
+// wait keeps the request until its charges are allowed, or cannot be in time. It
+// returns them as last decided, under the rules then in force.
+func (h *held) wait(w http.ResponseWriter) (enforced, shadows charges, err error) {
+	defer func() {
+		h.place.Leave()
+		if err != nil && h.holder != nil {
+			h.holder.dropped.Add(1)
+		}
+		if h.heldBy(nil); h.body != nil {
+			h.body.Stop(w, err != nil || !h.charges.allowed())
+		}
+	}()
+	for c := h.next(); c != nil && err == nil; {
+		c, err = h.await(c)
+	}
+	return h.charges, h.shadows, err
+}
+
+// release frees what was read ahead, once the request has been answered.
 func (h *held) release(w http.ResponseWriter) {
 	if h.body != nil {
 		h.body.Release(w)
 	}
 }
 
-// wait keeps a refused request until its charges are allowed, or cannot be in
-// time. It returns them as last decided, under the rules then in force.
-func (h *held) wait(w http.ResponseWriter) (_, _ charges, err error) {
-	m, r := h.m, h.request
-	defer func() {
-		h.finish(h.charges, err != nil)
-		if h.body != nil {
-			h.body.Stop(w, err != nil || !h.charges.allowed())
-		}
-	}()
-
-	for !h.charges.allowed() {
-		c, left := h.charges.tightest(), h.charges.patience()-time.Since(h.start)
-		if !c.refuses() || c.RetryAfter > left {
-			break
-		}
-		turn, ok := h.await(c, left)
-		if !ok {
-			break
-		}
-		if h.body == nil {
-			h.body = m.uploads.ReadAhead(r)
-		}
-		if turn == nil {
-			left = c.RetryAfter
-		}
-		if err := h.sleep(left, turn); err != nil {
-			return nil, nil, err
-		}
-		// Whoever ran out of time in a line has this one try out of turn, since a
-		// window may free the quota of many at the very deadline.
-		h.charges.forget()
-		if c := h.chargeIn(h.charges); c == nil || c.lineID() != h.line.id {
-			m.lines.putBehind(h.charges) // new rules have sent it to another line
-		}
-		if err := m.decide(r.Context(), h.charges); err != nil {
-			return nil, nil, err
-		}
+// next returns the charge to wait for, or nil if the verdict is final.
+func (h *held) next() *charge {
+	if h.charges.allowed() {
+		return nil
 	}
-	return h.charges, h.shadows, nil
+	if c := h.charges.tightest(); c.refuses() && c.RetryAfter <= h.charges.patience()-time.Since(h.start) {
+		return c
+	}
+	return nil
 }
 
-// sleep returns after d, or when the turn comes, with the charges up to date. New
-// rules wake a leader, whose turn is nil. The others keep their order by sleeping
-// on, unless they no longer need what their line waits for.
-func (h *held) sleep(d time.Duration, turn <-chan struct{}) error {
-	ctx, timer := h.request.Context(), time.NewTimer(d)
-	defer timer.Stop()
-	for {
-		due := true
-		select {
-		case <-timer.C:
-		case <-turn:
-		case <-ctx.Done():
-		case <-h.set.replaced:
-			due = turn == nil
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if set := h.m.rules.Load(); set.closed {
-			return sluice.ErrClosed
-		} else if set != h.set {
-			h.set = set
-			h.charges, h.shadows = h.m.match(nil, set, h.request)
-		}
-		c := h.chargeIn(h.charges)
-		if due || c == nil {
-			return nil
-		}
-		timer.Reset(c.maxWait - time.Since(h.start))
+// await waits for c once, and returns the charge to wait for next.
+func (h *held) await(c *charge) (*charge, error) {
+	m, ctx, patience := h.m, h.request.Context(), c.maxWait
+	if c.refuses() {
+		patience = h.charges.patience()
 	}
+	outcome, d, err := h.place.Wait(ctx, &holding.Want{
+		Claim: c.Claim, Refusal: c.Decision, Latest: h.start.Add(patience), StoreFailed: c.storeFailed, Outdated: h.set.replaced,
+		Placed: func() {
+			if h.heldBy(c.rule); h.body == nil {
+				h.body = m.uploads.ReadAhead(h.request)
+			}
+		},
+	})
+	switch outcome {
+	case holding.Refused:
+		c.Decision = d
+		return nil, err
+	case holding.Moved:
+		return h.move(c, err)
+	case holding.Charged:
+		err = h.chargeOthers(c, d)
+	case holding.Try:
+		h.charges.forget()
+		err = m.decide(ctx, h.charges)
+		h.place.Report(c.Decision, c.storeFailed)
+	}
+	return h.next(), err
+}
+
+// chargeOthers puts the other charges to the Store, now that the line has charged c.
+// If they do not fit, c goes back.
+func (h *held) chargeOthers(c *charge, d sluice.Decision) error {
+	m, ctx, cs := h.m, h.request.Context(), h.charges
+	cs.forget()
+	cs[0], *c = *c, cs[0]
+	c = &cs[0]
+	var err error
+	if len(cs) > 1 {
+		err = m.decide(ctx, cs[1:])
+	}
+	if err != nil || !cs[1:].allowed() {
+		if failure := h.place.Return(ctx); failure != nil {
+			m.storeFailed(cs[:1], failure)
+		}
+		return err
+	}
+	c.Decision, c.tab, c.slot, c.storeFailed = d, h.place.Tab(), 0, false
+	if m.fallback != nil {
+		m.fallback.Note(c.Claim, d, time.Now())
+	}
+	return nil
+}
+
+// move finds what to wait for after the line for c has ended, because of new rules
+// or the Store's failure. It goes straight to the new line for the same count, if it
+// can: asking the Store first would lose the order.
+func (h *held) move(c *charge, failure error) (*charge, error) {
+	m, key, set := h.m, c.Key, h.m.rules.Load()
+	if set.closed {
+		return nil, sluice.ErrClosed
+	}
+	if failure != nil && !errors.Is(failure, sluice.ErrFull) {
+		m.storeFailed(charges{*c}, failure)
+	}
+	if h.charges.forget(); set != h.set {
+		h.set = set
+		h.charges, h.shadows = m.match(nil, set, h.request)
+	}
+	for i := range h.charges {
+		if c := &h.charges[i]; c.Key == key && c.N <= c.Limit.Quota() && time.Since(h.start) < c.maxWait {
+			c.storeFailed = failure != nil || m.failing.Load()
+			return c, nil
+		}
+	}
+	h.place.Leave()
+	m.putBehind(h.charges)
+	err := m.decide(h.request.Context(), h.charges)
+	return h.next(), err
+}
+
+// heldBy moves the request into the Stats of r, or with nil, out of any.
+func (h *held) heldBy(r *rule) {
+	if r != nil {
+		r.waiting.Add(1)
+	}
+	if h.holder != nil {
+		h.holder.waited.Add(int64(time.Since(h.since)))
+		h.holder.waiting.Add(-1)
+	}
+	h.holder, h.since = r, time.Now()
 }

@@ -28,6 +28,21 @@ type timeline struct {
 	wg      sync.WaitGroup
 }
 
+// onEachStore runs a test in a bubble, once for each way in which requests wait.
+func onEachStore(t *testing.T, test func(*testing.T, config)) {
+	for name, store := range map[string]func(*testing.T) sluice.Store{
+		"no Store": func(*testing.T) sluice.Store { return nil },
+		"ours":     func(t *testing.T) sluice.Store { return newStore(t, 0).Store },
+		"remote":   func(t *testing.T) sluice.Store { return newRemote(t, 0) },
+		"a user's": func(t *testing.T) sluice.Store { return struct{ sluice.Store }{newStore(t, 0)} },
+		"failing":  func(t *testing.T) sluice.Store { r := newRemote(t, 0); r.down.Store(true); return r },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { test(t, config{Store: store(t)}) })
+		})
+	}
+}
+
 func newTimeline(t *testing.T, c config, rules ...rule) *timeline {
 	return &timeline{site: newSite(t, c, rules...), start: time.Now()}
 }
@@ -59,19 +74,20 @@ func (tl *timeline) results() (answers []string) {
 }
 
 func TestHeldRequestsPassInOrderAndTheHopelessAreRefusedAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: 3 * time.Second})
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c, rule{Name: "r", Limit: bucket(1, 1), MaxWait: 3 * time.Second})
 		tl.send(5)
 		tl.send(1, "Peer: 192.0.2.9:1")
 		assert.Equal(t, 3, tl.Stats()["r"].Waiting)
 		assert.Equal(t, []string{"200 at 0s", "200 at 1s", "200 at 2s", "200 at 3s", "429 at 0s retry 4", "200 at 0s"}, tl.results())
-		assert.Equal(t, sluice.Stats{Admitted: 5, Refused: 1, Waited: 6 * time.Second}, tl.Stats()["r"])
+		stats := tl.Stats()["r"]
+		assert.Equal(t, sluice.Stats{Admitted: 5, Refused: 1, Waited: 6 * time.Second, Failed: stats.Failed}, stats)
 	})
 }
 
 func TestAWindowReleasesManyAtTheDeadline(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(3), MaxWait: time.Minute})
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c, rule{Name: "r", Limit: perMinute(3), MaxWait: time.Minute})
 		tl.passed(3)
 		tl.send(4)
 		assert.Equal(t, []string{"200 at 1m0s", "200 at 1m0s", "200 at 1m0s", "429 at 0s retry 120"}, tl.results())
@@ -79,8 +95,8 @@ func TestAWindowReleasesManyAtTheDeadline(t *testing.T) {
 }
 
 func TestNobodyIsHeldPastMaxWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(2), MaxWait: 20 * time.Second})
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c, rule{Name: "r", Limit: perMinute(2), MaxWait: 20 * time.Second})
 		tl.passed(1)
 		time.Sleep(50 * time.Second)
 		tl.passed(1)
@@ -103,8 +119,8 @@ func TestANewcomerCannotTakeWhatCameDueForTheHeld(t *testing.T) {
 }
 
 func TestAClientThatHangsUpFreesItsPlace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: 3 * time.Second})
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c, rule{Name: "r", Limit: bucket(1, 1), MaxWait: 3 * time.Second})
 		tl.passed(1)
 		hangUp := tl.send(2)
 		tl.send(1)
@@ -154,8 +170,8 @@ func TestTheNumberHeldIsBounded(t *testing.T) {
 }
 
 func TestTheSmallestMaxWaitOfThoseThatRefuseCounts(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{},
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c,
 			rule{Name: "patient", Key: global, Limit: bucket(1, 1), MaxWait: time.Hour},
 			rule{Name: "strict", Key: byHeader("User"), Limit: bucket(2, 1)})
 		tl.send(2, "User: a")
@@ -165,8 +181,8 @@ func TestTheSmallestMaxWaitOfThoseThatRefuseCounts(t *testing.T) {
 }
 
 func TestOneThatAnotherRuleRefusesTakesNoPlace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{},
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c,
 			rule{Name: "all", Key: global, Limit: bucket(1, 1), MaxWait: 2 * time.Second},
 			rule{Name: "user", Key: byHeader("User"), Limit: perMinute(1)})
 		for _, user := range []string{"a", "b", "a", "a", "c"} {
@@ -177,9 +193,9 @@ func TestOneThatAnotherRuleRefusesTakesNoPlace(t *testing.T) {
 }
 
 func TestACheapRequestWaitsBehindACostlyOneAndIsChargedOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	onEachStore(t, func(t *testing.T, c config) {
 		cost := func(r *http.Request) int { return len(r.Header.Get("Cost")) }
-		tl := newTimeline(t, config{},
+		tl := newTimeline(t, c,
 			rule{Name: "bytes", Limit: bucket(1, 3), Cost: cost, MaxWait: time.Minute},
 			rule{Name: "calls", Limit: perMinute(3)})
 		tl.send(2, "Cost: xxx")
@@ -205,14 +221,68 @@ func TestALineGetsTheFullRateFromADistantStore(t *testing.T) {
 }
 
 func TestOneHeldByAnotherRuleDoesNotBlockTheLine(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{},
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c,
 			rule{Name: "all", Key: global, Limit: bucket(1, 1), MaxWait: time.Hour},
 			rule{Name: "user", Key: byHeader("User"), Limit: perMinute(1), MaxWait: time.Hour})
 		tl.send(1, "User: x")
 		tl.send(2, "User: a")
 		tl.send(1, "User: b")
 		assert.Equal(t, []string{"200 at 0s", "200 at 1s", "200 at 1m1s", "200 at 2s"}, tl.results())
+	})
+}
+
+func TestOneThatAnotherRuleRefusesAtItsTurnSpendsNothing(t *testing.T) {
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c,
+			rule{Name: "slow", Match: func(r *http.Request) bool { return r.Header.Get("Slow") != "" }, Limit: bucket(1, 1), MaxWait: time.Minute},
+			rule{Name: "user", Key: byHeader("User"), Limit: perMinute(1)})
+		tl.send(1, "Slow: 1", "User: x")
+		tl.send(1, "Slow: 1", "User: a")
+		tl.send(1, "User: a")
+		tl.results()
+		synctest.Wait()
+		tl.send(1, "Slow: 1", "User: b")
+		assert.Equal(t, []string{"200 at 0s", "429 at 1s retry 59", "200 at 0s", "200 at 1s"}, tl.results())
+	})
+}
+
+func TestServersOnOneStoreTakeTurnsAndGetTheFullRateAtBurstOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, r := config{Store: newRemote(t, 10*time.Millisecond)}, rule{Name: "r", Limit: bucket(200, 1), MaxWait: time.Second}
+		sites := []site{newSite(t, c, r), newSite(t, c, r)}
+		var wg sync.WaitGroup
+		for i := range 4000 {
+			wg.Go(func() { sites[i%2].get() })
+			time.Sleep(time.Second / 400)
+		}
+		one, two := sites[0].Stats()["r"].Admitted, sites[1].Stats()["r"].Admitted
+		assert.InDelta(t, 1980, one+two, 21)
+		assert.InEpsilon(t, one, two, 0.25)
+		wg.Wait()
+	})
+}
+
+func TestALineKeepsItsOrderAndRateThroughAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newRemote(t, 0)
+		tl := newTimeline(t, config{Store: store}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour})
+		tl.send(30)
+		time.Sleep(5500 * time.Millisecond)
+		store.down.Store(true)
+		time.Sleep(5 * time.Second)
+		store.down.Store(false)
+		time.Sleep(5 * time.Second)
+		booked := store.booked.Load()
+		var times []time.Duration
+		for _, answer := range tl.results() {
+			at, err := time.ParseDuration(strings.TrimPrefix(answer, "200 at "))
+			assert.NoError(t, err)
+			times = append(times, at)
+		}
+		assert.IsNonDecreasing(t, times)
+		assert.InDelta(t, 29*time.Second, times[29], float64(time.Second), "neither count knows the other's last token")
+		assert.Greater(t, store.booked.Load(), booked, "the line is back in the Store's")
 	})
 }
 

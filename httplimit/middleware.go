@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit/internal/client"
 	"github.com/sluice/sluice/httplimit/internal/fallback"
+	"github.com/sluice/sluice/httplimit/internal/holding"
 	"github.com/sluice/sluice/httplimit/internal/reply"
 	"github.com/sluice/sluice/httplimit/internal/upload"
 	"github.com/sluice/sluice/internal/check"
@@ -63,7 +64,7 @@ type Middleware struct {
 
 	swapping sync.Mutex // held to replace rules
 	rules    atomic.Pointer[ruleSet]
-	lines    lines
+	lines    *holding.Lines
 	uploads  upload.Budget
 }
 
@@ -80,9 +81,9 @@ func New(c Config) (*Middleware, error) {
 		return nil, err
 	}
 	m := &Middleware{shared: c.Store, local: local, proxies: proxies, onRefuse: c.OnRefuse, onError: c.OnError, uploads: upload.NewBudget()}
-	m.spaces.local = spaceOf(local)
+	m.spaces.local, m.lines = spaceOf(local), holding.New(local, true)
 	if c.Store != nil {
-		m.fallback, m.spaces.shared = fallback.New(local), spaceOf(c.Store)
+		m.spaces.shared, m.lines, m.fallback = spaceOf(c.Store), holding.New(c.Store, false), fallback.New(local)
 	}
 	if m.onRefuse == nil {
 		m.onRefuse = http.HandlerFunc(tooManyRequests)
@@ -91,7 +92,6 @@ func New(c Config) (*Middleware, error) {
 	if m.onError == nil {
 		m.onError = func(error) {}
 	}
-	m.lines.byID = map[lineID]*line{}
 	m.rules.Store(set)
 	return m, nil
 }
@@ -110,11 +110,8 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 	var room [2]charge
 	cs, shadows := m.match(room[:0], set, r)
-	var err error
-	if len(cs) > 0 {
-		m.lines.putBehind(cs)
-		err = m.decide(r.Context(), cs)
-	}
+	m.putBehind(cs)
+	err := m.decide(r.Context(), cs)
 	if err == nil && !cs.allowed() && cs.tightest().RetryAfter <= cs.patience() {
 		h := m.newHeld(r, set, cs, shadows)
 		defer h.release(w)
@@ -179,6 +176,7 @@ func (m *Middleware) SetRules(rules []Rule) error {
 	set, err := compile(rules, m.shared, old.byName, sluice.Limit.Validate)
 	if err == nil {
 		close(m.rules.Swap(set).replaced)
+		m.lines.Restart()
 	}
 	return err
 }
@@ -207,6 +205,7 @@ func (m *Middleware) Close() {
 		close(old.replaced)
 	}
 	m.swapping.Unlock()
+	m.lines.Close()
 	m.local.Close()
 	if m.fallback != nil {
 		m.fallback.Close()

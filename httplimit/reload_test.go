@@ -12,8 +12,8 @@ import (
 )
 
 func TestNewRulesReachTheHeld(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
 		tl.send(6)
 		time.Sleep(time.Second)
 		require.NoError(t, tl.SetRules([]rule{{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour}}))
@@ -24,9 +24,9 @@ func TestNewRulesReachTheHeld(t *testing.T) {
 }
 
 func TestNewRulesReleaseThoseBehindOneWhoStays(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	onEachStore(t, func(t *testing.T, c config) {
 		r := rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour}
-		tl := newTimeline(t, config{}, r)
+		tl := newTimeline(t, c, r)
 		tl.send(2)
 		tl.send(1, "Exempt: yes")
 		tl.send(2)
@@ -38,8 +38,8 @@ func TestNewRulesReleaseThoseBehindOneWhoStays(t *testing.T) {
 }
 
 func TestALongerMaxWaitReachesTheWholeLine(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tl := newTimeline(t, config{}, rule{Name: "r", Limit: perMinute(3), MaxWait: 30 * time.Second})
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c, rule{Name: "r", Limit: perMinute(3), MaxWait: 30 * time.Second})
 		for _, gap := range []time.Duration{20, 20, 0} {
 			tl.passed(1)
 			time.Sleep(gap * time.Second)

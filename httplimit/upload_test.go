@@ -23,7 +23,7 @@ import (
 
 // holding starts a server that holds every request for an hour, and sends it text.
 func holding(t *testing.T, text string) (site, net.Conn) {
-	s := newSite(t, config{}, rule{Name: "r", Key: global, Limit: sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerHour(1)}, MaxWait: time.Hour})
+	s := newSite(t, config{}, rule{Name: "r", Key: global, Limit: sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerHour(1)}, MaxWait: 2 * time.Hour})
 	s.passed(1)
 	server := httptest.NewServer(s.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)

@@ -1,13 +1,18 @@
 // Package rulefile reads httplimit rules from a YAML file, and reads them again
 // when the file changes.
 //
+//	exempt:                      # no rule applies to these
+//	  - path: GET /healthz
+//	  - ip: 10.0.0.0/8
 //	rules:
 //	  - name: login
 //	    match: POST /login       # a ServeMux pattern; default: every request
-//	    key: ip                  # ip (default), global, header:NAME, query:NAME, or a list
+//	    key: ip                  # ip (default), global, header:NAME, query:NAME, cookie:NAME, or a list
+//	    count: [401, 403]        # the statuses that count; default: all
 //	    rate: 5/min
 //	  - name: free-plan
 //	    when: {header:X-Plan: free}
+//	    unless: {path: /status}
 //	    key: header:X-Api-Key
 //	    rate: 10/s
 //	    burst: 20
@@ -38,6 +43,9 @@ const (
 // Load reads the rules in a file. An error in its content wraps sluice.ErrInvalid
 // and gives the line and the cause. An empty file is one, since it is usually half
 // saved: write "rules: []" for no rules. So is a file over 1 MiB.
+//
+// The exemptions are part of each rule's Match, so they do not reach rules that the
+// caller adds.
 func Load(path string) ([]httplimit.Rule, error) {
 	text, err := read(path)
 	if err != nil {

@@ -1,0 +1,60 @@
+package holding
+
+import (
+	"math"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/pace"
+)
+
+// turns is the line.Supply that works on any Store, such as a user's own or one that
+// is failing, which cannot give a charge back. If a line charged it for one rule and another rule then
+// refused, that quota would be lost. So the line only says whose turn it is, and
+// that request puts all its claims to the Store together.
+//
+// Turns go in rounds. A round is the first in line, and as many more as the quota
+// left after the last round covers: one at a time, a line would move no faster than
+// round trips to the Store, whatever the rate.
+type turns struct {
+	due   time.Duration // of the next round
+	out   int           // the turns of this round that have not ended
+	spare int64         // the cost that may still join this round
+	left  int64         // the least quota that the Store has reported in it, or unknown
+}
+
+const unknown = math.MaxInt64
+
+func (s *turns) Offer(_ pace.Moment, t *line.Ticket) line.Offer {
+	o := line.Offer{Due: s.due, Least: s.due, Chore: arith.Never, Limit: -1}
+	if s.out > 0 && t.Cost[0] > s.spare {
+		o.Due = arith.Never
+	}
+	return o
+}
+
+func (s *turns) Take(_ pace.Moment, t *line.Ticket) {
+	if s.out == 0 {
+		if s.spare = s.left; s.left == unknown {
+			s.spare = 0
+		}
+		s.left = unknown
+	}
+	s.out++
+	s.spare -= t.Cost[0]
+}
+
+// hear takes in the Store's answer to a request that had a turn.
+func (s *turns) hear(now time.Duration, d sluice.Decision) {
+	s.spare, s.left = 0, min(s.left, int64(d.Remaining))
+	if d.RetryAfter > 0 {
+		s.due = arith.Add(now, d.RetryAfter)
+	}
+}
+
+func (*turns) Rest(pace.Moment) time.Duration          { return arith.Never }
+func (*turns) Correct(pace.Moment, booking.Correction) {}
+func (*turns) Change(pace.Moment, []booking.Limit)     {}
