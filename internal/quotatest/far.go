@@ -1,0 +1,60 @@
+package quotatest
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/meter"
+)
+
+// ErrDown is the error of a Far that is Down, or loses a reply.
+var ErrDown = errors.New("the store is down")
+
+// Memory returns a meter.Store that is closed with the test.
+func Memory(t *testing.T) *meter.Store {
+	s, err := meter.NewStore(meter.StoreConfig{})
+	require.NoError(t, err)
+	t.Cleanup(s.Close)
+	return s
+}
+
+// Far is a Store with the optional interface, behind a link that takes time and can fail.
+type Far struct {
+	sluice.Store
+	booking.Hook
+	Down        atomic.Bool  // requests fail without reaching the Store
+	LoseReplies atomic.Int32 // so many requests are carried out, and then fail
+	Requests    atomic.Int64
+
+	roundTrip time.Duration
+}
+
+// NewFar puts s a round trip away.
+func NewFar(s sluice.Store, roundTrip time.Duration) *Far {
+	f := &Far{Store: s, roundTrip: roundTrip}
+	f.Hook = booking.Hook{Self: f, Booker: f}
+	return f
+}
+
+// Book implements booking.Store.
+func (f *Far) Book(ctx context.Context, req *booking.Request, reply *booking.Reply) error {
+	f.Requests.Add(1)
+	time.Sleep(f.roundTrip / 2)
+	defer time.Sleep(f.roundTrip / 2)
+	if f.Down.Load() {
+		return ErrDown
+	}
+	err := booking.Of(f.Store).Book(ctx, req, reply)
+	if f.LoseReplies.Load() > 0 {
+		f.LoseReplies.Add(-1)
+		return ErrDown
+	}
+	return err
+}
