@@ -76,6 +76,7 @@ func TestADeadlineWithinAPauseFailsAtOnce(t *testing.T) {
 		require.ErrorIs(s.t, err, context.DeadlineExceeded)
 		require.ErrorIs(s.t, err, errRefused)
 		require.ErrorContains(s.t, s.Wait(s.within(30*time.Second)), "paused for another 1h0m0s")
+		s.callers.Wait()
 		assert.Zero(s.t, s.now())
 		assert.EqualValues(s.t, 3, s.Stats().Refused)
 		s.expect(s.within(time.Hour+ms), nil, nil, time.Hour)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -111,13 +110,8 @@ func TestNoMixOfCallsIsEverRefused(t *testing.T) {
 		jitter := between(rng, ms, 80*ms)
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			everywhere(t, func(t *testing.T, store sluice.Store) {
-				margin := jitter
-				if _, far := store.(*quotatest.Far); far {
-					margin += 30 * ms // the way from the Store, and the time that a call may lie in stock
-				}
-				qs, server, rngs := fleet(t, limits, quota.Config{Store: store, Margin: margin}), quotatest.NewUpstream(quota.MustParse(limits)), seeded(^seed, 12)
+				qs, server, rngs := fleet(t, limits, quota.Config{Store: store, Margin: jitter}), quotatest.NewUpstream(quota.MustParse(limits)), seeded(^seed, 12)
 				end := time.Now().Add(10 * time.Second)
-				var cancelled atomic.Int64
 				crowd(len(rngs), func(i int) error {
 					rng := rngs[i]
 					ctx, cancel := context.WithTimeout(bg, between(rng, 1, []time.Duration{50 * ms, 5 * time.Second}[rng.IntN(2)]))
@@ -132,15 +126,15 @@ func TestNoMixOfCallsIsEverRefused(t *testing.T) {
 						}
 						return quota.Settle(ctx, tokens(actual))
 					})
-					if err != nil && assert.ErrorIs(t, err, context.DeadlineExceeded) {
-						cancelled.Add(1)
+					if err != nil {
+						assert.ErrorIs(t, err, context.DeadlineExceeded)
 					}
 					if time.Now().After(end) {
 						return context.Canceled
 					}
 					return nil
 				})
-				assert.Zero(t, server.Refused(), "%s, jitter %v, %d cancelled", limits, jitter, cancelled.Load())
+				assert.Zero(t, server.Refused(), "%s, jitter %v", limits, jitter)
 				assert.Greater(t, server.Accepted(quota.Calls), 3, limits)
 			})
 		})

@@ -173,8 +173,8 @@ func (l *Line) start(t *Ticket, m pace.Moment) {
 }
 
 func (l *Line) take(t *Ticket, m pace.Moment) {
-	l.supply.Take(m, t)
 	t.limits, t.taken = l.limits, t.Cost
+	l.supply.Take(m, t)
 }
 
 // reject returns the error for a ticket that has no hope of starting.

@@ -41,6 +41,7 @@ type stock struct {
 
 // A lot is some calls of one cost that start at one time.
 type lot struct {
+	limits  []booking.Limit // as it was charged
 	cost    []int64
 	times   int
 	at      time.Duration
@@ -105,16 +106,20 @@ func (s *stock) lead(m pace.Moment) time.Duration {
 
 // dropUnfit gives back the lots that are too old, and all of them if the next is not for t.
 func (s *stock) dropUnfit(m pace.Moment, t *Ticket) {
-	// Calls that came due while nobody waited must not gather beyond a bucket's Burst.
+	// Calls that came due while nobody waited must not gather beyond a bucket's Burst,
+	// or start later than margins allows for.
 	oldest := m.Now - pace.MaxLate
 	for i, l := range s.line.limits {
 		if l.Algorithm == booking.TokenBucket && s.calls > 0 && t.Cost[i] > 0 {
 			fill, _ := arith.MulDiv(int64(l.Burst), int64(l.Rate.Per), 0, int64(l.Rate.N))
 			oldest = max(oldest, t.arrived-m.Late-time.Duration(fill))
 		}
+		if l.Margin > 0 {
+			oldest = max(oldest, t.arrived-m.Late-l.Margin)
+		}
 	}
 	for s.calls > 0 && s.lots.At(0).at < oldest {
-		s.refund(s.pop(), s.line.limits, false)
+		s.refund(s.pop(), false)
 	}
 	if s.calls > 0 && !s.lots.At(0).serves(t) {
 		s.empty()
@@ -141,12 +146,12 @@ func (s *stock) pop() lot {
 // empty gives back the whole stock.
 func (s *stock) empty() {
 	for s.calls > 0 {
-		s.refund(s.pop(), s.line.limits, true)
+		s.refund(s.pop(), true)
 	}
 }
 
 // refund gives back a lot, and with tail, says that those after it go back too.
-func (s *stock) refund(l lot, limits []booking.Limit, tail bool) {
+func (s *stock) refund(l lot, tail bool) {
 	if l.spare && s.store.plain {
 		return // they would stay in this process, and start on top of a whole Burst later
 	}
@@ -155,7 +160,7 @@ func (s *stock) refund(l lot, limits []booking.Limit, tail bool) {
 	}
 	for i, n := range l.cost {
 		if n > 0 {
-			s.Correct(pace.Moment{}, booking.Correction{Limit: limits[i], Receipt: l.receipt, N: -n * int64(l.times)})
+			s.Correct(pace.Moment{}, booking.Correction{Limit: l.limits[i], Receipt: l.receipt, N: -n * int64(l.times)})
 		}
 	}
 }
@@ -237,7 +242,7 @@ func (s *stock) receive(at time.Duration) {
 	if len(req.Calls) == 0 {
 		return
 	}
-	current, tightest := slices.Equal(req.Limits, s.line.limits), 0
+	current, tightest := slices.Equal(s.askedUnder, s.line.limits), 0
 	for i, c := range reply.Counts {
 		if t := reply.Counts[tightest]; c.Wait > t.Wait || c.Wait == t.Wait && c.Remaining < t.Remaining {
 			tightest = i
@@ -251,7 +256,7 @@ func (s *stock) receive(at time.Duration) {
 	now, calls, granted := s.line.loop.Last().Now, req.Calls, 0
 	for _, g := range reply.Grants {
 		l := lot{
-			cost: calls[0].Cost, times: g.Times, at: now, limit: -1, lower: req.Tier > 0, spare: s.askedSpare && len(calls) == 1,
+			limits: req.Limits, cost: calls[0].Cost, times: g.Times, at: now, limit: -1, lower: req.Tier > 0, spare: s.askedSpare && len(calls) == 1,
 			receipt: g.Receipt, last: reply.Grants[len(reply.Grants)-1].Receipt,
 		}
 		if g.Wait > 0 {
@@ -261,7 +266,7 @@ func (s *stock) receive(at time.Duration) {
 			calls = calls[1:]
 		}
 		if granted += g.Times; !current {
-			s.refund(l, req.Limits, true)
+			s.refund(l, true)
 			continue
 		}
 		s.lots.Push(l)
@@ -278,10 +283,10 @@ func (s *stock) count(now time.Duration) booking.Count {
 // Take implements Supply.
 func (s *stock) Take(m pace.Moment, t *Ticket) {
 	l := s.lots.At(0)
-	t.Receipt, t.Count = l.receipt, s.count(m.Now)
+	t.limits, t.Receipt, t.Count = l.limits, l.receipt, s.count(m.Now)
 	for i, n := range t.Cost {
 		if n < l.cost[i] {
-			s.Correct(m, booking.Correction{Limit: s.line.limits[i], Receipt: l.receipt, N: n - l.cost[i]})
+			s.Correct(m, booking.Correction{Limit: l.limits[i], Receipt: l.receipt, N: n - l.cost[i]})
 		}
 	}
 	s.calls--

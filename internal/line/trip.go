@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/errs"
 	"github.com/sluice/sluice/internal/pace"
@@ -35,8 +37,9 @@ type courier struct {
 	interrupt  context.CancelFunc // of a trip to a plain Store
 	req        booking.Request
 	reply      booking.Reply
-	askedSpare bool // the last of req.Calls is for nobody yet
-	placed     bool // the Store holds a place for this line
+	askedUnder []booking.Limit // the Line's limits when req was sent
+	askedSpare bool            // the last of req.Calls is for nobody yet
+	placed     bool            // the Store holds a place for this line
 	roundTrip  time.Duration
 	outage     outage
 
@@ -87,7 +90,8 @@ func (s *stock) send(t *Ticket) (answered bool) {
 			req.Seq++
 		}
 	}
-	req.Pause, req.Limits, req.Horizon = max(s.sentPause-now, 0), s.line.limits, s.horizon()
+	req.Pause, req.Limits, req.Horizon = max(s.sentPause-now, 0), s.margins(t != nil && s.askedSpare), s.horizon()
+	s.askedUnder = s.line.limits
 	ctx := context.Background()
 	if t == nil {
 		req.Calls = req.Calls[:0]
@@ -103,6 +107,27 @@ func (s *stock) send(t *Ticket) (answered bool) {
 	s.away = true
 	s.trips.Go(func() { s.travel(ctx) })
 	return false
+}
+
+// margins returns the limits to charge. A Margin is meant for the way to the upstream, so
+// it grows by what a call may lose before it starts: a spare one waits in stock, and the
+// Store's answer takes time, which can carry a call into the next fixed window.
+func (s *stock) margins(spare bool) []booking.Limit {
+	limits := s.line.limits
+	if s.roundTrip == 0 && !spare || limits[0].Margin == 0 {
+		return limits
+	}
+	limits = slices.Clone(limits)
+	for i := range limits {
+		l := &limits[i]
+		if spare {
+			l.Margin = arith.Add(l.Margin, min(l.Margin, pace.MaxLate))
+		}
+		if l.Algorithm == booking.FixedWindow {
+			l.Margin = arith.Add(l.Margin, s.roundTrip)
+		}
+	}
+	return limits
 }
 
 // travel makes one round trip, and then serves the line.
