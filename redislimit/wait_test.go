@@ -53,7 +53,9 @@ func TestLargeWaiterIsNotStarvedByAnotherProcess(t *testing.T) {
 
 func TestPoolGetsTheRateFromADistantStore(t *testing.T) {
 	bubble(t, 20*time.Millisecond, func(t *testing.T, _ *fake, s *redislimit.Store) {
-		assert.InDelta(t, 1.02, timed(func() { work(t, forKey(t, s, evenly(2000)), 2000) }).Seconds(), 0.025)
+		limiter := forKey(t, s, evenly(2000))
+		work(t, limiter, 200) // it learns how far away the Store is
+		assert.InDelta(t, 2, timed(func() { work(t, limiter, 4000) }).Seconds(), 0.02)
 	})
 }
 
