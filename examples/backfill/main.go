@@ -1,0 +1,143 @@
+// Backfill sends every row of a file through an API that limits calls and tokens.
+// It uses nearly all of the quota without being refused, retries what fails, and
+// saves the rows that are left when it stops, so that a rerun finishes the job.
+//
+// To make it yours, change client.go to call your API, and delete api.go, which
+// stands in for it.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/quota"
+	"github.com/sluice/sluice/redislimit"
+)
+
+const usage = `Usage: backfill [flags] [FILE]
+
+Sends each line of FILE, or of a built-in list, to an embedded API that enforces
+-limits and fails now and then. Ctrl-C lets the running calls finish. The rows that
+are left go to a new file: run that one to finish the job.
+
+`
+
+type options struct {
+	file    string // empty: the built-in rows
+	limits  quota.Limits
+	redis   string
+	workers int
+	todo    string
+	list    bool
+}
+
+func main() {
+	var o options
+	flag.TextVar(&o.limits, "limits", quota.MustParse("10/s, 90k tokens/min"), "the API's `limits`, on calls and tokens")
+	flag.StringVar(&o.redis, "redis", "", "share the quota with other processes through the Redis at this `URL`, such as redis://localhost:6379")
+	flag.IntVar(&o.workers, "workers", 32, "the most calls at once")
+	flag.StringVar(&o.todo, "todo", ".", "the `folder` for the file of rows that are left")
+	flag.BoolVar(&o.list, "list", false, "print each row when it is done")
+	flag.Usage = func() {
+		fmt.Fprint(flag.CommandLine.Output(), usage)
+		flag.PrintDefaults()
+	}
+	flag.Parse()
+	o.file = flag.Arg(0)
+
+	// Left alone, any of these would end the program before it had saved anything.
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	err := errors.New("want one FILE at most, after the flags")
+	if flag.NArg() <= 1 {
+		err = run(func() (context.Context, context.CancelFunc) {
+			return signal.NotifyContext(context.Background(), signals...)
+		}, o, os.Stdout, os.Stderr)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "backfill:", err)
+		os.Exit(1)
+	}
+}
+
+// run does the whole job. It calls catchSignals once the rows are read, so that
+// Ctrl-C still ends a read that blocks.
+func run(catchSignals func() (context.Context, context.CancelFunc), o options, stdout, stderr io.Writer) error {
+	rows, err := load(o.file)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(o.todo); err != nil || !info.IsDir() {
+		return fmt.Errorf("-todo: %q is not a folder", o.todo)
+	}
+	for unit := range o.limits {
+		if unit != quota.Calls && unit != tokens {
+			return fmt.Errorf("-limits: this API counts calls and tokens, not %q", unit)
+		}
+	}
+	ctx, stop := catchSignals()
+	defer stop()
+
+	var store sluice.Store // nil: this process alone
+	if o.redis != "" {
+		var closeStore func()
+		if store, closeStore, err = connect(ctx, o.redis); err != nil {
+			return fmt.Errorf("-redis: %w", err)
+		}
+		defer closeStore()
+	}
+	q, err := quota.New(quota.Config{Limits: o.limits, Store: store, Key: "backfill"})
+	if err != nil {
+		return err
+	}
+	defer q.Close()
+
+	url, stopAPI, err := startAPI(o.limits, store)
+	if err != nil {
+		return err
+	}
+	defer stopAPI()
+	api := newClient(url, o.workers)
+	defer api.http.CloseIdleConnections()
+
+	j := job{rows: rows, quota: q, limits: o.limits, api: api, workers: o.workers, list: io.Discard, log: stderr}
+	if o.list {
+		j.list = stdout
+	}
+	left, err := j.run(ctx)
+	// The built-in list has bad rows on purpose, and they need no rerun.
+	if len(left) > 0 && (err != nil || o.file != "") {
+		err = errors.Join(err, save(o.todo, left, stderr))
+	}
+	return err
+}
+
+func connect(ctx context.Context, url string) (store sluice.Store, closeAll func(), err error) {
+	settings, err := redis.ParseURL(url)
+	if err != nil {
+		return nil, nil, errors.New("want a URL such as redis://localhost:6379") // err may hold the password
+	}
+	client := redis.NewClient(settings)
+	// A Quota would wait a minute for Redis. A mistyped URL should fail now.
+	if err := client.Ping(ctx).Err(); err != nil {
+		client.Close()
+		return nil, nil, err
+	}
+	shared, err := redislimit.New(client, redislimit.Config{})
+	if err != nil {
+		client.Close()
+		return nil, nil, err
+	}
+	return shared, func() { shared.Close(); client.Close() }, nil
+}

@@ -1,0 +1,178 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/meter"
+	"github.com/sluice/sluice/quota"
+)
+
+// output is a writer that many goroutines may use.
+type output struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(p)
+}
+
+func (o *output) String() string { return o.text.String() }
+
+// direct calls a handler with no network, so that a test can run in a bubble.
+type direct struct{ http.Handler }
+
+func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
+	w := httptest.NewRecorder()
+	d.ServeHTTP(w, r)
+	return w.Result(), r.Context().Err()
+}
+
+// newJob returns a job of n rows that is told one set of limits, and whose API
+// enforces another.
+func newJob(t *testing.T, n int, told, enforced string) job {
+	t.Helper()
+	counts, err := meter.NewStore(meter.StoreConfig{})
+	require.NoError(t, err)
+	t.Cleanup(counts.Close)
+	j := job{limits: quota.MustParse(told), workers: 32, list: new(output), log: new(output)}
+	j.api = &client{http: &http.Client{Transport: direct{fakeAPI{quota.MustParse(enforced), counts}}}, url: "http://api"}
+	j.quota, err = quota.New(quota.Config{Limits: j.limits})
+	require.NoError(t, err)
+	t.Cleanup(j.quota.Close)
+	for i := range n {
+		j.rows = append(j.rows, row{i + 1, fmt.Sprint("row-", i+1)})
+	}
+	return j
+}
+
+func texts(rows []row) (all []string) {
+	for _, r := range rows {
+		all = append(all, r.text)
+	}
+	return all
+}
+
+func printed(w io.Writer) []string { return strings.Fields(fmt.Sprint(w)) }
+
+func TestALongJobUsesItsTokensAndIsNeverRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const limits = "20/s, 30k tokens/min"
+		j := newJob(t, 3000, limits, limits)
+		j.rows[6].text, j.rows[8].text = "INVALID", strings.Repeat("x", 200_000)
+		left, err := j.run(context.Background())
+		require.NoError(t, err)
+
+		log := fmt.Sprint(j.log)
+		assert.Regexp(t, `Line 7 failed for good \("INVALID"\): 422.*\nLine 9 failed .*exceeds the limit`, log)
+		assert.Regexp(t, `\d+ of 3000 rows, 2 failed, \d+ retries, ETA \d+m`, log)
+		assert.Regexp(t, `with [1-9]\d+ retries; .*\nQuota used: [789]\d% \(tokens at 30000/min\). 429s: 0.\n$`, log)
+		assert.ElementsMatch(t, texts(j.rows), append(printed(j.list), texts(left)...))
+	})
+}
+
+func TestRefusalsAreCountedAndLoseNoRow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJob(t, 60, "10/s", "8/s")
+		left, err := j.run(context.Background())
+		require.NoError(t, err)
+		assert.Regexp(t, `429s: [1-9]`, j.log)
+		assert.ElementsMatch(t, texts(j.rows), append(printed(j.list), texts(left)...))
+	})
+}
+
+func TestAnInterruptFinishesTheRunningCallsAndReturnsTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJob(t, 2000, "10/s", "10/s")                                          // more than the pool's queue holds
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond) // a call takes 50 ms or more
+		defer cancel()
+		left, err := j.run(ctx)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.EqualValues(t, 10, j.api.calls.Load())
+		assert.NotEmpty(t, printed(j.list))
+		assert.ElementsMatch(t, texts(j.rows), append(printed(j.list), texts(left)...))
+		assert.Equal(t, j.rows[10:], left[len(left)-1990:])
+	})
+}
+
+func write(t *testing.T, text string) string {
+	t.Helper()
+	name := filepath.Join(t.TempDir(), "rows.txt")
+	require.NoError(t, os.WriteFile(name, []byte(text), 0o600))
+	return name
+}
+
+func noSignals() (context.Context, context.CancelFunc) {
+	return context.WithCancel(context.Background())
+}
+
+func TestWhatIsLeftIsSavedForARerun(t *testing.T) {
+	try := func(t *testing.T, redisURL string) {
+		o := options{
+			file: write(t, "a\nINVALID b\nc\n"), limits: quota.MustParse("100/s, 90k tokens/min"),
+			redis: redisURL, workers: 4, todo: t.TempDir(), list: true,
+		}
+		var stdout output
+		err := run(noSignals, o, &stdout, io.Discard)
+		assert.ElementsMatch(t, []string{"a", "c"}, printed(&stdout))
+		saved, _ := filepath.Glob(filepath.Join(o.todo, "*"))
+		require.Len(t, saved, 1)
+		require.ErrorContains(t, err, saved[0])
+		rows, err := load(saved[0])
+		require.NoError(t, err)
+		assert.Equal(t, []row{{1, "INVALID b"}}, rows)
+	}
+	t.Run("in memory", func(t *testing.T) { try(t, "") })
+	t.Run("on Redis", func(t *testing.T) {
+		server := redistest.Start(t)
+		try(t, "unix://"+server.Socket)
+		assert.NotEmpty(t, server.Admin.Keys(context.Background(), "*{backfill}*").Val())
+	})
+}
+
+func TestRowsThatCannotBeSavedArePrinted(t *testing.T) {
+	var log output
+	err := save(filepath.Join(t.TempDir(), "gone"), []row{{1, "a"}, {2, "b"}}, &log)
+	require.ErrorContains(t, err, "printed above")
+	assert.Equal(t, "a\nb\n", log.String())
+}
+
+func TestAFileGivesTheSameRowsHoweverItWasSaved(t *testing.T) {
+	for _, text := range []string{"é\n\n\tb\n", "\ufeffé\r\n \r\n\tb", "é\r\r\tb\r", "\xff\xfe\xe9\x00\n\x00\n\x00\t\x00b\x00"} {
+		rows, err := load(write(t, text))
+		require.NoError(t, err)
+		assert.Equal(t, []row{{1, "é"}, {3, "\tb"}}, rows, "%q", text)
+	}
+}
+
+func TestBadInputIsNamedBeforeAnyWork(t *testing.T) {
+	for cause, change := range map[string]func(*options){
+		"line 2 is not UTF-8": func(o *options) { o.file = write(t, "a\ncaf\xe9\n") },
+		"missing.txt":         func(o *options) { o.file = "missing.txt" },
+		`not "pages"`:         func(o *options) { o.limits = quota.MustParse("5 pages/s") },
+		"is not a folder":     func(o *options) { o.todo = "missing" },
+		"-redis: want a URL":  func(o *options) { o.redis = "localhost" },
+		"Workers":             func(o *options) { o.workers = 0 },
+	} {
+		o := options{limits: quota.MustParse("10/s"), workers: 1, todo: t.TempDir()}
+		change(&o)
+		assert.ErrorContains(t, run(noSignals, o, io.Discard, io.Discard), cause)
+	}
+}
