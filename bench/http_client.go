@@ -47,9 +47,9 @@ func xtimeClient(base http.RoundTripper) (http.RoundTripper, func()) {
 	}), nil
 }
 
-func roundTrips(open pacedClient, hosts int) workload {
+func roundTrips(open pacedClient, hosts int, header http.Header) workload {
 	return func() (func(int), func()) {
-		ok := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
+		ok := &http.Response{StatusCode: http.StatusOK, Header: header, Body: http.NoBody}
 		t, stop := open(roundTripper(func(*http.Request) (*http.Response, error) { return ok, nil }))
 		gets := make([]*http.Request, hosts)
 		for i := range gets {
@@ -68,14 +68,20 @@ func transportTable() table {
 		name:  "transport",
 		title: "Cost of the paced HTTP client",
 		about: "One request that need not wait, with no network. The peer is the usual hand-made RoundTripper: a map from host to " +
-			"an x/time `rate.Limiter`. It never forgets a host, and does not obey Retry-After. Most of the Transport's " +
-			"time is one Store.Take.",
-		unit: nanoseconds(), goal: leadBy(2),
+			"an x/time `rate.Limiter`. It never forgets a host, and reads no response. About half of the Transport's time " +
+			"goes to a copy of the request with an httptrace hook, by which it learns of a slow dial.",
+		unit: nanoseconds(), goal: atMost(1000),
 	}
-	for _, hosts := range []int{1, 10_000} {
-		t.rows = append(t.rows, row{label: counted(hosts, "host"), entries: []entry{
-			ours("Transport", roundTrips(sluiceClient, hosts)), peer("x/time", roundTrips(xtimeClient, hosts)),
+	add := func(label string, hosts int, header http.Header) {
+		t.rows = append(t.rows, row{label: label, entries: []entry{
+			ours("Transport", roundTrips(sluiceClient, hosts, header)), peer("x/time", roundTrips(xtimeClient, hosts, header)),
 		}})
 	}
+	add("1 host", 1, nil)
+	add("10,000 hosts", 10_000, nil)
+	add("1 host that says what is left", 1, http.Header{
+		"Content-Type": {"application/json"}, "Content-Length": {"2"}, "Cache-Control": {"no-store"},
+		"X-Ratelimit-Limit": {"5000"}, "X-Ratelimit-Remaining": {"4999"}, "X-Ratelimit-Reset": {"60"},
+	})
 	return t
 }

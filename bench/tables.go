@@ -17,6 +17,7 @@ func tables() []table {
 		meterTables,
 		byteTables,
 		meterStoreTables,
+		quotaTables,
 		httpTables,
 		redisTables,
 		storeWaitTables,
