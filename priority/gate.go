@@ -42,8 +42,15 @@ func NewGate(l Limits) (*Gate, error) {
 	}
 	g := &Gate{tiers: gateTiers{sched: s, newcomer: nobody, all: make([]gateTier, len(s.Tiers))}}
 	g.line.Init(&g.mu, &g.tiers)
-	g.line.SetRate(s.Total)
+	g.setRate()
 	return g, nil
+}
+
+// setRate must follow each change of Total.
+func (g *Gate) setRate() {
+	total := g.tiers.sched.Total
+	g.line.SetRate(total)
+	g.tiers.small, _ = arith.MulDiv(int64(2*pace.HandOff), int64(total.N), 0, int64(total.Per))
 }
 
 // Wait blocks until the tier is granted a token. It fails, having used none, with
@@ -86,6 +93,9 @@ func (g *Gate) try(tier int) bool {
 			t.charge(tier, m)
 		}
 		return ok
+	}
+	if t.continuesRun(tier, m) {
+		return true
 	}
 	t.newcomer = tier
 	g.line.Serve()
@@ -140,7 +150,7 @@ func (g *Gate) SetLimits(l Limits) error {
 		return sluice.ErrClosed
 	}
 	err := g.tiers.sched.replan(l, g.line.Read())
-	g.line.SetRate(g.tiers.sched.Total)
+	g.setRate()
 	g.line.Serve()
 	return err
 }

@@ -9,13 +9,17 @@ import (
 	"github.com/sluice/sluice/internal/workers"
 )
 
+// longestRun keeps a run's worth of credit from overflowing.
+const longestRun = 1 << 9
+
 // gateTiers is a Gate's admit.Callers: it tells the scheduler who is waiting, and
 // turns the scheduler's verdicts into callers.
 type gateTiers struct {
 	sched    *scheduler
 	all      []gateTier
-	newcomer int  // the tier of a caller who has not joined its line, until it is charged
-	calm     bool // no tier counts as waiting
+	newcomer int   // the tier of a caller who has not joined its line, until it is charged
+	calm     bool  // no tier counts as waiting
+	small    int64 // the most tokens in a small batch
 }
 
 // Next implements admit.Callers.
@@ -58,7 +62,7 @@ func (g *gateTiers) charge(tier int, m pace.Moment) {
 }
 
 func (g *gateTiers) updateLoads(m pace.Moment) {
-	hold := g.catchingUp(m)
+	hold := g.smallBatch(m) > 0
 	g.calm = true
 	for i := range g.all {
 		t := &g.all[i]
@@ -71,16 +75,43 @@ func (g *gateTiers) updateLoads(m pace.Moment) {
 	}
 }
 
-// catchingUp reports that a late timer has left a small batch of tokens. A tier
+// continuesRun charges a caller who is back for more of a small batch, unless that could
+// cost another tier its share.
+//
+// Tiers that took the batch's tokens strictly in turn would need a goroutine switch for
+// most of them. So a tier may take its Min of the whole batch in one run, and pay for
+// that with the credit that the others' runs then earn it.
+func (g *gateTiers) continuesRun(tier int, m pace.Moment) bool {
+	s, own := g.sched, &g.sched.tiers[tier]
+	batch := min(g.smallBatch(m), longestRun)
+	if batch == 0 || s.ample || s.capped || g.all[tier].Len() > 0 || m.Now >= g.all[tier].backBy || !s.hasToken(tier, m.Now) {
+		return false
+	}
+	owed := own.credit+s.shares[tier]*batch >= oneStart
+	for i := 0; i < len(g.all) && !owed; i++ {
+		if waiting := g.all[i].Len() > 0 || m.Now < g.all[i].backBy; waiting && (i < tier || i > tier && s.tiers[i].credit >= oneStart) {
+			return false
+		}
+	}
+	credit := own.credit
+	if g.charge(tier, m); owed {
+		own.credit = min(own.credit, credit+s.shares[tier]-oneStart)
+	}
+	return true
+}
+
+// smallBatch returns how many tokens a late timer has left, if they are few. A tier
 // that was just served then counts as waiting, or a lone caller in a loop would get
 // one token of each batch and see the rest of its share lent away. Beyond two
 // hand-offs' worth, tokens are lent all the same, so none goes to waste.
-func (g *gateTiers) catchingUp(m pace.Moment) bool {
+func (g *gateTiers) smallBatch(m pace.Moment) int64 {
 	s := g.sched
 	if m.Late == 0 {
-		return false
+		return 0
 	}
 	have := int64(s.Burst) - s.used.Advance(m.Now, 0, m.Late)
-	small, _ := arith.MulDiv(int64(2*pace.HandOff), int64(s.Total.N), 0, int64(s.Total.Per))
-	return 0 < have && have <= small
+	if have < 0 || have > g.small {
+		return 0
+	}
+	return have
 }

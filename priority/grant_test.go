@@ -25,7 +25,7 @@ func TestLateTokensAreKeptForACallerOnItsWayBack(t *testing.T) {
 	} {
 		s, err := newScheduler(Limits{Total: sluice.PerSecond(10_000), Tiers: []Tier{{Name: "high"}, {Name: "low"}}}, false)
 		require.NoError(t, err)
-		g := &gateTiers{sched: s, all: []gateTier{{backBy: c.backBy}, {}}, newcomer: 1}
+		g := &gateTiers{sched: s, all: []gateTier{{backBy: c.backBy}, {}}, newcomer: 1, small: 20}
 		g.Next(pace.Moment{Now: now, Late: c.late})
 		assert.Equal(t, c.lent, g.newcomer == nobody, name)
 	}

@@ -41,7 +41,7 @@ type tierState struct {
 	load
 	used   limit.Bucket // of Max
 	floor  limit.Bucket // of Min, only if there is no Total
-	credit int64        // toward Min, out of oneStart
+	credit int64        // toward Min, out of oneStart; below 0 if a Gate has let the tier go ahead
 }
 
 // belowMin reports that the tier is owed a start by the clock.
@@ -142,7 +142,7 @@ func (s *scheduler) readyAt(i int) time.Duration {
 func (s *scheduler) start(i, workers int, m pace.Moment) {
 	s.earn(m.Now, s.contenders(workers))
 	t := &s.tiers[i]
-	t.credit = max(t.credit-oneStart, 0)
+	t.credit = max(t.credit-oneStart, min(t.credit, 0))
 	if t.belowMin(m.Now) {
 		t.floor.Take(m.Now, 0, m.Late)
 	}

@@ -20,8 +20,9 @@ type submission[T any] struct {
 
 // A caller waits in Do for one job.
 type caller[T any] struct {
-	ctx      context.Context
-	cancel   context.CancelCauseFunc // of ctx; nil if the caller's own never ends
+	own      context.Context         // as given to Do
+	ctx      context.Context         // own, but the Engine can cancel it too
+	cancel   context.CancelCauseFunc // nil, and ctx is own, if own never ends
 	deadline time.Time
 	waiter   *waitq.Waiter[submission[T]]
 	accepted time.Duration
@@ -49,9 +50,12 @@ func (e *Engine[T]) Submit(ctx context.Context, tier, key string, item T, block 
 		q.Group.stats.Refused++
 		err = sluice.ErrFull
 	}
-	e.Changed(q)
-	if !e.waking || e.timed() { // otherwise a worker is about to look anyway
-		e.loop.Serve()
+	if e.timed() {
+		if e.Changed(q); !e.waking { // otherwise a worker is about to look anyway
+			e.loop.Serve()
+		}
+	} else if q.ready > 0 && e.running < e.cfg.Workers && !e.closing {
+		e.wakeOne() // all that the loop would do, with nothing but the workers as a limit
 	}
 	e.mu.Unlock()
 	return err
@@ -64,7 +68,7 @@ func (e *Engine[T]) Do(ctx context.Context, tier, key string, item T) error {
 		caller[T]
 	}{}
 	r, c := &both.record, &both.caller
-	if r.caller, c.ctx = c, ctx; ctx.Done() != nil {
+	if r.caller, c.own, c.ctx = c, ctx, ctx; ctx.Done() != nil {
 		c.ctx, c.cancel = context.WithCancelCause(ctx)
 		defer c.cancel(nil)
 		c.deadline, _ = ctx.Deadline()
@@ -82,8 +86,11 @@ func (e *Engine[T]) Do(ctx context.Context, tier, key string, item T) error {
 		e.mu.Unlock()
 		return errFromHandler("Do")
 	}
-	c.waiter = e.block(q, item, r)
-	return e.await(c.ctx, c.waiter)
+	accepted := e.mayAccept(q)
+	if c.waiter = e.block(q, item, r); accepted {
+		e.acceptFrom(c.waiter)
+	}
+	return e.await(ctx, c.waiter)
 }
 
 func errFromHandler(call string) error {
@@ -148,15 +155,19 @@ func (e *Engine[T]) await(ctx context.Context, w *waitq.Waiter[submission[T]]) e
 func (e *Engine[T]) acceptBlocked(g *Group[T]) {
 	for g.wantRoom.Len() > 0 && e.hasRoom(g) {
 		q := *g.wantRoom.Min()
-		w := q.blocked.Front()
-		r := w.Value.record
-		if e.accept(q, w.Value.item, r); r != nil && r.caller != nil {
-			r.caller.hasJob, r.caller.accepted = true, e.loop.Last().Now
-			e.doers.Push(w)
-		} else {
-			w.Wake(nil)
-		}
+		e.acceptFrom(q.blocked.Front())
 		e.reorder(q)
+	}
+}
+
+// acceptFrom accepts the item of a blocked caller. One in Do then waits for its outcome.
+func (e *Engine[T]) acceptFrom(w *waitq.Waiter[submission[T]]) {
+	r := w.Value.record
+	if e.accept(w.Value.queue, w.Value.item, r); r != nil && r.caller != nil {
+		r.caller.hasJob, r.caller.accepted = true, e.loop.Last().Now
+		e.doers.Push(w)
+	} else {
+		w.Wake(nil)
 	}
 }
 
@@ -183,7 +194,7 @@ func (c *caller[T]) ended() error {
 	if c.cancel == nil {
 		return nil
 	}
-	if err := c.ctx.Err(); err != nil || c.deadline.IsZero() || time.Until(c.deadline) > 0 {
+	if err := c.own.Err(); err != nil || c.deadline.IsZero() || time.Until(c.deadline) > 0 {
 		return err
 	}
 	return context.DeadlineExceeded

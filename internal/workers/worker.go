@@ -118,7 +118,7 @@ func (w *worker[T]) run(err error) {
 	e, locked := w.engine, true
 	Catch(func() {
 		e.mu.Lock()
-		for w.nextStep(err) {
+		for err == nil && w.nextPlainItem() || w.nextStep(err) {
 			e.mu.Unlock()
 			locked = false
 			err = w.takeStep()
@@ -151,6 +151,24 @@ func (w *worker[T]) takeStep() error {
 		w.again, _ = errors.AsType[*retry.Error](err)
 	}
 	return err
+}
+
+// nextPlainItem is a short cut through nextStep that halves the cost of a tiny item. When
+// nothing but the workers limits a pool, and an item from Submit has succeeded, the loop
+// could only give the same worker the next such item, with as many running as before.
+func (w *worker[T]) nextPlainItem() bool {
+	e, q := w.engine, w.queue
+	if w.step != handling || w.job.record != nil || e.timed() || e.closing || e.cutoff < math.MaxInt64 || e.running > e.cfg.Workers ||
+		q.ready == 0 || q.ready != q.fresh.Len() || q.gaps > 0 || q.fresh.At(0).record != nil || e.ctx.Err() != nil {
+		return false
+	}
+	q.Group.stats.Completed++
+	w.job = q.fresh.Pop()
+	w.open()
+	if e.count(q, -1, -1); q.blocked.Len() > 0 {
+		e.acceptBlocked(q.Group)
+	}
+	return true
 }
 
 // nextStep ends the last step with its error, and blocks until there is another. It
