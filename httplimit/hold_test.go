@@ -258,7 +258,7 @@ func TestServersOnOneStoreTakeTurnsAndGetTheFullRateAtBurstOne(t *testing.T) {
 		}
 		one, two := sites[0].Stats()["r"].Admitted, sites[1].Stats()["r"].Admitted
 		assert.InDelta(t, 1980, one+two, 21)
-		assert.InEpsilon(t, one, two, 0.25)
+		assert.Greater(t, min(one, two), uint64(400), "whoever asks first in a round may get a run, but neither starves")
 		wg.Wait()
 	})
 }

@@ -51,7 +51,7 @@ func document(text string) (root *yaml.Node, _ error) {
 		case errors.Is(err, io.EOF):
 			return root, checkTags(root, characters(text))
 		case err != nil:
-			return nil, syntaxError(text, err)
+			return nil, syntaxError(err)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
 			return nil, at(doc.Content[0], check.Invalid("file", "it has a second YAML document"))
@@ -99,7 +99,7 @@ func spend(budget int, n *yaml.Node, depth int) int {
 	return budget
 }
 
-func syntaxError(text string, err error) error {
+func syntaxError(err error) error {
 	e, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok || e.Mark.Line == 0 {
 		return check.Invalid("YAML", err.Error())
@@ -108,11 +108,18 @@ func syntaxError(text string, err error) error {
 	if e.ContextMsg != "" && e.ContextMark.Line != e.Mark.Line {
 		why += fmt.Sprintf(", %s from line %d", e.ContextMsg, e.ContextMark.Line)
 	}
-	if found := falseSpace.FindStringIndex(text); found != nil {
-		line := 1 + strings.Count(text[:found[0]], "\n")
-		why += fmt.Sprintf("; line %d has a tab or a no-break space, where YAML wants plain spaces", line)
-	}
 	return lineError{e.Mark.Line, check.Invalid("YAML", why)}
+}
+
+// withHint points out a space that looks right and is not, since it can be the
+// cause of nearly any error.
+func withHint(err error, text string) error {
+	found := falseSpace.FindStringIndex(text)
+	if found == nil {
+		return err
+	}
+	line := 1 + strings.Count(text[:found[0]], "\n")
+	return fmt.Errorf("%w; line %d has a tab or a no-break space, where YAML wants plain spaces", err, line)
 }
 
 func resolve(n *yaml.Node) *yaml.Node {

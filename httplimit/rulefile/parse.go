@@ -20,7 +20,7 @@ import (
 func parse(path, text string) ([]httplimit.Rule, error) {
 	rules, err := parseRules(text)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", path, withHint(err, text))
 	}
 	return rules, nil
 }

@@ -98,6 +98,7 @@ var broken = map[string]string{
 	"rules: []\n---\nrules: []":           "line 3: .*second YAML document",
 	"rules:\n\t- name: a":                 "line 2: .*YAML.*a tab",
 	"rules:\n- name:\u00a0a\n  rate: 1/s": "line 2 has .*no-break space",
+	"exempt:\n- path:\u00a0/a":            "line 2 has .*no-break space",
 	"rules:\n- rate: 1/s":                 "line 2: .*no name",
 	"rules:\n- name: a":                   "line 2: .*no rate",
 	"rules:\n- name: a\n  rate: 5":        `line 3: .*rate "5"`,
