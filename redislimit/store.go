@@ -162,7 +162,7 @@ func (s *Store) Stats() sluice.Stats {
 	return sluice.Stats{Admitted: s.admitted.Load(), Refused: s.refused.Load(), Failed: s.failed.Load()}
 }
 
-// Close fails waiting and later calls with [sluice.ErrClosed], at once. It returns
-// when the round trips under way have ended: on a frozen server, after Timeout. It
+// Close fails waiting and later calls with [sluice.ErrClosed]. It returns when the
+// round trips under way have ended: on a frozen server, after Timeout. It
 // leaves the client open, and may be called repeatedly and concurrently.
 func (s *Store) Close() { s.link.Close() }

@@ -29,7 +29,7 @@ func TestSurvivorsKeepToTheQuota(t *testing.T) {
 	var out strings.Builder
 	start := time.Now()
 	require.NoError(t, run(context.Background(), options{rate: sluice.PerSecond(40), seconds: 2}, &out))
-	bound := 4 + 40*time.Since(start).Seconds()
+	bound := 1 + 40*time.Since(start).Seconds()
 
 	var seconds, total, a, b, c, sum int
 	for line := range strings.Lines(out.String()) {

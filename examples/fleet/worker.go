@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -46,9 +45,7 @@ func quota(ctx context.Context, url string, rate sluice.Rate) (limiter sluice.Li
 	}
 	closeAll = func() { store.Close(); client.Close() }
 
-	// A Burst of 50 ms of the rate makes up for round trips and late timers.
-	burst := 2 + int(float64(rate.N)*float64(50*time.Millisecond)/float64(max(rate.Per, 1)))
-	limiter, err = sluice.ForKey(store, "jobs", sluice.Limit{Algorithm: sluice.TokenBucket, Rate: rate, Burst: burst})
+	limiter, err = sluice.ForKey(store, "jobs", sluice.Limit{Algorithm: sluice.TokenBucket, Rate: rate, Burst: 1})
 	if err == nil {
 		// The limiter would wait a minute for Redis. A mistyped URL should fail now.
 		err = client.Ping(ctx).Err()
