@@ -1,18 +1,24 @@
 package meter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 )
 
-// pieceTime is how much of the rate a stream waits for at a time: short enough to
-// look smooth and to share the Meter fairly, long enough that wake-ups cost little.
-const pieceTime = 10 * time.Millisecond
+const (
+	// pieceTime is how much of the rate a stream waits for at a time: short enough to
+	// look smooth and to share the Meter fairly, long enough that wake-ups cost little.
+	pieceTime = 10 * time.Millisecond
+	// maxWrite bounds a piece that a Writer pays for, and so what a failed write can waste.
+	maxWrite = 32 << 10
+)
 
 // Reader returns a reader that takes a token from m for each byte that it reads
 // from r. Any number of readers and writers may share m, and then take turns.
@@ -30,11 +36,14 @@ func Reader(ctx context.Context, r io.Reader, m *Meter) io.Reader {
 // Writer returns a writer that takes a token from m for each byte that it writes
 // to w. Any number of readers and writers may share m, and then take turns.
 //
-// A Write of any length is passed on in pieces, of the sizes that [Reader] gives,
-// each as soon as it is paid for. Once ctx has ended, Write fails with its error and
-// the number of bytes written. It does not interrupt w.
+// A Write of any length is passed on in pieces, sized as for [Reader] and at most
+// 32 KiB, each as soon as it is paid for. If w takes only part of a piece, the rest of
+// that payment goes toward the next Write; it cannot go back to m.
+//
+// Once ctx has ended, Write fails with its error and the number of bytes written. It
+// does not interrupt w.
 func Writer(ctx context.Context, w io.Writer, m *Meter) io.Writer {
-	return &writer{stream{ctx, m}, w}
+	return &writer{stream: stream{ctx, m}, w: w}
 }
 
 type stream struct {
@@ -88,23 +97,41 @@ func (r *reader) Read(p []byte) (int, error) {
 
 type writer struct {
 	stream
-	w io.Writer
+	w      io.Writer
+	unused atomic.Int64 // bytes paid for that w did not take
 }
 
 func (w *writer) Write(p []byte) (written int, err error) {
 	for {
-		size, err := w.pay(len(p) - written)
+		size, err := w.next(min(len(p)-written, maxWrite))
 		if err != nil {
 			return written, err
 		}
 		n, err := w.w.Write(p[written : written+size])
-		if n < size && err == nil {
-			err = io.ErrShortWrite
+		if n < size {
+			w.unused.Add(int64(size - n))
+			err = cmp.Or(err, io.ErrShortWrite)
 		}
 		if written += n; err != nil || written == len(p) {
 			return written, err
 		}
 	}
+}
+
+// next returns how many of n bytes may be written, once they are paid for.
+func (w *writer) next(n int) (int, error) {
+	if err := w.ctx.Err(); err != nil || n == 0 {
+		return 0, err
+	}
+	for have := w.unused.Load(); have > 0; have = w.unused.Load() {
+		if size := min(int64(n), have); w.unused.CompareAndSwap(have, have-size) {
+			return int(size), nil
+		}
+	}
+	if ok, _ := w.meter.takeInLane(int64(n)); ok { // spares sizing the piece under the lock
+		return n, nil
+	}
+	return w.pay(n)
 }
 
 // room returns the limit, and how many tokens a newcomer could take at once.

@@ -107,6 +107,16 @@ func TestStreamKeepsToAWindowAndUsesAllOfIt(t *testing.T) {
 	})
 }
 
+func TestStreamUsesTheLastBytesOfAWindow(t *testing.T) {
+	eachDirection(t, func(t *testing.T, pacedCopy copier) {
+		m, dst := byteMeter(t, sluice.FixedWindow, 1000, 0), newSink()
+		require.True(t, m.AllowN(998))
+		_, err := pacedCopy(context.Background(), m, dst, strings.NewReader("abc"))
+		require.NoError(t, err)
+		assert.Equal(t, []time.Duration{0, 0, time.Second}, dst.at)
+	})
+}
+
 func TestShortReadsCostOnlyTheirLength(t *testing.T) {
 	eachDirection(t, func(t *testing.T, pacedCopy copier) {
 		m, start := byteMeter(t, sluice.TokenBucket, 1, 10), time.Now()
@@ -124,8 +134,9 @@ func TestStreamsShareAMeterEvenly(t *testing.T) {
 		for range 4 {
 			wg.Go(func() {
 				_, err := pacedCopy(context.Background(), m, io.Discard, bytes.NewReader(make([]byte, 25_000)))
-				assert.NoError(t, err)
-				assert.InDelta(t, 9.9, time.Since(start).Seconds(), 0.1)
+				if assert.NoError(t, err) {
+					assert.InDelta(t, 9.9, time.Since(start).Seconds(), 0.1)
+				}
 			})
 		}
 		wg.Wait()
@@ -206,4 +217,22 @@ func TestWriterReportsAShortWrite(t *testing.T) {
 			assert.ErrorIs(t, err, want)
 		})
 	}
+}
+
+func TestFailedWriteWastesLittleAndIsNotPaidForTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, disk, data := byteMeter(t, sluice.FixedWindow, 1e9, 0), &fullDisk{10, io.ErrClosedPipe}, make([]byte, 1e6)
+		w := meter.Writer(context.Background(), disk, m)
+		for range 100 {
+			n, err := w.Write(data)
+			require.ErrorIs(t, err, io.ErrClosedPipe)
+			data = data[n:]
+		}
+		assert.Equal(t, uint64(32<<10), m.Stats().Admitted)
+
+		disk.room = len(data)
+		_, err := w.Write(data)
+		require.NoError(t, err)
+		assert.Equal(t, uint64(1e6), m.Stats().Admitted)
+	})
 }
