@@ -65,13 +65,13 @@ func TestCrewsHandleEveryItemBeforeDrainReturns(t *testing.T) {
 
 func TestMappersAreHeldToOrder(t *testing.T) {
 	for _, m := range []mapper{sluiceMap, concMap, rillMap} {
-		assert.NotPanics(t, func() { m.checked(4, 1000) })
+		assert.NotPanics(t, func() { m.checked(4, 1000, func(int) {}) })
 	}
 	var swapped mapper = func(_, _ int, f func(int) int, emit func(int)) {
 		emit(f(1))
 		emit(f(0))
 	}
-	assert.PanicsWithError(t, "1 of 2 results came in order", func() { swapped.checked(1, 2) })
+	assert.PanicsWithError(t, "1 of 2 results came in order", func() { swapped.checked(1, 2, func(int) {}) })
 }
 
 func TestCrawlCountsRefusalsAndLostPages(t *testing.T) {

@@ -35,11 +35,11 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 // It returns each host's requests as "path@time", and the sum of the tallies.
 func (w web) crawl(t *testing.T, args string) (requests map[string]string, sum tally) {
 	t.Helper()
-	requests, hosts := w.crawlHosts(t, args)
+	requests, hosts, _ := w.crawlHosts(t, args)
 	return requests, total(hosts)
 }
 
-func (w web) crawlHosts(t *testing.T, args string) (requests map[string]string, hosts []tally) {
+func (w web) crawlHosts(t *testing.T, args string) (requests map[string]string, hosts []tally, took time.Duration) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		o, urls := parseFlags(strings.Fields(args))
@@ -74,11 +74,11 @@ func (w web) crawlHosts(t *testing.T, args string) (requests map[string]string, 
 			return rec.Result(), r.Context().Err()
 		})
 		require.NoError(t, c.crawl(context.Background()))
-		hosts = c.tallies()
+		hosts, took = c.tallies(), time.Since(start)
 		sum := total(hosts)
 		assert.Equal(t, sum.found, sum.pages+len(sum.failures), "every page is accounted for")
 	})
-	return requests, hosts
+	return requests, hosts, took
 }
 
 func text(s string) http.HandlerFunc {
@@ -265,15 +265,16 @@ func index(pages int) http.HandlerFunc {
 
 func TestHostThatDiesIsGivenUpAndTheRestGoOn(t *testing.T) {
 	for _, code := range []int{noAnswer, http.StatusBadGateway, http.StatusTooManyRequests} {
-		_, hosts := web{
-			"dead/robots.txt": text(""), "dead/": index(400), "dead": refuses(1e6, code, ""),
+		_, hosts, took := web{
+			"dead/robots.txt": text(""), "dead/": index(4000), "dead": refuses(1e6, code, ""),
 			"good/robots.txt": text(""), "good/": index(100), "good": links(),
-		}.crawlHosts(t, "http://dead http://good")
+		}.crawlHosts(t, "-pages 5000 http://dead http://good")
 		dead, good := hosts[0], hosts[1]
 		assert.Equal(t, 101, good.pages, code)
 		assert.Less(t, dead.requests, 50, code)
-		require.Len(t, dead.failures, 400, code)
-		assert.Contains(t, dead.failures[399], "gave up on the host: 5 pages in a row failed", code)
+		assert.Less(t, took, 30*time.Minute, "its pages must not wait for their turns to fail")
+		require.Len(t, dead.failures, 4000, code)
+		assert.Contains(t, dead.failures[3999], "gave up on the host: 5 pages in a row failed", code)
 	}
 }
 
@@ -294,7 +295,7 @@ func TestDemoSitesLimitsAreFound(t *testing.T) {
 	for _, site := range demoSites() {
 		site.pages = 60 * site.perSecond
 		handler := sync.OnceValues(site.handler) // inside the bubble
-		_, hosts := web{"a": func(w http.ResponseWriter, r *http.Request) {
+		_, hosts, _ := web{"a": func(w http.ResponseWriter, r *http.Request) {
 			h, _ := handler()
 			h.ServeHTTP(w, r)
 		}}.crawlHosts(t, "-rate 100/s -conns 8 -pages 10000 http://a")

@@ -116,7 +116,8 @@ func product(agent string) string {
 
 // addDelay reads a number of seconds, such as "2", "0.5", "0,5" or "10 seconds".
 func (r *robots) addDelay(value string) {
-	number := strings.Replace(strings.TrimRight(strings.ToLower(value), " seconds"), ",", ".", 1)
+	number, _, _ := strings.Cut(strings.ToLower(value), "s")
+	number = strings.Replace(strings.TrimSpace(number), ",", ".", 1)
 	if seconds, _ := strconv.ParseFloat(number, 64); seconds > 0 {
 		const longest = 1e9 // seconds: far beyond maxPause, and within a Duration
 		r.delay = max(r.delay, time.Duration(min(seconds, longest)*1e6+0.5)*time.Microsecond)
