@@ -128,7 +128,7 @@ func (w *writer) next(n int) (int, error) {
 			return int(size), nil
 		}
 	}
-	if ok, _ := w.meter.takeInLane(int64(n)); ok { // spares sizing the piece under the lock
+	if ok, _ := w.meter.takeFast(int64(n)); ok { // spares sizing the piece under the lock
 		return n, nil
 	}
 	return w.pay(n)
