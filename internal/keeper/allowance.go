@@ -18,6 +18,7 @@ type allowance struct {
 	left    int // for the calls in flight and those to come
 	until   time.Duration
 	through uint64 // the last call that started before this was heard
+	counts  uint64 // the latest call that reported it
 }
 
 // allowances tell the upstream's counts apart by their resets.
@@ -29,11 +30,13 @@ type allowances []allowance
 // Calls that overlap may be answered in any order, and the least that any of them reports
 // counts them all. Only a call that started after a report was heard can raise it.
 func (as *allowances) report(call, started uint64, n int, until time.Duration) {
-	heard := allowance{n + 1, until, started}
+	heard := allowance{n + 1, until, started, call}
 	i := slices.IndexFunc(*as, func(a allowance) bool { return (a.until - until).Abs() <= resetWobble })
 	switch {
 	case i >= 0 && call <= (*as)[i].through && n >= (*as)[i].left:
-		(*as)[i].left++ // it counts this call already
+		if a := &(*as)[i]; a.counts != call {
+			a.left, a.counts = a.left+1, call // spend is about to count it again
+		}
 	case i >= 0:
 		(*as)[i] = heard
 	default:

@@ -3,8 +3,8 @@
 //
 // A Line decides who is next. Its Supply says when that caller's cost fits: for a
 // Store it is a stock of calls that were charged a little ahead (stock.go), which
-// one request at a time refills (trip.go). A Store that lacks the optional interface
-// is made to look as if it had it (take.go).
+// one request at a time refills (order.go, trip.go). A Store that lacks the optional
+// interface is made to look as if it had it (take.go).
 //
 // Everything is guarded by the owner's mutex, which the caller of each method but
 // Join holds. An idle Line has no goroutine and no timer.

@@ -35,7 +35,7 @@ func (c *callers) GaveUp(t *Ticket, m pace.Moment) {
 		t.Obstacle.Pause = max(c.pausedUntil-m.Now, 1)
 	}
 	if c.stock != nil {
-		t.Obstacle.Failure, c.stock.streak = c.stock.outage.err, 0
+		t.Obstacle.Failure, c.stock.demand.spare = c.stock.outage.err, 0
 	}
 	(*Line)(c).leave(t)
 }

@@ -10,13 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/ring"
 )
 
-const (
-	// leastBatch and growth bound the calls of one request: growth times as many as
-	// the last one got, or leastBatch. So a slow line costs little, however long it is.
-	leastBatch = 64
-	growth     = 8
-)
-
 // A stock is the Supply of a Line on a Store: the calls that the Store has charged,
 // each with a time to start, and that nobody has started yet.
 //
@@ -30,9 +23,10 @@ type stock struct {
 	calls int            // in all the lots
 	batch int
 
-	streak    int           // starts in a row whose caller came within the clock's grace of the one before
-	lastStart time.Duration // of the latest
-	spareCost []int64       // for each limit, the highest cost in the streak
+	demand demand
+	// crowded says that other processes had booked nearly the whole horizon, and left this one
+	// less than it wanted. It then reaches twice as far, or the same could happen every time.
+	crowded bool
 
 	refused refusal
 	counts  booking.Count // of the first limit,
@@ -119,6 +113,7 @@ func (s *stock) dropUnfit(m pace.Moment, t *Ticket) {
 		}
 	}
 	for s.calls > 0 && s.lots.At(0).at < oldest {
+		s.demand.spare = max(s.demand.spare-int64(s.lots.At(0).times), 0)
 		s.refund(s.pop(), false)
 	}
 	if s.calls > 0 && !s.lots.At(0).serves(t) {
@@ -165,116 +160,6 @@ func (s *stock) refund(l lot, tail bool) {
 	}
 }
 
-// order lists in the next request the calls that the stock lacks, and reports whether
-// there are any. t is the first waiter.
-func (s *stock) order(m pace.Moment, t *Ticket) bool {
-	if s.store.plain && s.calls > 0 {
-		return false // it charges only what can start now, so there is no asking ahead
-	}
-	room, covered := s.batch, int64(s.calls)
-	if s.line.gate != nil {
-		room = min(room, s.line.gate.Room(m.Now, s.lead(m))-s.calls)
-	}
-	calls := s.req.Calls[:0]
-	add := func(cost []int64, times int64, spare bool) {
-		skipped := min(covered, times)
-		covered -= skipped
-		n := int(min(times-skipped, int64(room)))
-		switch last := len(calls) - 1; {
-		case n <= 0:
-			return
-		case last >= 0 && !spare && slices.Equal(calls[last].Cost, cost):
-			calls[last].Times += n
-		default:
-			calls = append(calls, booking.Call{Cost: cost, Times: n})
-		}
-		room, s.askedSpare = room-n, spare
-	}
-	for i := range s.line.queues {
-		for w := s.line.queues[i].Front(); w != nil && room > 0 && (w.Value.Tier == Lower) == (t.Tier == Lower); w = w.Next() {
-			cost, more := w.Value.Cost, w.Value.More
-			if add(cost, 1, false); more > 0 {
-				add(cost, more/cost[0], false)
-				add([]int64{more % cost[0]}, min(more%cost[0], 1), false)
-			}
-		}
-	}
-	if spare := s.spare(m); len(calls) > 0 || covered <= spare/2 {
-		add(s.spareCost, spare, true)
-	}
-	s.req.Calls = calls
-	return len(calls) > 0
-}
-
-// spare returns how many calls to keep in stock for callers who have yet to come: none
-// unless round trips and late timers would cost them some of the rate.
-func (s *stock) spare(m pace.Moment) int64 {
-	if s.streak == 0 {
-		return 0
-	}
-	// Spare calls cannot go back to a plain Store, so there every limit must be fast.
-	fastest, slowest := int64(arith.Never), int64(0)
-	for i, l := range s.line.limits {
-		if s.spareCost[i] > 0 {
-			interval, _ := arith.MulDiv(s.spareCost[i], int64(l.Rate.Per), 0, int64(l.Rate.N))
-			fastest, slowest = min(fastest, interval), max(slowest, interval)
-		}
-	}
-	interval, worthIt := fastest, min(growth*(s.roundTrip+m.Late), s.horizon())
-	if s.store.plain {
-		interval, worthIt = slowest, s.roundTrip
-	}
-	if interval >= int64(worthIt) {
-		return 0
-	}
-	return min(growth*int64(s.streak), 2*int64(s.horizon())/max(interval, 1))
-}
-
-// receive takes in the Store's reply, which came at the given time.
-func (s *stock) receive(at time.Duration) {
-	req, reply := &s.req, &s.reply
-	if reply.Paused > 0 && len(reply.Grants) == 0 {
-		s.line.pauseUntil(arith.Add(at, reply.Paused))
-	}
-	if reply.Paused > 0 {
-		s.empty()
-	}
-	if len(req.Calls) == 0 {
-		return
-	}
-	current, tightest := slices.Equal(s.askedUnder, s.line.limits), 0
-	for i, c := range reply.Counts {
-		if t := reply.Counts[tightest]; c.Wait > t.Wait || c.Wait == t.Wait && c.Remaining < t.Remaining {
-			tightest = i
-		}
-	}
-	s.counts, s.countAt, s.refused.cost = reply.Counts[0], at, nil
-	if len(reply.Grants) == 0 && current && len(s.corrections) == 0 {
-		s.refused = refusal{req.Calls[0].Cost, req.Tier > 0, tightest, arith.Add(at, reply.Wait), arith.Add(at, max(reply.Retry, 1))}
-	}
-
-	now, calls, granted := s.line.loop.Last().Now, req.Calls, 0
-	for _, g := range reply.Grants {
-		l := lot{
-			limits: req.Limits, cost: calls[0].Cost, times: g.Times, at: now, limit: -1, lower: req.Tier > 0, spare: s.askedSpare && len(calls) == 1,
-			receipt: g.Receipt, last: reply.Grants[len(reply.Grants)-1].Receipt,
-		}
-		if g.Wait > 0 {
-			l.at, l.limit = at+g.Wait, tightest
-		}
-		if calls[0].Times -= g.Times; calls[0].Times == 0 {
-			calls = calls[1:]
-		}
-		if granted += g.Times; !current {
-			s.refund(l, true)
-			continue
-		}
-		s.lots.Push(l)
-		s.calls += l.times
-	}
-	s.batch = min(max(growth*granted, leastBatch), booking.MaxGrants)
-}
-
 // count returns how the first limit stands, as far as the Store has said.
 func (s *stock) count(now time.Duration) booking.Count {
 	return booking.Count{Remaining: s.counts.Remaining, ResetAfter: max(s.counts.ResetAfter-max(now-s.countAt, 0), 0)}
@@ -293,26 +178,14 @@ func (s *stock) Take(m pace.Moment, t *Ticket) {
 	if l.times--; l.times == 0 {
 		s.lots.Pop()
 	}
-
-	if s.spareCost == nil || t.arrived > s.lastStart+s.line.loop.Grace() {
-		s.streak, s.spareCost = 0, t.Cost
-	} else {
-		s.streak = min(s.streak+1, booking.MaxGrants)
-		for i, n := range t.Cost {
-			if n > s.spareCost[i] {
-				s.spareCost = slices.Clone(s.spareCost) // lots and tickets share it
-				s.spareCost[i] = n
-			}
-		}
-	}
-	s.lastStart = m.Now
+	s.demand.note(t, m.Now, s.line.loop.Grace())
 }
 
 // Rest implements Supply.
 func (s *stock) Rest(m pace.Moment) time.Duration {
 	chore := arith.Never
 	l := s.line
-	if keep := s.lastStart + pace.MaxLate; s.streak > 0 && m.Now < keep && l.pausedUntil <= m.Now && !l.stopped && !l.closed {
+	if keep := s.demand.lastStart + pace.MaxLate; s.demand.spare > 0 && m.Now < keep && l.pausedUntil <= m.Now && !l.stopped && !l.closed {
 		if s.calls > 0 {
 			chore = keep
 		}
@@ -338,7 +211,7 @@ func (s *stock) Correct(_ pace.Moment, c booking.Correction) {
 // Change implements Supply. The Line's limits are still the old ones.
 func (s *stock) Change(pace.Moment, []booking.Limit) {
 	s.empty()
-	s.refused.cost, s.streak, s.spareCost = nil, 0, nil
+	s.refused.cost, s.demand = nil, demand{}
 }
 
 func (s *stock) busy() bool { return s.away || s.calls > 0 || s.hasNews() }

@@ -91,7 +91,9 @@ func (s *stock) send(t *Ticket) (answered bool) {
 		}
 	}
 	req.Pause, req.Limits, req.Horizon = max(s.sentPause-now, 0), s.margins(t != nil && s.askedSpare), s.horizon()
-	s.askedUnder = s.line.limits
+	if s.askedUnder = s.line.limits; s.crowded {
+		req.Horizon *= 2
+	}
 	ctx := context.Background()
 	if t == nil {
 		req.Calls = req.Calls[:0]

@@ -1,0 +1,165 @@
+package line
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/pace"
+)
+
+const (
+	// growth is how fast orders grow: a request is for at most so many times the calls
+	// that the last one got, and each caller who comes back at once adds so many spare.
+	growth = 8
+	// leastBatch is how many calls a request may always be for. Beyond that it follows
+	// what the Store grants, so a slow line costs little however long it is.
+	leastBatch = 64
+)
+
+// demand is what a stock knows of the callers who have yet to come.
+type demand struct {
+	spare     int64   // calls to keep for them
+	cost      []int64 // for each limit, the highest since the last lull
+	lastStart time.Duration
+}
+
+// note hears of a start. Callers who come back within grace want more than they get.
+func (d *demand) note(t *Ticket, now, grace time.Duration) {
+	switch away := t.arrived - d.lastStart; {
+	case d.cost == nil || away > pace.MaxLate:
+		d.spare, d.cost = 0, t.Cost
+	case away <= grace:
+		d.spare += growth
+	}
+	for i, n := range t.Cost {
+		if n > d.cost[i] {
+			d.cost = slices.Clone(d.cost) // lots and tickets share it
+			d.cost[i] = n
+		}
+	}
+	d.lastStart = now
+}
+
+// order lists in the next request the calls that the stock lacks, and reports whether
+// there are any. t is the first waiter.
+func (s *stock) order(m pace.Moment, t *Ticket) bool {
+	if s.store.plain && s.calls > 0 {
+		return false // it charges only what can start now, so there is no asking ahead
+	}
+	room, covered := s.batch, int64(s.calls)
+	if s.line.gate != nil {
+		room = min(room, s.line.gate.Room(m.Now, s.lead(m))-s.calls)
+	}
+	calls := s.req.Calls[:0]
+	add := func(cost []int64, times int64, spare bool) {
+		skipped := min(covered, times)
+		covered -= skipped
+		n := int(min(times-skipped, int64(room)))
+		switch last := len(calls) - 1; {
+		case n <= 0:
+			return
+		case last >= 0 && !spare && slices.Equal(calls[last].Cost, cost):
+			calls[last].Times += n
+		default:
+			calls = append(calls, booking.Call{Cost: cost, Times: n})
+		}
+		room, s.askedSpare = room-n, spare
+	}
+	for i := range s.line.queues {
+		for w := s.line.queues[i].Front(); w != nil && room > 0 && (w.Value.Tier == Lower) == (t.Tier == Lower); w = w.Next() {
+			cost, more := w.Value.Cost, w.Value.More
+			if add(cost, 1, false); more > 0 {
+				add(cost, more/cost[0], false)
+				add([]int64{more % cost[0]}, min(more%cost[0], 1), false)
+			}
+		}
+	}
+	if spare := s.spare(m); len(calls) > 0 || covered <= spare/2 {
+		add(s.demand.cost, spare, true)
+	}
+	s.req.Calls = calls
+	return len(calls) > 0
+}
+
+// spare returns how many calls to keep in stock for callers who have yet to come: none
+// unless round trips and late timers would cost them some of the rate.
+func (s *stock) spare(m pace.Moment) int64 {
+	d := &s.demand
+	if d.spare == 0 {
+		return 0
+	}
+	worthIt := min(growth*(s.roundTrip+m.Late), s.horizon())
+	if s.store.plain {
+		worthIt = s.roundTrip
+	}
+	interval := s.interval(d.cost)
+	if interval >= worthIt {
+		d.spare = 0
+	}
+	d.spare = min(d.spare, int64(2*s.horizon()/interval))
+	return d.spare
+}
+
+// interval returns the time between calls of a cost under the fastest limit. On a plain
+// Store, to which spare calls cannot go back, it is that under the slowest.
+func (s *stock) interval(cost []int64) time.Duration {
+	fastest, slowest := int64(arith.Never), int64(0)
+	for i, l := range s.line.limits {
+		if cost[i] > 0 {
+			interval, _ := arith.MulDiv(cost[i], int64(l.Rate.Per), 0, int64(l.Rate.N))
+			fastest, slowest = min(fastest, interval), max(slowest, interval)
+		}
+	}
+	if s.store.plain {
+		return time.Duration(max(slowest, 1))
+	}
+	return time.Duration(max(fastest, 1))
+}
+
+// receive takes in the Store's reply, which came at the given time.
+func (s *stock) receive(at time.Duration) {
+	req, reply := &s.req, &s.reply
+	if reply.Paused > 0 && len(reply.Grants) == 0 {
+		s.line.pauseUntil(arith.Add(at, reply.Paused))
+	}
+	if reply.Paused > 0 {
+		s.empty()
+	}
+	if len(req.Calls) == 0 {
+		return
+	}
+	current, tightest := slices.Equal(s.askedUnder, s.line.limits), 0
+	for i, c := range reply.Counts {
+		if t := reply.Counts[tightest]; c.Wait > t.Wait || c.Wait == t.Wait && c.Remaining < t.Remaining {
+			tightest = i
+		}
+	}
+	s.counts, s.countAt, s.refused.cost = reply.Counts[0], at, nil
+	if len(reply.Grants) == 0 && current && len(s.corrections) == 0 {
+		s.refused = refusal{req.Calls[0].Cost, req.Tier > 0, tightest, arith.Add(at, reply.Wait), arith.Add(at, max(reply.Retry, 1))}
+	}
+
+	now, calls, granted := s.line.loop.Last().Now, req.Calls, 0
+	for _, g := range reply.Grants {
+		l := lot{
+			limits: req.Limits, cost: calls[0].Cost, times: g.Times, at: now, limit: -1, lower: req.Tier > 0, spare: s.askedSpare && len(calls) == 1,
+			receipt: g.Receipt, last: reply.Grants[len(reply.Grants)-1].Receipt,
+		}
+		if g.Wait > 0 {
+			l.at, l.limit = at+g.Wait, tightest
+		}
+		if calls[0].Times -= g.Times; calls[0].Times == 0 {
+			calls = calls[1:]
+		}
+		if granted += g.Times; !current {
+			s.refund(l, true)
+			continue
+		}
+		s.lots.Push(l)
+		s.calls += l.times
+	}
+	s.crowded = current && granted > 0 && len(calls) > 0 && s.interval(calls[0].Cost) < pace.MaxLate/4/time.Duration(granted)
+	s.batch = min(max(growth*granted, leastBatch), booking.MaxGrants)
+}

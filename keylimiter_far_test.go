@@ -1,0 +1,249 @@
+package sluice_test
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/meter"
+	"github.com/sluice/sluice/pool"
+)
+
+// slowStore is a user's own Store, which embeds ours. It answers a while after it has decided.
+type slowStore struct {
+	*meter.Store
+	delay          time.Duration
+	takes, charged atomic.Int64
+}
+
+func (s *slowStore) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	s.takes.Add(1)
+	d, err := s.Store.Take(ctx, c)
+	if d.Allowed {
+		s.charged.Add(int64(c.N))
+	}
+	time.Sleep(s.delay)
+	return d, err
+}
+
+// takeFunc is a Store that is only a function.
+type takeFunc func(context.Context) error
+
+func (f takeFunc) Take(ctx context.Context, _ sluice.Claim) (sluice.Decision, error) {
+	return sluice.Decision{Allowed: true}, f(ctx)
+}
+
+func (takeFunc) TakeAll(context.Context, []sluice.Claim) ([]sluice.Decision, error) {
+	return nil, sluice.ErrInvalid
+}
+
+func bucketOf(r sluice.Rate, burst int) sluice.Limit {
+	return sluice.Limit{Algorithm: sluice.TokenBucket, Rate: r, Burst: burst}
+}
+
+// inBubble lets the last requests of a test's KeyLimiters end before its bubble does.
+func inBubble(t *testing.T, test func(*testing.T)) {
+	synctest.Test(t, func(t *testing.T) {
+		defer time.Sleep(time.Minute)
+		test(t)
+	})
+}
+
+// grantsIn returns how many Waits the callers of each process get through in d.
+func grantsIn(d time.Duration, s sluice.Store, l sluice.Limit, processes, callers int) (each []int64, all int64) {
+	ctx, cancel := context.WithTimeout(context.Background(), d)
+	defer cancel()
+	var wg sync.WaitGroup
+	grants := make([]atomic.Int64, processes)
+	for p := range processes {
+		k := must(sluice.ForKey(s, "k", l))
+		for range callers {
+			wg.Go(func() {
+				for k.Wait(ctx) == nil {
+					grants[p].Add(1)
+				}
+			})
+		}
+	}
+	wg.Wait()
+	for p := range grants {
+		each, all = append(each, grants[p].Load()), all+grants[p].Load()
+	}
+	return each, all
+}
+
+func TestKeyLimitersGetTheFullRateAtAnyDistance(t *testing.T) {
+	for _, roundTrip := range []time.Duration{0, time.Millisecond, 20 * time.Millisecond, 150 * time.Millisecond} {
+		for _, perSecond := range []int{10, 45, 100, 2000} {
+			for _, crowd := range [][2]int{{1, 1}, {3, 1}, {3, 20}} {
+				inBubble(t, func(t *testing.T) {
+					s := sluice.Store(quotatest.Memory(t))
+					if roundTrip > 0 {
+						s = quotatest.NewFar(s, roundTrip)
+					}
+					d := 5*time.Second + 200*roundTrip
+					each, all := grantsIn(d, s, bucketOf(sluice.PerSecond(perSecond), 1), crowd[0], crowd[1])
+					most, name := 1+d.Seconds()*float64(perSecond), fmt.Sprint(roundTrip, perSecond, crowd, each)
+					assert.LessOrEqual(t, float64(all), most, name)
+					assert.GreaterOrEqual(t, float64(all), 0.975*most, name)
+					assert.Greater(t, slices.Min(each), all/int64(4*len(each)), name)
+				})
+			}
+		}
+	}
+}
+
+func TestAPoolGetsTheFullRateFromADistantStore(t *testing.T) {
+	for name, away := range map[string]func(*meter.Store) sluice.Store{
+		"ours":     func(s *meter.Store) sluice.Store { return quotatest.NewFar(s, 20*time.Millisecond) },
+		"a user's": func(s *meter.Store) sluice.Store { return &slowStore{Store: s, delay: 20 * time.Millisecond} },
+	} {
+		for _, l := range []sluice.Limit{bucketOf(sluice.PerSecond(2000), 100), {Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(2000)}} {
+			inBubble(t, func(t *testing.T) {
+				k, start := must(sluice.ForKey(away(quotatest.Memory(t)), "k", l)), time.Now()
+				require.NoError(t, pool.Each(context.Background(), pool.Config{Workers: 64, Limiter: k}, slices.Values(make([]int, 20_000)),
+					func(context.Context, int) error { time.Sleep(10 * time.Millisecond); return nil }))
+				assert.WithinRange(t, time.Now(), start.Add(9*time.Second), start.Add(10300*time.Millisecond), "%s, %v", name, l)
+			})
+		}
+	}
+}
+
+func TestALongLineAsksTheStoreNoMoreThanAShortOne(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		far := quotatest.NewFar(quotatest.Memory(t), time.Millisecond)
+		_, all := grantsIn(5*time.Second, far, bucketOf(sluice.PerSecond(1000), 1), 1, 1000)
+		assert.Less(t, far.Requests.Load(), all/5)
+
+		slow := &slowStore{Store: quotatest.Memory(t), delay: time.Millisecond}
+		_, all = grantsIn(5*time.Second, slow, sluice.Limit{Algorithm: sluice.FixedWindow, Rate: sluice.PerSecond(1000)}, 1, 1000)
+		assert.Less(t, slow.takes.Load(), all/20)
+	})
+}
+
+func TestALargerClaimGetsItsTurnAmongProcesses(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		s, l := quotatest.Memory(t), bucketOf(sluice.PerMinute(100_000), 100_000)
+		small, large := must(sluice.ForKey(s, "k", l)), must(sluice.ForKey(s, "k", l))
+		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+		defer cancel()
+		go func() {
+			for small.WaitN(ctx, 1000) == nil {
+				continue
+			}
+		}()
+		time.Sleep(10 * time.Second)
+		start := time.Now()
+		require.NoError(t, large.WaitN(ctx, 1100))
+		assert.LessOrEqual(t, time.Since(start), 1260*time.Millisecond, "one small claim, and its own")
+	})
+}
+
+func TestWaitNAboveBurstWaitsAndIsNotOvertaken(t *testing.T) {
+	ctx := context.Background()
+	for _, wrapped := range []bool{false, true} {
+		playKeyScene(t, bucketOf(sluice.PerSecond(1000), 1000), func(s *keyScene) {
+			if !wrapped {
+				s.KeyLimiter = must(sluice.ForKey(s.store.Store, "k", bucketOf(sluice.PerSecond(1000), 1000)))
+			}
+			s.expect(ctx, 3500, nil, 2500*time.Millisecond)
+			s.expect(ctx, 1, nil, 2501*time.Millisecond)
+			brief, cancel := context.WithTimeout(ctx, 4*time.Second)
+			defer cancel()
+			s.expect(brief, math.MaxInt, context.DeadlineExceeded, 4*time.Second)
+			s.expect(ctx, 1000, nil, 4*time.Second) // what fits in the bucket went back
+			s.waiters.Wait()
+		})
+	}
+	window := must(sluice.ForKey(quotatest.Memory(t), "k", sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(5)}))
+	require.ErrorIs(t, window.WaitN(ctx, 6), sluice.ErrTooLarge)
+}
+
+func TestACancelIsNoticedDuringARoundTripAndCostsNothing(t *testing.T) {
+	for _, away := range []func(*meter.Store) sluice.Store{
+		func(s *meter.Store) sluice.Store { return quotatest.NewFar(s, time.Second) },
+		func(s *meter.Store) sluice.Store { return &slowStore{Store: s, delay: time.Second} },
+	} {
+		inBubble(t, func(t *testing.T) {
+			k, start := must(sluice.ForKey(away(quotatest.Memory(t)), "k", bucketOf(sluice.Rate{N: 3, Per: 24 * time.Hour}, 3))), time.Now()
+			wait := func(n int, d time.Duration) error {
+				ctx, cancel := context.WithTimeout(context.Background(), d)
+				defer cancel()
+				return k.WaitN(ctx, n)
+			}
+			require.Equal(t, context.DeadlineExceeded, wait(2, time.Millisecond))
+			assert.Equal(t, time.Millisecond, time.Since(start))
+			time.Sleep(time.Minute)
+			for range 3 {
+				require.NoError(t, wait(1, time.Minute))
+			}
+			require.ErrorIs(t, wait(1, time.Minute), context.DeadlineExceeded)
+		})
+	}
+}
+
+func TestAPausedPoolLosesNoTokenOfAScarceLimit(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		s, start := &slowStore{Store: quotatest.Memory(t), delay: 2 * time.Millisecond}, time.Now()
+		k := must(sluice.ForKey(s, "k", bucketOf(sluice.Rate{N: 3, Per: 24 * time.Hour}, 3)))
+		require.NoError(t, pool.Each(context.Background(), pool.Config{Workers: 2, Limiter: k}, slices.Values([]int{0, 1}),
+			func(ctx context.Context, item int) error {
+				if time.Sleep(time.Millisecond); item == 0 && sluice.Attempt(ctx) == 1 {
+					return sluice.RetryAfter(time.Second, nil)
+				}
+				return nil
+			}))
+		assert.EqualValues(t, 3, s.charged.Load())
+		assert.Less(t, time.Since(start), 1100*time.Millisecond)
+	})
+}
+
+func TestSpareTokensDoNotGatherWhileNobodyWaits(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		k := must(sluice.ForKey(quotatest.NewFar(quotatest.Memory(t), 20*time.Millisecond), "k", bucketOf(sluice.PerSecond(2000), 1)))
+		waits := func(n int) time.Duration {
+			start := time.Now()
+			for range n {
+				require.NoError(t, k.Wait(context.Background()))
+			}
+			return time.Since(start)
+		}
+		waits(1000)
+		time.Sleep(10 * time.Millisecond)
+		assert.GreaterOrEqual(t, waits(12), 5*time.Millisecond)
+	})
+}
+
+func TestAUsersStoreGetsItsCallersContextAndPanics(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		type key struct{}
+		k := must(sluice.ForKey(takeFunc(func(ctx context.Context) error {
+			switch ctx.Value(key{}) {
+			case "hang":
+				<-ctx.Done()
+			case "panic":
+				panic("boom")
+			}
+			return ctx.Err()
+		}), "k", bucketOf(sluice.PerSecond(1), 1)))
+
+		hang, cancel := context.WithTimeout(context.WithValue(context.Background(), key{}, "hang"), time.Second)
+		defer cancel()
+		go func() { assert.ErrorIs(t, k.Wait(hang), context.DeadlineExceeded) }()
+		synctest.Wait()
+		require.NoError(t, k.Wait(context.Background()), "the hung request ends with its caller")
+		assert.PanicsWithValue(t, "boom", func() { _ = k.Wait(context.WithValue(context.Background(), key{}, "panic")) })
+		require.NoError(t, k.Wait(context.Background()))
+	})
+}

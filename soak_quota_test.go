@@ -1,0 +1,50 @@
+package sluice_test
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/meter"
+	"github.com/sluice/sluice/quota"
+)
+
+func init() {
+	parts["Quota"] = func(_ context.Context, s setup) *part { return quotaPart(s, nil, func() {}) }
+	parts["QuotaOnAStore"] = func(_ context.Context, s setup) *part {
+		store := must(meter.NewStore(meter.StoreConfig{}))
+		return quotaPart(s, quotatest.NewFar(store, 0), store.Close)
+	}
+	parts["KeyLimiterOnAUsersStore"] = func(_ context.Context, s setup) *part {
+		store := must(meter.NewStore(meter.StoreConfig{}))
+		k := must(sluice.ForKey(struct{ sluice.Store }{store}, "key", s.limit(s.rate)))
+		wait := func(ctx context.Context, _ int) error { return k.Wait(ctx) }
+		p := s.limiter(wait, briefly(wait), store.Close)
+		p.stats, p.ownsNone = func() {}, true
+		return p
+	}
+}
+
+// briefly stands in for a call that does not block.
+func briefly(call func(context.Context, int) error) func(context.Context, int) error {
+	return func(ctx context.Context, id int) error {
+		ctx, cancel := context.WithTimeout(ctx, 50*time.Microsecond)
+		defer cancel()
+		return call(ctx, id)
+	}
+}
+
+// quotaPart is bound by its calls. Its tokens are plenty, and are settled up and down.
+func quotaPart(s setup, store sluice.Store, closeStore func()) *part {
+	limits := func(r sluice.Rate) quota.Limits {
+		return quota.Limits{quota.Calls: {s.limit(r)}, "tokens": {{Algorithm: sluice.SlidingWindow, Rate: sluice.PerSecond(1e9)}}}
+	}
+	q := must(quota.New(quota.Config{Limits: limits(s.rate), Store: store, Key: "key"}))
+	do := func(ctx context.Context, id int) error {
+		return q.Do(ctx, quotatest.Tokens(id%5), func(ctx context.Context) error { return quota.Settle(ctx, quotatest.Tokens(id%7)) })
+	}
+	p := s.limiter(do, briefly(do), func() { q.Close(); closeStore() })
+	p.setRate, p.stats = func(r sluice.Rate) error { return q.SetLimits(limits(r)) }, func() { q.Stats() }
+	return p
+}
