@@ -92,11 +92,11 @@ func TestKeyLimitersGetTheFullRateAtAnyDistance(t *testing.T) {
 					if roundTrip > 0 {
 						s = quotatest.NewFar(s, roundTrip)
 					}
-					d := 5*time.Second + 200*roundTrip
+					d := 5*time.Second + 100*roundTrip
 					each, all := grantsIn(d, s, bucketOf(sluice.PerSecond(perSecond), 1), crowd[0], crowd[1])
 					most, name := 1+d.Seconds()*float64(perSecond), fmt.Sprint(roundTrip, perSecond, crowd, each)
 					assert.LessOrEqual(t, float64(all), most, name)
-					assert.GreaterOrEqual(t, float64(all), 0.975*most, name)
+					assert.GreaterOrEqual(t, float64(all), most-(8*roundTrip).Seconds()*float64(perSecond)-1, "it takes a few round trips to start: %s", name)
 					assert.Greater(t, slices.Min(each), all/int64(4*len(each)), name)
 				})
 			}

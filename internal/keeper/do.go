@@ -23,12 +23,12 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 	}
 	var history adapt.History
 	var last error // of the latest try
-	for attempt, used, tier := 1, 0, line.First; ; attempt++ {
-		g := &Grant{keeper: k, cost: cost, attempt: attempt, retry: attempt > 1}
-		g.ticket.Tier = tier
-		if err := g.acquire(ctx); err != nil {
+	for attempt, used, tier := int32(1), 0, line.First; ; attempt++ {
+		g, err := k.acquire(ctx, Request{Cost: cost, Retry: attempt > 1}, tier)
+		if err != nil {
 			return k.interrupted(err, last)
 		}
+		g.attempt = attempt
 		var again *retry.Error
 		if again, last = g.try(ctx, call); again == nil {
 			return last
@@ -65,7 +65,7 @@ func (k *Keeper) chargedFor(ctx context.Context) bool {
 		if g.keeper == k && g.attempt == 0 {
 			k.mu.Lock()
 			defer k.mu.Unlock()
-			return !g.ended
+			return g.charge != nil
 		}
 	}
 	return false

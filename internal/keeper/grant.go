@@ -3,6 +3,7 @@ package keeper
 import (
 	"context"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/adapt"
@@ -20,18 +21,31 @@ const leastDelay = 5 * time.Millisecond
 // A Grant is one call that has been charged. Exactly one of Return, Accepted, Ignore
 // and Refused ends it. None of them blocks, or runs the user's code.
 type Grant struct {
-	keeper *Keeper
-	cost   map[string]int
-	terms  *terms // under which it was priced
-	ticket line.Ticket
-	prices [4]int64 // spares ticket.Cost an allocation
-
-	retry   bool
-	attempt int             // of a call of Do; otherwise 0
+	*charge // nil once it has ended; guarded by the Keeper's mutex
+	keeper  *Keeper
 	parent  context.Context // of the call's context
+	attempt int32           // of a call of Do; otherwise 0
+	waited  bool
+}
+
+// A charge is the bulk of a Grant. It is used again when the Grant ends, which the
+// Grant itself cannot be: its context may be kept for any time.
+type charge struct {
+	owner   *Keeper
+	request Request
+	terms   *terms // under which it was priced
+	ticket  line.Ticket
+	prices  [4]int64 // spares ticket.Cost an allocation
 	sent    sent
 	settled []settled // for each limit; nil before Settle
-	ended   bool
+}
+
+var charges = sync.Pool{New: func() any { return new(charge) }} //nolint:gochecknoglobals // it holds no channel or timer
+
+func (g *Grant) release() {
+	*g.charge = charge{}
+	charges.Put(g.charge)
+	g.charge = nil
 }
 
 // settled is how one charge stands after Settle.
@@ -40,45 +54,44 @@ type settled struct {
 	refundable int64 // what is left of the first charge: a debt cannot be refunded
 }
 
-// caller is a Grant as its line sees it.
-type caller Grant
-
-func (c *caller) Reprice() (err error) {
+// Reprice implements line.Caller.
+func (c *charge) Reprice() error {
 	room := c.prices[:0]
-	if c.terms != nil {
-		room = nil // the line may still hold the old price
+	if c.owner.counts == nil {
+		room = nil // a Store's line may hold on to it
 	}
-	c.terms = c.keeper.terms
-	cost, err := c.terms.price(room, c.cost)
+	c.terms = c.owner.terms
+	cost, err := c.terms.price(room, c.request.Cost)
 	if err == nil {
 		c.ticket.Cost = cost
 	}
 	return err
 }
 
-func (c *caller) Start(m pace.Moment) {
-	if c.keeper.stats.Admitted++; c.retry {
-		c.keeper.stats.Retried++
+// Start implements line.Caller.
+func (c *charge) Start(m pace.Moment) {
+	if c.owner.stats.Admitted++; c.request.Retry {
+		c.owner.stats.Retried++
 	}
-	(*Grant)(c).countWait()
-	c.sent = c.keeper.feedback.start(m)
+	c.countWait()
+	c.sent = c.owner.feedback.start(m)
 }
 
-func (g *Grant) countWait() {
-	if !g.retry {
-		g.keeper.stats.Waited += g.ticket.Waited
+func (c *charge) countWait() {
+	if !c.request.Retry {
+		c.owner.stats.Waited += c.ticket.Waited
 	}
 }
 
 // Waited reports whether the limits had no room for the call at once.
-func (g *Grant) Waited() bool { return g.ticket.Held }
+func (g *Grant) Waited() bool { return g.waited }
 
 // Return ends a call that was not made, and gives back all that it was charged.
 func (g *Grant) Return() {
 	k := g.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	g.ended = true
+	defer g.release()
 	k.feedback.unsent(k.line.Now(), &g.sent)
 	k.line.Return(&g.ticket)
 }
@@ -94,7 +107,7 @@ func (g *Grant) end(accepted bool, statistic *uint64) {
 	k := g.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if g.ended = true; statistic != nil {
+	if statistic != nil {
 		*statistic++
 	}
 	var now time.Duration
@@ -105,6 +118,7 @@ func (g *Grant) end(accepted bool, statistic *uint64) {
 	if k.feedback.answered(now, &g.sent, accepted); matters {
 		k.line.Serve()
 	}
+	g.release()
 }
 
 // Refused ends a call that the upstream turned away, and gives back every unit but Calls,
@@ -115,7 +129,7 @@ func (g *Grant) Refused(wait time.Duration, pauseAll bool, item *adapt.History) 
 	k := g.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	g.ended = true
+	defer g.release()
 	for i, unit := range g.terms.units {
 		if unit != Calls && g.settled == nil {
 			k.line.Correct(&g.ticket, i, -g.ticket.Cost[i])
@@ -156,22 +170,22 @@ func (g *Grant) Departed() {
 	k := g.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	delay := k.line.Now() - g.sent.at
-	if g.ended || delay < leastDelay {
+	if g.charge == nil {
 		return
 	}
+	delay := k.line.Now() - g.sent.at
 	for i, l := range g.terms.limits {
-		if l.Margin > 0 && delay > l.Margin/2 {
-			s := &g.charges()[i]
+		if l.Margin > 0 && delay > max(l.Margin/2, leastDelay) {
+			s := &g.standing()[i]
 			k.line.Correct(&g.ticket, i, -s.refundable)
 			k.line.Correct(&g.ticket, i, s.refundable)
 			s.refundable = 0
+			k.line.Serve()
 		}
 	}
-	k.line.Serve()
 }
 
-func (g *Grant) charges() []settled {
+func (g *Grant) standing() []settled {
 	if g.settled == nil {
 		for _, n := range g.ticket.Cost {
 			g.settled = append(g.settled, settled{n, n})
@@ -182,19 +196,19 @@ func (g *Grant) charges() []settled {
 
 // Settle corrects the charge to what the call really cost.
 func (g *Grant) Settle(actual map[string]int) error {
+	k := g.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if g.charge == nil {
+		return errs.Invalid("ctx", "its call has returned, so it is too late to settle")
+	}
 	var room [4]int64
 	cost, err := g.terms.spread(room[:0], actual)
 	if err != nil {
 		return err
 	}
-	k := g.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if g.ended {
-		return errs.Invalid("ctx", "its call has returned, so it is too late to settle")
-	}
 	for i, n := range cost {
-		s := &g.charges()[i]
+		s := &g.standing()[i]
 		change := max(n-s.charged, -s.refundable)
 		s.charged, s.refundable = s.charged+change, s.refundable+min(change, 0)
 		k.line.Correct(&g.ticket, i, change)
@@ -230,7 +244,7 @@ func (c *callContext) Value(key any) any {
 		return (*Grant)(c)
 	case retry.AttemptKey:
 		if c.attempt > 0 {
-			return c.attempt
+			return int(c.attempt)
 		}
 	}
 	return c.parent.Value(key)

@@ -74,70 +74,73 @@ type Request struct {
 // Acquire blocks until the call has been charged and may start. If it fails, nothing
 // was charged. An error that is about the cost is a *CostError.
 func (k *Keeper) Acquire(ctx context.Context, r Request) (*Grant, error) {
-	g := &Grant{keeper: k, cost: r.Cost, retry: r.Retry}
-	if g.ticket.Headroom = r.Headroom; r.Lower {
-		g.ticket.Tier = line.Lower
+	tier := line.First
+	if r.Lower {
+		tier = line.Lower
 	} else if r.Retry {
-		g.ticket.Tier = line.Again
+		tier = line.Again
 	}
-	if err := g.acquire(ctx); err != nil {
-		return nil, err
-	}
-	return g, nil
+	return k.acquire(ctx, r, tier)
 }
 
-func (g *Grant) acquire(ctx context.Context) error {
+func (k *Keeper) acquire(ctx context.Context, r Request, tier line.Tier) (*Grant, error) {
 	if err := ctx.Err(); err != nil {
-		return err
+		return nil, err
 	}
-	k, t := g.keeper, &g.ticket
-	t.Caller = (*caller)(g)
+	c := charges.Get().(*charge)
+	t := &c.ticket
+	c.owner, c.request, t.Caller, t.Tier, t.Headroom = k, r, c, tier, r.Headroom
 	t.Deadline, _ = ctx.Deadline()
 	k.mu.Lock()
 	err := k.ended
 	if err == nil {
-		err = t.Caller.Reprice()
+		err = c.Reprice()
 	}
 	if err != nil {
 		k.mu.Unlock()
-		return err
+		return nil, err
 	}
-	if err = k.line.Wait(ctx, t); err == nil {
-		return nil
+	if err := k.line.Wait(ctx, t); err != nil {
+		return nil, c.failed(ctx, err)
 	}
+	return &Grant{charge: c, keeper: k, waited: t.Held}, nil
+}
 
+// failed counts a wait that ended in err, and returns the error for its caller.
+func (c *charge) failed(ctx context.Context, err error) error {
+	k, t := c.owner, &c.ticket
 	ctxErr := ctx.Err()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	g.countWait()
+	c.countWait()
 	switch {
 	case ctxErr == nil && err == context.DeadlineExceeded: //nolint:errorlint // the line's own, not a Store's
 		k.stats.Refused++
 		return fmt.Errorf("sluice: calls are paused for another %v, which is past the deadline: %w", rounded(t.Obstacle.Pause), err)
 	case err == ctxErr: //nolint:errorlint // as above
-		return g.explain(err)
+		return c.explain(err)
 	}
 	return err
 }
 
 // explain adds to the error of a context what the caller was waiting for.
-func (g *Grant) explain(err error) error {
-	o, what := &g.ticket.Obstacle, "its turn"
+func (c *charge) explain(err error) error {
+	o, what := &c.ticket.Obstacle, "its turn"
 	switch {
 	case o.Pause > 0:
 		what = fmt.Sprintf("a pause that lasts another %v", rounded(o.Pause))
 	case o.Stopped:
 		what = "a rate of 0 to be raised"
 	case o.Failure != nil:
-		return fmt.Errorf("sluice: %w, after waiting %v for a store that fails: %w", err, rounded(g.ticket.Waited), o.Failure)
+		return fmt.Errorf("sluice: %w, after waiting %v for a store that fails: %w", err, rounded(c.ticket.Waited), o.Failure)
 	case o.Gate != "":
 		what = o.Gate
-	case o.Limit != nil && slices.Contains(g.terms.limits, *o.Limit):
-		what = describe(o.Limit, g.terms.units[slices.Index(g.terms.limits, *o.Limit)])
-	case g.keeper.counts == nil:
+	case o.Limit != nil && slices.Contains(c.terms.limits, *o.Limit):
+		what = describe(o.Limit, c.terms.units[slices.Index(c.terms.limits, *o.Limit)])
+	case c.owner.counts == nil:
 		what = "the store's answer"
 	}
-	return fmt.Errorf("sluice: %w, after waiting %v for %s", err, rounded(g.ticket.Waited), what)
+	return fmt.Errorf("sluice: %w, after waiting %v for %s", err, rounded(c.ticket.Waited), what)
 }
 
 func rounded(d time.Duration) time.Duration { return d.Round(time.Millisecond) }

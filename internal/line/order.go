@@ -160,6 +160,6 @@ func (s *stock) receive(at time.Duration) {
 		s.lots.Push(l)
 		s.calls += l.times
 	}
-	s.crowded = current && granted > 0 && len(calls) > 0 && s.interval(calls[0].Cost) < pace.MaxLate/4/time.Duration(granted)
+	s.crowded = current && granted > 0 && len(calls) > 0 && s.interval(calls[0].Cost) < s.horizon()/4/time.Duration(granted)
 	s.batch = min(max(growth*granted, leastBatch), booking.MaxGrants)
 }
