@@ -16,8 +16,9 @@
 //
 // The model is Linux's HTB, one level deep. Who goes next is decided when a token
 // is ready, never at submission: first the highest tier still within its Min, then
-// the highest tier under its Max. Within a tier the order is FIFO. Unused share is
-// lent at once, and an idle tier saves up at most two tokens of its Min.
+// the highest tier under its Max. Within a tier the order is FIFO, or with
+// [Config].Key, tenants in turn. Unused share is lent at once, and an
+// idle tier saves up at most two tokens of its Min.
 //
 // With a Total of 100/s, and a Min and Max of 50/100, 20/60 and 5/20, three busy
 // tiers get 75, 20 and 5. With the first idle the others get 60 and 20.
