@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/retry"
 )
 
 // The errors of every Sluice package. Match them with [errors.Is].
@@ -55,10 +56,11 @@ func (e *PanicError) Error() string {
 	return fmt.Sprintf("sluice: panic: %v\n\n%s", e.Value, e.Stack)
 }
 
-// Unwrap returns the value if it is an error.
+// Unwrap returns the value if it is an error, or the cause of a RetryAfter or Backoff: a
+// panic asks for no other try.
 func (e *PanicError) Unwrap() error {
 	err, _ := e.Value.(error)
-	return err
+	return retry.Cause(err)
 }
 
 func invalid(field, why string) error { return errs.Invalid(field, why) }

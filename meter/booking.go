@@ -11,7 +11,7 @@ import (
 // A booking is a charge on a ledger that can be refunded.
 type booking struct {
 	at     time.Duration
-	weight int64      // the tokens that it keeps earlier bookings from refunding
+	weight int64      // while it stands, a cancelled earlier booking gives back so many tokens fewer
 	before limit.Mark // a window's newest
 
 	// What a bucket has yet to refund: tokens, and parts of one out of per.

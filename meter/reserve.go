@@ -105,10 +105,10 @@ func (r *Reservation) Cancel() {
 		return
 	case r.place != nil:
 		r.place.Leave()
-		m.forecast.cancel(r)
+		m.forecast.cancel(r, r.place.Value.n)
 	case r.era == m.refunds.era:
+		m.forecast.noteChange(r.booking.weight)
 		m.refunds.refund(&m.ledger, &r.booking, r.charged, now)
-		m.forecast.noteChange()
 	}
 	r.place, r.booking = nil, booking{}
 	if m.queue.Len() > 0 || m.line.Armed() || len(m.refunds.heldUp) >= manyHeldUp {

@@ -71,7 +71,7 @@ func (c *callers) Next(at pace.Moment) admit.Choice[waitq.Waiter[request]] {
 		case req.reservation != nil && !m.ledger.paused:
 			m.book(req.reservation, max(req.at, at.Now), req.n)
 			w.Leave()
-			m.forecast.noteChange()
+			m.forecast.noteChange(req.n)
 		case m.ledger.fits(req.n):
 			return admit.Ready(w)
 		default:
@@ -88,7 +88,7 @@ func (c *callers) Grant(req *request, at pace.Moment) {
 	m := (*Meter)(c)
 	m.grant(req.n)
 	m.countWait(req, at.Now)
-	if m.forecast.noteChange(); at.Late == pace.MaxLate {
+	if m.forecast.noteChange(req.n); at.Late == pace.MaxLate {
 		m.forecast = nil // the stall has put the whole queue back
 	}
 }
@@ -96,5 +96,5 @@ func (c *callers) Grant(req *request, at pace.Moment) {
 // GaveUp implements admit.Callers.
 func (c *callers) GaveUp(req request, at pace.Moment) {
 	(*Meter)(c).countWait(&req, at.Now)
-	c.forecast.noteChange()
+	c.forecast.noteChange(req.n)
 }

@@ -179,3 +179,20 @@ func TestFailureDuringShutdownCutsOffNobody(t *testing.T) {
 		assert.Equal(t, []int{0, 2, 3}, p.Close())
 	})
 }
+
+func TestPanicWithARetryAfterIsNotObeyedByAnEnclosingPool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tries := 0
+		inner, err := pool.New(bg, pool.Config{Workers: 1}, func(context.Context, int) error {
+			tries++
+			panic(sluice.RetryAfter(time.Second, nil))
+		})
+		require.NoError(t, err)
+		defer inner.Close()
+		outer, err := pool.New(bg, pool.Config{Workers: 1}, inner.Do)
+		require.NoError(t, err)
+		defer outer.Close()
+		require.Error(t, outer.Do(bg, 0))
+		assert.Equal(t, 1, tries)
+	})
+}

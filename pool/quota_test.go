@@ -155,3 +155,13 @@ func TestPauseWastesNoChargeOfAStore(t *testing.T) {
 		})
 	}
 }
+
+func TestQuotaPausesByItsOwnMaxPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg, begin := pool.Config{Workers: 1, MaxPause: time.Second, Limiter: newQuota(t, "10/s")}, time.Now()
+		p := plain.open(t, cfg, refuseOnce(map[int]refusal{0: {0, time.Minute}}))
+		require.ErrorContains(t, p.Do(bg, 0), "MaxPause")
+		require.NoError(t, p.Do(bg, 1))
+		assert.Equal(t, time.Minute, time.Since(begin))
+	})
+}

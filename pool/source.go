@@ -9,10 +9,10 @@ import (
 	"github.com/sluice/sluice/internal/workers"
 )
 
-// patience is how many times a source is given the processor, to yield its next item or
+// turnsToYield is how many times a source is given the processor, to yield its next item or
 // end, before it is taken to be blocked. Time cannot measure that: inside a synctest
 // bubble, any wait would move the clock.
-const patience = 1000
+const turnsToYield = 1000
 
 // A reader ranges over a source on a goroutine of its own, so that Map and Each can
 // return while the source is blocked.
@@ -60,7 +60,7 @@ func (r *reader) ended() bool {
 // join waits for the reader, unless the source is blocked. Call it once the pool has
 // stopped, so that take does not block and soon returns false.
 func (r *reader) join() {
-	for i := 0; i < patience && !r.ended(); i++ {
+	for i := 0; i < turnsToYield && !r.ended(); i++ {
 		if r.state.CompareAndSwap(inYield, dismissed) {
 			<-r.done
 		}

@@ -80,7 +80,7 @@ func (s *scheduler) pick(now time.Duration, from, to int) (tier int, due time.Du
 // goes first: by rank alone, a fast tier under several slow ones would fall short
 // whenever their turns coincide.
 func (s *scheduler) overtakes(low, high int, now time.Duration) bool {
-	if s.ample {
+	if s.coversEveryMax {
 		if l, h := s.nextToken(low), s.nextToken(high); min(l, h) >= now {
 			return l < h
 		}
@@ -88,7 +88,7 @@ func (s *scheduler) overtakes(low, high int, now time.Duration) bool {
 	lowOwed, highOwed := s.tiers[low].credit >= oneStart, s.tiers[high].credit >= oneStart
 	switch {
 	case lowOwed && highOwed:
-		return s.capped && s.patience(low) < s.patience(high)
+		return s.capped && s.startsToSpare(low) < s.startsToSpare(high)
 	case lowOwed || highOwed:
 		return lowOwed
 	}
@@ -105,7 +105,7 @@ func (s *scheduler) nextToken(i int) time.Duration {
 	return t.used.Due(int64(cfg.Burst - 2))
 }
 
-// patience returns how many starts go by before tier i is owed two.
-func (s *scheduler) patience(i int) int64 {
+// startsToSpare returns how many starts go by before tier i is owed two.
+func (s *scheduler) startsToSpare(i int) int64 {
 	return max(savedStarts-s.tiers[i].credit, 0) / s.shares[i]
 }

@@ -38,9 +38,10 @@ type Config[T any] struct {
 	// ItemError's Key is the tier.
 	OnError func(*sluice.ItemError) error `json:"-"`
 	// OnDrop hears of each item that waited past its tier's MaxWait, and is required
-	// if any tier has one. It is called for one item at a time, outside any lock, and
-	// the item keeps its room in the Queue meanwhile. Drain, Shutdown and Close wait for
-	// it, so it must not call them.
+	// if any tier has one. It is called for one item at a time, outside any lock. If it
+	// falls a Queue's worth behind, further drops keep their room until it has heard of
+	// them, so to offer an item to the same tier again it should use TrySubmit. Drain,
+	// Shutdown and Close wait for it, so it must not call them.
 	OnDrop func(tier string, item T, why error) `json:"-"`
 }
 

@@ -77,7 +77,7 @@ func (g *Gate) Wait(ctx context.Context, tier string) error {
 		t.stats.Refused++
 		err = sluice.ErrFull
 	default:
-		g.tiers.calm = false
+		g.tiers.nobodyWaits = false
 		return g.line.Wait(ctx, &t.Queue, arrival{i, m.Now})
 	}
 	g.mu.Unlock()
@@ -87,7 +87,7 @@ func (g *Gate) Wait(ctx context.Context, tier string) error {
 // try charges a caller who joins the back of a tier, if it would be served at once.
 func (g *Gate) try(tier int) bool {
 	t, m := &g.tiers, g.line.Last()
-	if t.calm && m.Late == 0 {
+	if t.nobodyWaits && m.Late == 0 {
 		ok := t.sched.hasToken(tier, m.Now)
 		if ok {
 			t.charge(tier, m)

@@ -15,11 +15,11 @@ const longestRun = 1 << 9
 // gateTiers is a Gate's admit.Callers: it tells the scheduler who is waiting, and
 // turns the scheduler's verdicts into callers.
 type gateTiers struct {
-	sched    *scheduler
-	all      []gateTier
-	newcomer int   // the tier of a caller who has not joined its line, until it is charged
-	calm     bool  // no tier counts as waiting
-	small    int64 // the most tokens in a small batch
+	sched       *scheduler
+	all         []gateTier
+	newcomer    int   // the tier of a caller who has not joined its line, until it is charged
+	nobodyWaits bool  // no tier counts as waiting
+	small       int64 // the most tokens in a small batch
 }
 
 // Next implements admit.Callers.
@@ -63,7 +63,7 @@ func (g *gateTiers) charge(tier int, m pace.Moment) {
 
 func (g *gateTiers) updateLoads(m pace.Moment) {
 	hold := g.smallBatch(m) > 0
-	g.calm = true
+	g.nobodyWaits = true
 	for i := range g.all {
 		t := &g.all[i]
 		now := load{waiting: i == g.newcomer || hold && m.Now < t.backBy, oldest: arith.Never}
@@ -71,7 +71,7 @@ func (g *gateTiers) updateLoads(m pace.Moment) {
 			now.waiting, now.oldest = true, w.Value.at
 		}
 		g.sched.setLoad(i, now, m)
-		g.calm = g.calm && !now.waiting
+		g.nobodyWaits = g.nobodyWaits && !now.waiting
 	}
 }
 
@@ -84,7 +84,7 @@ func (g *gateTiers) updateLoads(m pace.Moment) {
 func (g *gateTiers) continuesRun(tier int, m pace.Moment) bool {
 	s, own := g.sched, &g.sched.tiers[tier]
 	batch := min(g.smallBatch(m), longestRun)
-	if batch == 0 || s.ample || s.capped || g.all[tier].Len() > 0 || m.Now >= g.all[tier].backBy || !s.hasToken(tier, m.Now) {
+	if batch == 0 || s.coversEveryMax || s.capped || g.all[tier].Len() > 0 || m.Now >= g.all[tier].backBy || !s.hasToken(tier, m.Now) {
 		return false
 	}
 	owed := own.credit+s.shares[tier]*batch >= oneStart

@@ -30,3 +30,22 @@ func TestLateTokensAreKeptForACallerOnItsWayBack(t *testing.T) {
 		assert.Equal(t, c.lent, g.newcomer == nobody, name)
 	}
 }
+
+func TestRunsOfABatchKeepTheShares(t *testing.T) {
+	s, err := newScheduler(Limits{Total: sluice.PerSecond(100_000), Tiers: []Tier{{Name: "high"}, {Name: "low", Min: sluice.PerSecond(20_000)}}}, false)
+	require.NoError(t, err)
+	g := &gateTiers{sched: s, all: make([]gateTier, 2), newcomer: nobody, small: 200}
+	for tick := range time.Duration(50) {
+		m := pace.Moment{Now: time.Second + tick*pace.Tick, Late: pace.Tick}
+		for tier := range g.all {
+			g.all[tier].backBy = m.Now + pace.HandOff
+		}
+		for _, tier := range []int{1, 0, 1, 0} { // the lower tier's caller is back first
+			for g.continuesRun(tier, m) {
+				continue
+			}
+		}
+	}
+	assert.InDelta(t, 4000, g.all[0].stats.Admitted, 5)
+	assert.InDelta(t, 1000, g.all[1].stats.Admitted, 5)
+}

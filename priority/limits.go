@@ -52,10 +52,10 @@ type Limits struct {
 // plan is Limits, checked and with every default filled in.
 type plan struct {
 	Limits
-	underLimiter bool
-	shares       []int64 // each tier's Min as a part of Total, out of oneStart
-	ample        bool    // Total covers every Max at once
-	capped       bool    // some tier has both a Min and a Max below Total
+	underLimiter   bool
+	shares         []int64 // each tier's Min as a part of Total, out of oneStart
+	coversEveryMax bool    // Total covers every Max at once
+	capped         bool    // some tier has both a Min and a Max below Total
 }
 
 // oneStart is the fixed-point unit of Min credit, fine enough for 1/day out of
@@ -68,14 +68,14 @@ func newPlan(l Limits, underLimiter bool, checkRate func(string, sluice.Rate) er
 		return plan{}, err
 	}
 	unset := sluice.Rate{}
-	ample := false
+	coversEveryMax := false
 	if l.Total != unset || !slices.ContainsFunc(l.Tiers, func(t Tier) bool { return t.Max == unset }) {
 		sumMax := new(big.Rat)
 		for _, t := range l.Tiers {
 			sumMax.Add(sumMax, exact(cmp.Or(t.Max, l.Total)))
 		}
 		l.Total = cmp.Or(l.Total, approximate(sumMax))
-		ample = !underLimiter && sumMax.Cmp(exact(l.Total)) <= 0
+		coversEveryMax = !underLimiter && sumMax.Cmp(exact(l.Total)) <= 0
 	}
 	l.Burst, l.Tiers = max(l.Burst, 1), slices.Clone(l.Tiers)
 	for i := range l.Tiers {
@@ -84,7 +84,7 @@ func newPlan(l Limits, underLimiter bool, checkRate func(string, sluice.Rate) er
 	}
 	capped := slices.ContainsFunc(l.Tiers, func(t Tier) bool { return t.Min.N > 0 && arith.Faster(l.Total, t.Max) })
 	shares, err := l.shares()
-	return plan{l, underLimiter, shares, ample, capped}, err
+	return plan{l, underLimiter, shares, coversEveryMax, capped}, err
 }
 
 func (l Limits) check(underLimiter bool, checkRate func(string, sluice.Rate) error) error {

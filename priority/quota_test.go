@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -85,5 +86,88 @@ func TestMinHoldsWhileTheFirstTierFillsTheQuota(t *testing.T) {
 				assert.InDelta(t, want, float64(d.Stats()["b"].Completed-before)/20, 0.5, "%d workers", workers)
 			})
 		}
+	}
+}
+
+// timeOfDo returns how long a call takes to get through.
+func timeOfDo(t *testing.T, d *priority.Dispatcher[call], c call) time.Duration {
+	t.Helper()
+	begin := time.Now()
+	require.NoError(t, d.Do(ctx, c.tier, c))
+	return time.Since(begin)
+}
+
+// blockLowerTier spends most of the Quota, and leaves tier b waiting nine seconds for it.
+func blockLowerTier(t *testing.T, d *priority.Dispatcher[call]) {
+	t.Helper()
+	for range 2 {
+		require.NoError(t, d.Submit(ctx, "b", call{"b", 900}))
+	}
+	synctest.Wait()
+}
+
+func TestFirstTierStartsAtItsMaxWhileALowerOneWaitsForTheQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := underQuota(t, priority.Config[call]{Limits: limits(0, upTo(1), tier{}), Workers: 8}, pass)
+		blockLowerTier(t, d)
+		assert.Zero(t, timeOfDo(t, d, call{"a", 1}))
+		assert.Equal(t, time.Second, timeOfDo(t, d, call{"a", 1}))
+	})
+}
+
+func TestFirstTierHasEveryWorkerWhileALowerOneWaitsForTheQuota(t *testing.T) {
+	for _, workers := range []int{2, 4} {
+		synctest.Test(t, func(t *testing.T) {
+			d := underQuota(t, priority.Config[call]{Limits: limits(0, tier{}, tier{}), Workers: workers},
+				func(_ context.Context, c call) error {
+					if c.tier == "a" {
+						time.Sleep(5 * time.Second)
+					}
+					return nil
+				})
+			blockLowerTier(t, d)
+			for range workers {
+				require.NoError(t, d.Submit(ctx, "a", call{"a", 1}))
+			}
+			synctest.Wait()
+			assert.Equal(t, workers, d.Stats()["a"].Running)
+		})
+	}
+}
+
+func TestFirstTierThatWasShortLongAgoIsNotHeldUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := underQuota(t, priority.Config[call]{Limits: limits(0, tier{}, tier{}), Workers: 8}, pass)
+		for range 60 {
+			timeOfDo(t, d, call{"a", 20}) // the last ten wait
+		}
+		sleep(2 * time.Second) // 200 tokens are back
+		require.NoError(t, d.Submit(ctx, "b", call{"b", 900}))
+		sleep(time.Second)
+		assert.Zero(t, timeOfDo(t, d, call{"a", 1}))
+	})
+}
+
+func TestItemWhoseQuotaComesOnItsDeadlineEndsOnce(t *testing.T) {
+	for range 200 { // two timers are due together, and either may ring first
+		synctest.Test(t, func(t *testing.T) {
+			q, err := quota.New(quota.Config{Limits: quota.MustParse("1/s burst 1"), Margin: -1})
+			require.NoError(t, err)
+			t.Cleanup(q.Close)
+			var ends [3]atomic.Int32
+			d := dispatch(t, priority.Config[int]{
+				Limits: limits(0, tier{MaxWait: time.Second}), Workers: 2, Limiter: q,
+				OnDrop: func(_ string, i int, _ error) { ends[i].Add(1) },
+			}, func(_ context.Context, i int) error {
+				ends[i].Add(1)
+				return nil
+			})
+			require.NoError(t, d.Submit(ctx, "a", 1))
+			require.NoError(t, d.Submit(ctx, "a", 2))
+			sleep(time.Minute)
+			assert.Zero(t, ends[0].Load(), "an item that nobody submitted")
+			assert.EqualValues(t, 1, ends[2].Load())
+			assert.Zero(t, d.Stats()["a"].Waiting)
+		})
 	}
 }

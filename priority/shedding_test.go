@@ -3,6 +3,7 @@ package priority_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -84,5 +85,25 @@ func TestOnDrop(t *testing.T) {
 		})
 		require.ErrorContains(t, d.Drain(ctx), "boom")
 		assert.ElementsMatch(t, []int{0, 1, 2, 3}, append(dropped, d.Close()["b"]...))
+	})
+}
+
+func TestOnDropMaySubmitToTheSameTier(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d *priority.Dispatcher[int]
+		d = dispatch(t, priority.Config[int]{
+			Limits: limits(1, tier{Queue: 2, MaxWait: 600 * ms}), Workers: 1,
+			OnDrop: func(tier string, i int, _ error) {
+				if i < 10 { // one more chance
+					_ = d.Submit(ctx, tier, i+10)
+				}
+			},
+		}, func(context.Context, int) error { return nil })
+		for i := range 3 {
+			require.NoError(t, d.Submit(ctx, "a", i))
+		}
+		sleep(time.Hour)
+		assert.EqualValues(t, 2, d.Stats()["a"].Completed)
+		assert.NoError(t, d.TrySubmit(ctx, "a", 20))
 	})
 }

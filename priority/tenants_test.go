@@ -78,11 +78,11 @@ func TestSlowOnDropPilesUpNothing(t *testing.T) {
 		for end := time.Now().Add(2 * time.Minute); time.Now().Before(end); {
 			require.NoError(t, d.Submit(ctx, "a", 0))
 			s := d.Stats()["a"]
-			require.LessOrEqual(t, s.Admitted-s.Completed-reported.Load(), uint64(101))
+			require.LessOrEqual(t, s.Admitted-s.Completed-reported.Load(), uint64(201))
 		}
 		begin := time.Now()
 		d.Close()
-		assert.LessOrEqual(t, time.Since(begin), time.Second)
+		assert.LessOrEqual(t, time.Since(begin), 2*time.Second)
 	})
 }
 

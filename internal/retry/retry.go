@@ -82,12 +82,15 @@ func (e *gaveUpError) Is(target error) bool {
 	return errors.Is(e.last, target) || errors.Is(errors.Join(e.reasons...), target)
 }
 
-func (e *gaveUpError) Unwrap() error {
-	for cause := e.last; ; {
-		again, ok := errors.AsType[*Error](cause)
+func (e *gaveUpError) Unwrap() error { return Cause(e.last) }
+
+// Cause returns err, or if it asks for another try, the cause beneath every such request.
+func Cause(err error) error {
+	for {
+		again, ok := errors.AsType[*Error](err)
 		if !ok {
-			return cause
+			return err
 		}
-		cause = again.Cause
+		err = again.Cause
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/pace"
 )
 
-// ending is how far an Engine is on its way to an end. Each flag implies those before it.
+// ending is how far an Engine is on its way to an end. Stopped implies closing, and closing sealed.
 type ending[T any] struct {
 	sealed     bool // only its own handlers may submit
 	closing    bool // nothing more starts
@@ -173,8 +173,8 @@ func (e *Engine[T]) seal() {
 func (e *Engine[T]) stopStarting() {
 	e.seal()
 	e.closing = true
-	for e.doers.Len() > 0 {
-		s := e.doers.Front().Value
+	for e.waitingDos.Len() > 0 {
+		s := e.waitingDos.Front().Value
 		e.turnAway(s.queue, s.record, e.closedError())
 		e.unfinished = true
 	}
@@ -214,7 +214,7 @@ func (e *Engine[T]) hasStopped() bool {
 
 func (e *Engine[T]) stopWithContext() {
 	err := e.ctx.Err()
-	if cause := context.Cause(e.ctx); !errors.Is(cause, err) {
+	if cause := context.Cause(e.ctx); cause != err { //nolint:errorlint // errors.Is would run user code under the lock
 		err = errors.Join(err, cause)
 	}
 	e.err = cmp.Or(e.err, err)

@@ -75,13 +75,13 @@ type Engine[T any] struct {
 	waiting int // items, delayed ones included
 	running int
 	delayed minheap.Heap[time.Duration, delayedJob[T]] // by when they are due
-	staff[T]
+	workerSet[T]
 	asking
 
-	key      engineKey
-	arrivals int64 // of blocked callers so far
-	callers  waitq.Pool[submission[T]]
-	doers    waitq.Queue[submission[T]] // callers of Do whose items are waiting
+	key        engineKey
+	arrivals   int64 // of blocked callers so far
+	callers    waitq.Pool[submission[T]]
+	waitingDos waitq.Queue[submission[T]] // callers of Do whose items are waiting
 
 	errorTurn chan struct{}          // holds a value during a call of OnError
 	drops     ring.Ring[leftover[T]] // the first is being reported

@@ -32,11 +32,11 @@ type KeyLimits struct {
 
 // keyState is the part of a Queue that Keys looks after.
 type keyState[T any] struct {
-	limits    *KeyLimits
-	idleSince time.Duration // since when it has had no use for a token, or Never
-	turn      waitq.Waiter[*Queue[T]]
-	inWaking  minheap.Index
-	inResting minheap.Index
+	limits     *KeyLimits
+	idleSince  time.Duration // since when it has had no use for a token, or Never
+	turn       waitq.Waiter[*Queue[T]]
+	inSleeping minheap.Index
+	inResting  minheap.Index
 }
 
 // Keys is the Order in which keys take turns, each within its own limits. A key
@@ -47,9 +47,9 @@ type Keys[T any] struct {
 	byName   map[string]*Queue[T]
 	peak     int // the most that byName has held
 
-	turns   waitq.Queue[*Queue[T]]                 // may start now
-	waking  minheap.Heap[time.Duration, *Queue[T]] // by when they may start
-	resting minheap.Heap[time.Duration, *Queue[T]] // by when to see if they may be forgotten
+	turns    waitq.Queue[*Queue[T]]                 // may start now
+	sleeping minheap.Heap[time.Duration, *Queue[T]] // by when they may start
+	resting  minheap.Heap[time.Duration, *Queue[T]] // by when to see if they may be forgotten
 }
 
 // NewKeys returns Keys whose items count toward g.
@@ -139,9 +139,9 @@ func (ks *Keys[T]) Changed(q *Queue[T], m pace.Moment) {
 		ks.turns.Push(&q.turn)
 	}
 	if at > m.Now && at != arith.Never {
-		ks.waking.Set(&q.inWaking, at, 0, q)
-	} else if q.inWaking.Listed() {
-		ks.waking.Remove(&q.inWaking)
+		ks.sleeping.Set(&q.inSleeping, at, 0, q)
+	} else if q.inSleeping.Listed() {
+		ks.sleeping.Remove(&q.inSleeping)
 	}
 	if at == arith.Never && !q.inResting.Listed() {
 		if at := ks.forgetAt(q); at != arith.Never {
@@ -171,13 +171,13 @@ func (ks *Keys[T]) Next(m pace.Moment, offer Offer) Choice[T] {
 	if offer.To == NoTier {
 		return choice
 	}
-	for n := 0; n < keysPerLook && ks.waking.MinKey() <= m.Now; n++ {
-		ks.Changed(ks.waking.Pop(), m)
+	for n := 0; n < keysPerLook && ks.sleeping.MinKey() <= m.Now; n++ {
+		ks.Changed(ks.sleeping.Pop(), m)
 	}
 	if first := ks.turns.Front(); first != nil {
 		choice.Queue = first.Value
 	} else {
-		choice.Due = ks.waking.MinKey()
+		choice.Due = ks.sleeping.MinKey()
 	}
 	return choice
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"time"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/keeper"
 	"github.com/sluice/sluice/internal/pace"
 )
@@ -19,14 +21,15 @@ type asking struct {
 	// A Quota is asked separately for the lower tiers, so they never hold up the first.
 	first, lower ask
 	chosen       *ask // by the latest call of Next
-	// firstIsShort says that the first tier's latest item had to wait, and no lower tier
-	// has had a grant of its own since. Left to their own ask, they would then starve.
-	firstIsShort bool
+	// A first-tier item that was accepted before crowdedUntil belongs to a stream that
+	// fills the Quota, in which the lower tiers' own ask would starve. See takeAnswer.
+	crowdedUntil time.Duration
 }
 
 // An ask is one call of the Limiter, or its answer.
 type ask struct {
 	state  askState
+	since  time.Duration
 	cost   map[string]int
 	ctx    context.Context // used again until it is cancelled
 	cancel context.CancelFunc
@@ -43,30 +46,35 @@ const (
 	answered
 )
 
-// chooseAsk returns the queue for which a worker should ask the Limiter, or start an
-// item on its answer. The Order would have next go first.
-func (e *Engine[T]) chooseAsk(m pace.Moment, next *Queue[T]) *Queue[T] {
-	first, lower := next, (*Queue[T])(nil)
-	if e.quota != nil && next != nil && next.Group.Tier != "" {
-		first, lower = e.look(m, FirstTier).Waiter, e.look(m, LowerTiers).Waiter
-		if first != nil && e.firstIsShort && next.Group.Rank > 0 {
-			first, lower = lower, nil // it is owed a start, and takes the first tier's place
+// chooseAsk narrows the Order's choice to the queue for which a worker should ask the
+// Limiter, or start an item on its answer.
+//
+// Say the Order has chosen a batch item, which then waits 9 s for the Quota. A chat that
+// comes meanwhile is asked for beside it, and starts at once. Only if chats fill the Quota,
+// and the Order still prefers the batch item because its tier is owed a start, does that
+// item take the chats' place for one turn.
+func (e *Engine[T]) chooseAsk(m pace.Moment, next admit.Choice[Queue[T]]) admit.Choice[Queue[T]] {
+	first, lower := next.Waiter, (*Queue[T])(nil)
+	lowerIsNext := first != nil && first.Group.Rank > 0
+	if e.quota != nil && first != nil && first.Group.Tier != "" {
+		f, l := e.look(m, FirstTier), e.look(m, LowerTiers)
+		first, lower, next.Due = f.Waiter, l.Waiter, min(f.Due, l.Due)
+		if lowerIsNext && first != nil && first.first().accepted < e.crowdedUntil {
+			first, lower = lower, nil
 		}
 	}
 	e.review(&e.first, first)
 	e.review(&e.lower, lower)
 
-	// A pending ask of the lower tiers has a worker set aside, unless there is only one.
-	firstHasWorker := e.lower.state != pending || e.running+1 < e.maxGoroutines()
 	switch {
-	case lower != nil && (e.lower.state == answered || e.lower.state == unused && next.Group.Rank > 0 && e.first.state == unused):
-		e.chosen = &e.lower
-		return lower
-	case e.first.state == answered || e.first.state == unused && firstHasWorker:
-		e.chosen = &e.first
-		return first
+	case lower != nil && (e.lower.state == answered || lowerIsNext && e.lower.state == unused && e.first.state == unused):
+		e.chosen, next.Waiter = &e.lower, lower
+	case e.first.state != pending:
+		e.chosen, next.Waiter = &e.first, first
+	default:
+		next.Waiter = nil
 	}
-	return nil
+	return next
 }
 
 // review ends an ask that is of no use to the first item of q, which may be nil. The
@@ -101,7 +109,7 @@ func (e *Engine[T]) ask(w *worker[T], q *Queue[T]) {
 	}
 	w.step, w.ask, w.job = waitingForLimiter, a, *q.first()
 	w.retrying = w.job.record != nil && w.job.tries > 0
-	a.state, a.cost = pending, w.job.costOrNil()
+	a.state, a.since, a.cost = pending, e.loop.Last().Now, w.job.costOrNil()
 }
 
 // callLimiter runs without the lock. The ask does not change while it is pending.
@@ -143,10 +151,12 @@ func (e *Engine[T]) takeAnswer(w *worker[T], q *Queue[T]) bool {
 		return false
 	}
 	w.grant, w.badCost = a.grant, a.badCost
-	if a == &e.lower {
-		e.firstIsShort = false
-	} else if a.grant != nil && q.Group.Rank == 0 {
-		e.firstIsShort = a.grant.Waited() || e.cfg.Workers == 1 && q.Group.ready > 1
+	if a == &e.lower || q.Group.Rank == 0 {
+		e.crowdedUntil = 0
+	}
+	if now := e.loop.Last().Now; q.Group.Rank == 0 && a.grant != nil && a.grant.Waited() {
+		// If the next comes within as long again, the tier is waiting most of the time.
+		e.crowdedUntil = now + (now - a.since) + pace.MaxLate
 	}
 	a.state, a.grant, a.badCost = unused, nil, nil
 	return true

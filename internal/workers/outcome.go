@@ -76,6 +76,9 @@ func (e *Engine[T]) tellLimits(w *worker[T], err error) adapt.Verdict {
 	default:
 		w.grant.Ignore()
 	}
+	if pause > e.cfg.Retry.Longest() {
+		pause = 0 // not obeyed here, though a Quota goes by its own MaxPause
+	}
 	tell := func(c *adapt.Controller, call *adapt.Call) {
 		switch {
 		case c == nil:
@@ -83,7 +86,7 @@ func (e *Engine[T]) tellLimits(w *worker[T], err error) adapt.Verdict {
 			c.Accepted(now, *call)
 		case refused:
 			w.job.refusals = before
-			verdict = c.Refused(now, *call, min(pause, e.cfg.Retry.Longest()), &w.job.refusals)
+			verdict = c.Refused(now, *call, pause, &w.job.refusals)
 		default:
 			c.Ignore(now, *call)
 		}
@@ -122,7 +125,7 @@ func (e *Engine[T]) tryAgain(w *worker[T], err error, verdict adapt.Verdict) err
 		} else if ended := c.ended(); ended != nil {
 			return retry.Final("as its caller left", err, ended)
 		}
-		e.doers.Push(c.waiter)
+		e.waitingDos.Push(c.waiter)
 	}
 	if again.Backoff {
 		e.delay(q, j, arith.Add(now, wait))

@@ -22,7 +22,7 @@ type Group[T any] struct {
 
 	stats      sluice.Stats
 	ready      int // the waiting items that are not delayed
-	unreported int // dropped items that OnDrop has yet to finish with; they keep their room
+	unreported int // dropped items that OnDrop has yet to finish with
 	wantRoom   minheap.Heap[int64, *Queue[T]]
 	byAge      minheap.Heap[time.Duration, *Queue[T]]
 }

@@ -29,7 +29,7 @@ func (e *Engine[T]) Next(m pace.Moment) admit.Choice[Queue[T]] {
 
 	next := e.look(m, AllTiers)
 	if e.cfg.Limiter != nil {
-		next.Waiter = e.chooseAsk(m, next.Waiter)
+		next = e.chooseAsk(m, next)
 	}
 	if next.Waiter == nil && e.sealed && e.stopIfFinished() {
 		return admit.Nobody[Queue[T]](arith.Never)
@@ -48,10 +48,12 @@ func (e *Engine[T]) look(m pace.Moment, to Tiers) admit.Choice[Queue[T]] {
 		c := e.cfg.Order.Next(m, Offer{e.cfg.Workers, to})
 		switch q := c.Queue; {
 		case q == nil:
+		case c.Drop && (to == FirstTier || to == LowerTiers): // the other tiers may yet start it
+			c.Queue = nil
 		case c.Drop:
 			e.shed(q)
 			continue
-		case (e.doers.Len() > 0 || e.cutoff < math.MaxInt64) && e.discardFirst(q):
+		case (e.waitingDos.Len() > 0 || e.cutoff < math.MaxInt64) && e.discardFirst(q):
 			continue
 		case e.timed():
 			if due := e.pace.due(m.Now); due > m.Now {

@@ -118,8 +118,10 @@ func (e *Engine[T]) enter(ctx context.Context, tier, key string) (q *Queue[T], f
 
 func (q *Queue[T]) hasRoom() bool { return q.limit == 0 || q.waiting < q.limit }
 
+// hasRoom counts the drops that OnDrop has yet to hear of, so that they cannot pile up. It
+// leaves out a queue's worth of them, so that OnDrop has room to submit them again.
 func (e *Engine[T]) hasRoom(g *Group[T]) bool {
-	over := g.stats.Waiting + g.unreported - g.Limit
+	over := g.stats.Waiting + max(g.unreported-g.Limit, 0) - g.Limit
 	return over < 0 || over < e.startingSoon()
 }
 
@@ -165,7 +167,7 @@ func (e *Engine[T]) acceptFrom(w *waitq.Waiter[submission[T]]) {
 	r := w.Value.record
 	if e.accept(w.Value.queue, w.Value.item, r); r != nil && r.caller != nil {
 		r.caller.hasJob, r.caller.accepted = true, e.loop.Last().Now
-		e.doers.Push(w)
+		e.waitingDos.Push(w)
 	} else {
 		w.Wake(nil)
 	}

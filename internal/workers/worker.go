@@ -20,8 +20,8 @@ import (
 // since the last count leave, so none stays idle for more than twice this long.
 const trimEvery = 30 * time.Second
 
-// staff is an Engine's workers.
-type staff[T any] struct {
+// workerSet is an Engine's workers.
+type workerSet[T any] struct {
 	workers map[*worker[T]]struct{}
 	free    *worker[T] // the one that is serving the loop, until it has something to do
 	parked  sync.Cond
@@ -88,10 +88,10 @@ func (e *Engine[T]) wakeOne() {
 	}
 }
 
-// maxGoroutines is Workers, but the two asks of a Quota need a goroutine each.
+// maxGoroutines is Workers, and one more for the lower tiers' ask of a Quota.
 func (e *Engine[T]) maxGoroutines() int {
 	if e.quota != nil {
-		return max(e.cfg.Workers, 2)
+		return e.cfg.Workers + 1
 	}
 	return e.cfg.Workers
 }
