@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -26,6 +27,14 @@ type charge struct {
 }
 
 func (c *charge) refuses() bool { return c.RetryAfter > 0 }
+
+// quota returns the limit's quota, as a header gives it.
+func (c *charge) quota() string {
+	if c.Limit == c.rule.Limit {
+		return c.rule.quota
+	}
+	return strconv.Itoa(c.Limit.Quota())
+}
 
 // refuse turns the request away with no word from a Store, and with no hold.
 func (c *charge) refuse(wait time.Duration) {

@@ -21,7 +21,7 @@ func ClientKey(r *http.Request) string {
 	return string(client.AppendKey(room[:0], client.Peer(r)))
 }
 
-// match appends a charge for each rule that applies to r, the shadow rules' last.
+// match appends a charge for each rule that applies to r to cs, which is empty.
 func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) (enforced, shadows charges) {
 	host, forwarded := m.proxies.Host(r)
 	if m.watchProxy.Load() {
@@ -35,8 +35,9 @@ func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) (enforced,
 	n := 0
 	for _, i := range set.index.Find(room[:0], r, v.Request) {
 		if rule := &set.rules[i]; rule.Match == nil || rule.Match(v.Request) || v.sent != nil && v.matchesAsSent(rule) {
-			cs = append(cs, charge{rule: rule, maxWait: rule.MaxWait})
-			last := len(cs) - 1
+			last := len(cs)
+			cs = append(cs, charge{})
+			cs[last].rule, cs[last].maxWait = rule, rule.MaxWait
 			if m.claim(&cs[last].Claim, rule, v.Request, host); !rule.Shadow {
 				if n < last {
 					cs[n], cs[last] = cs[last], cs[n]

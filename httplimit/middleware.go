@@ -126,7 +126,7 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		return
 	}
 	c := cs.tightest()
-	reply.Refusal(w.Header(), c.Limit.Quota(), c.Decision)
+	reply.Refusal(w.Header(), c.quota(), &c.Decision)
 	m.onRefuse.ServeHTTP(w, r)
 }
 
@@ -144,7 +144,7 @@ func (m *Middleware) pass(w http.ResponseWriter, r *http.Request, next http.Hand
 	watched := reply.Watch(w)
 	if len(cs) > 0 {
 		c := cs.tightest()
-		watched.Tell(c.Limit.Quota(), c.Decision)
+		watched.Tell(c.quota(), &c.Decision)
 	}
 	next.ServeHTTP(watched.ForHandler(), r) // a panic skips the refunds, and so counts
 	status := watched.Finish()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -60,7 +61,8 @@ type Rule struct {
 type rule struct {
 	Rule
 	*counters
-	keys storekey.Rule
+	keys  storekey.Rule
+	quota string // of Limit, as a header gives it
 }
 
 // counters are the state of a rule that outlives SetRules.
@@ -100,7 +102,7 @@ func compile(rules []Rule, store sluice.Store, inherited map[string]*counters, c
 			return nil, fmt.Errorf("rules[%d] %q: %w", i, r.Name, err)
 		}
 		s.byName[r.Name] = cmp.Or(inherited[r.Name], new(counters))
-		s.rules = append(s.rules, rule{r, s.byName[r.Name], storekey.For(r.Name)})
+		s.rules = append(s.rules, rule{r, s.byName[r.Name], storekey.For(r.Name), strconv.Itoa(r.Limit.Quota())})
 		s.hasFuncs = s.hasFuncs || r.Match != nil || r.Key != nil || r.LimitFor != nil || r.Cost != nil
 		filters = append(filters, filter.Rule{Pattern: r.Pattern, Match: r.Match})
 	}

@@ -43,8 +43,11 @@ func Network(p netip.Prefix) netip.Prefix {
 // anything before that. So the list is read from the right, for as long as the
 // one who wrote the entry is trusted.
 func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
-	host = Peer(r)
-	if len(p) == 0 || !p.contain(Parse(host)) {
+	if len(p) == 0 {
+		return Peer(r), false
+	}
+	host, peer := split(remoteAddr(r))
+	if !p.contain(peer) {
 		return host, false
 	}
 	for lines := r.Header["X-Forwarded-For"]; len(lines) > 0; lines = lines[:len(lines)-1] {
@@ -54,8 +57,7 @@ func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
 			if list = list[:max(comma, 0)]; entry == "" {
 				continue
 			}
-			hop := withoutPort(entry)
-			addr := Parse(hop)
+			hop, addr := split(entry)
 			if !addr.IsValid() {
 				return host, forwarded
 			}
@@ -76,13 +78,38 @@ func (p Proxies) contain(addr netip.Addr) bool {
 	return false
 }
 
-// Peer returns r.RemoteAddr with no port. A peer on a Unix socket is on this
-// machine, and counts as 127.0.0.1.
-func Peer(r *http.Request) string {
+// Peer returns r.RemoteAddr with no port.
+func Peer(r *http.Request) string { return withoutPort(remoteAddr(r)) }
+
+// remoteAddr counts a peer on a Unix socket, which is on this machine, as 127.0.0.1.
+func remoteAddr(r *http.Request) string {
 	if r.RemoteAddr == "@" || r.RemoteAddr == "" {
 		return "127.0.0.1"
 	}
-	return withoutPort(r.RemoteAddr)
+	return r.RemoteAddr
+}
+
+// split is withoutPort and then Parse. It reads IPv4 itself, in one pass, since
+// those two would be a fifth of the cost of a request behind a proxy.
+func split(s string) (host string, addr netip.Addr) {
+	var bits uint32
+	for i, dots := 0, 0; ; i, dots = i+1, dots+1 {
+		start, n := i, uint32(0)
+		for ; i < len(s) && i-start < 3 && s[i]-'0' <= 9; i++ {
+			n = n*10 + uint32(s[i]-'0')
+		}
+		if i == start || n > 255 || s[start] == '0' && i-start > 1 {
+			break
+		}
+		if bits = bits<<8 | n; dots == 3 && (i == len(s) || s[i] == ':') {
+			return s[:i], netip.AddrFrom4([4]byte{byte(bits >> 24), byte(bits >> 16), byte(bits >> 8), byte(bits)})
+		}
+		if dots == 3 || i == len(s) || s[i] != '.' {
+			break
+		}
+	}
+	host = withoutPort(s)
+	return host, Parse(host)
 }
 
 func withoutPort(s string) string {

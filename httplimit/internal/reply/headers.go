@@ -21,14 +21,11 @@ const (
 // this array, where Header.Set would allocate for each.
 type headers [3]string
 
-func describe(quota int, d sluice.Decision) headers {
-	var room [60]byte
-	text := strconv.AppendInt(room[:0], int64(quota), 10)
-	first := len(text)
-	text = strconv.AppendInt(text, int64(d.Remaining), 10)
-	second := len(text)
-	all := string(strconv.AppendInt(text, seconds(d.ResetAfter), 10))
-	return headers{all[:first], all[first:second], all[second:]}
+func (v *headers) fill(quota string, d *sluice.Decision) {
+	var room [40]byte
+	text := strconv.AppendInt(room[:0], int64(d.Remaining), 10)
+	both := string(strconv.AppendInt(text, seconds(d.ResetAfter), 10))
+	v[0], v[1], v[2] = quota, both[:len(text)], both[len(text):]
 }
 
 func (v *headers) set(h http.Header) {
@@ -37,15 +34,16 @@ func (v *headers) set(h http.Header) {
 
 // Refusal sets the headers of a refused request. A cost that can never fit gets
 // only the limit, since no time to come back would be true.
-func Refusal(h http.Header, quota int, d sluice.Decision) {
+func Refusal(h http.Header, quota string, d *sluice.Decision) {
 	if d.RetryAfter == arith.Never {
-		h[limitName] = []string{strconv.Itoa(quota)}
+		h[limitName] = []string{quota}
 		return
 	}
 	values := &struct {
 		headers
 		retry [1]string
-	}{describe(quota, d), [1]string{strconv.FormatInt(max(seconds(d.RetryAfter), 1), 10)}}
+	}{retry: [1]string{strconv.FormatInt(max(seconds(d.RetryAfter), 1), 10)}}
+	values.fill(quota, d)
 	values.set(h)
 	h["Retry-After"] = values.retry[:]
 }

@@ -23,8 +23,8 @@ type Writer struct {
 func Watch(w http.ResponseWriter) *Writer { return &Writer{under: w} }
 
 // Tell sets the headers of an admitted request.
-func (w *Writer) Tell(quota int, d sluice.Decision) {
-	w.headers = describe(quota, d)
+func (w *Writer) Tell(quota string, d *sluice.Decision) {
+	w.headers.fill(quota, d)
 	w.headers.set(w.under.Header())
 }
 
@@ -50,13 +50,15 @@ func (w *Writer) commit(status int) {
 // ForHandler returns w as a ResponseWriter that is an http.Flusher, and an
 // http.Hijacker, exactly if the one beneath it is.
 func (w *Writer) ForHandler() http.ResponseWriter {
-	_, flushes := w.under.(http.Flusher)
-	switch _, hijacks := w.under.(http.Hijacker); {
-	case flushes && hijacks:
+	switch w.under.(type) {
+	case interface {
+		http.Flusher
+		http.Hijacker
+	}:
 		return flushHijacker{flusher{plain{w}}}
-	case flushes:
+	case http.Flusher:
 		return flusher{plain{w}}
-	case hijacks:
+	case http.Hijacker:
 		return hijacker{plain{w}}
 	}
 	return plain{w}
