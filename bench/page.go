@@ -48,6 +48,11 @@ func writePage(dir, conditions string, results []result) error {
 	var page strings.Builder
 	page.WriteString(intro + "\n" + summary(results))
 	for _, r := range results {
+		if r.draw != nil {
+			if err := os.WriteFile(filepath.Join(dir, "charts", r.name+".svg"), []byte(r.draw()), 0o644); err != nil {
+				return err
+			}
+		}
 		if !r.hasSection() {
 			continue
 		}

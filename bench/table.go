@@ -18,6 +18,8 @@ type table struct {
 	chart  bool // also draw it; its rows must share one unit
 	// scatter draws the chart as quota used against calls refused, from a pair of rows for each load.
 	scatter bool
+	// draw, if not nil, returns a chart for another page of the docs, in place of one of the rows.
+	draw func() string
 
 	// setup, if not nil, starts what all rows need, such as a server. If it
 	// fails, the table is reported as not measured.

@@ -13,6 +13,7 @@ func tables() []table {
 		failureTables,
 		keyedTables,
 		crawlTables,
+		adaptiveTables,
 		tierTables,
 		meterTables,
 		byteTables,

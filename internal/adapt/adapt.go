@@ -56,7 +56,7 @@ type Call struct {
 // New returns a Controller that knows nothing but the ceiling, which is above 0.
 func New(ceiling arith.Rate, now time.Duration) Controller {
 	c := Controller{rate: bound{speed: math.Inf(1)}, window: unbounded(), last: now, next: now, pausedUntil: now}
-	c.latency.ungauged = gaugeCalls
+	c.latency.ungauged = firstGauges
 	c.SetCeiling(ceiling)
 	return c
 }
@@ -75,15 +75,17 @@ func (c *Controller) SetCeiling(ceiling arith.Rate) {
 }
 
 // Rate returns the calls a second that the Controller now allows.
-func (c *Controller) Rate() float64 { return min(c.allowed(), 1/c.closure.gap) }
+func (c *Controller) Rate() float64 {
+	rate := min(c.allowed(), 1/c.closure.gap)
+	if c.latency.draining() {
+		return min(rate, c.latency.throughput)
+	}
+	return rate
+}
 
 // Due returns when the next call may start. Any answer may change that.
 func (c *Controller) Due(time.Duration) time.Duration {
-	most := c.window.value
-	if c.latency.draining() {
-		most = c.latency.drainTo
-	}
-	if float64(c.flying+1) <= most {
+	if float64(c.flying+1) <= c.latency.mostFlying(c.window.value) {
 		return c.next
 	}
 	// Calls that hang must not stop the rest for good.

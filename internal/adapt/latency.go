@@ -12,14 +12,19 @@ const (
 	// overdue is the most that one answer counts as slow, so that a long tail is no queue.
 	overdue = 4.0
 	// gaugeCalls is how many calls measure the unloaded latency.
-	gaugeCalls = 8
+	gaugeCalls  = 8
+	// firstGauges is how many do so at the start, when later ones may already meet a queue.
+	firstGauges = 3
 	// jitter is the least latency worth comparing. Below it, scheduling makes the changes.
 	jitter = 0.005
 )
 
 // latency watches for a queue at the upstream.
 type latency struct {
-	mean     float64
+	mean float64
+	// opening caps the calls in flight at those sent before the first answer, and one more for
+	// each timely answer since. It keeps a first rate that is far too high from flooding a queue.
+	opening  float64
 	timed    int           // answers in mean, up to samples
 	unloaded float64       // mean of the gauge calls answered so far
 	gauged   int           // how many those are
@@ -35,6 +40,17 @@ type latency struct {
 
 	drainTo float64 // the calls allowed in flight while it drains; otherwise 0
 	before  float64 // the unloaded latency before the drain
+}
+
+// mostFlying returns the calls allowed in flight, given the window.
+func (l *latency) mostFlying(window float64) float64 {
+	switch {
+	case l.draining():
+		return l.drainTo
+	case l.opening > 0:
+		return min(window, l.opening)
+	}
+	return window
 }
 
 func (l *latency) draining() bool { return l.drainTo > 0 }
@@ -59,7 +75,7 @@ func (l *latency) returnGauge(call Call) {
 
 // gaugesHang reports whether later calls must stand in for gauge calls that are overdue.
 func (l *latency) gaugesHang(now time.Duration) bool {
-	return l.gauged < gaugeCalls-1 && now > after(l.gaugedAt, overdue*l.mean)
+	return (l.draining() || l.gauged < firstGauges-1) && now > after(l.gaugedAt, overdue*l.mean)
 }
 
 func (l *latency) countAnswer(now time.Duration) {
@@ -74,6 +90,12 @@ func (l *latency) drain() { l.drainTo = max(1, math.Round(l.throughput*l.before/
 // timeAnswer takes in the latency of an accepted call.
 func (c *Controller) timeAnswer(now time.Duration, call Call) {
 	l, took := &c.latency, (now - call.at).Seconds()
+	if l.opening == 0 {
+		l.opening = float64(max(c.flying, gaugeCalls))
+	}
+	if !l.rising() {
+		l.opening++
+	}
 	l.timed = min(l.timed+1, samples)
 	l.mean += (took - l.mean) / float64(l.timed)
 	switch {
@@ -88,7 +110,7 @@ func (c *Controller) timeAnswer(now time.Duration, call Call) {
 		if l.draining() && l.gauged == gaugeCalls-1 { // the last may be a straggler
 			c.endDrain()
 		}
-	case !l.draining() && l.gauged >= gaugeCalls/2:
+	case !l.draining() && l.gauged >= firstGauges-1:
 		c.watchForQueue(now, call, took)
 	}
 }
