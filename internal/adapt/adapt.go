@@ -100,6 +100,7 @@ func (c *Controller) Start(now, late time.Duration) Call {
 	idle := from - c.next
 	c.last, c.next = now, after(from, interval)
 	c.lull = min(max(c.lull+idle.Seconds()-interval, 0), warmUp)
+	c.latency.noteLateness(late.Seconds(), interval)
 	c.sent++
 	c.flying++
 	if !c.closure.active() {

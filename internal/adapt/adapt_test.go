@@ -56,7 +56,7 @@ func TestANewCeilingReachesTheNextCall(t *testing.T) {
 }
 
 func TestStateIsSmall(t *testing.T) {
-	assert.LessOrEqual(t, reflect.TypeFor[adapt.Controller]().Size(), uintptr(400))
+	assert.LessOrEqual(t, reflect.TypeFor[adapt.Controller]().Size(), uintptr(416))
 	assert.LessOrEqual(t, reflect.TypeFor[adapt.History]().Size(), uintptr(24))
 }
 
@@ -75,7 +75,7 @@ func TestRandomAnswersBreakNothing(t *testing.T) {
 		var items [5]adapt.History
 		var notBefore time.Duration
 		for range 1000 {
-			if len(flying) == 0 || random.IntN(2) == 0 {
+			if len(flying) == 0 || random.IntN(2) == 0 && tl.Due(tl.now) <= tl.now+minute {
 				flying = append(flying, tl.start())
 				require.GreaterOrEqual(t, tl.now, notBefore, "seed %d", seed)
 				notBefore = tl.now + ceiling.Per/time.Duration(ceiling.N) - time.Microsecond

@@ -19,8 +19,8 @@ const (
 
 // A bound is an upper limit that is cut on bad news, and otherwise grows.
 //
-// Cut from 102 to 100, it holds for 20 s, is back at 102 some 17 s later, and at 200
-// after another 27 s. So it spends most of its time just under a limit that stays put.
+// Cut from 102 to 100, it holds for 20 s, is back at 102 some 17 s later, and at 200 half
+// a minute after that. So it spends most of its time just under a limit that stays put.
 type bound struct {
 	value float64
 	speed float64 // growth a second, as a share of value; infinite until the first cut

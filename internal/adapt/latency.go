@@ -12,7 +12,7 @@ const (
 	// overdue is the most that one answer counts as slow, so that a long tail is no queue.
 	overdue = 4.0
 	// gaugeCalls is how many calls measure the unloaded latency.
-	gaugeCalls  = 8
+	gaugeCalls = 8
 	// firstGauges is how many do so at the start, when later ones may already meet a queue.
 	firstGauges = 3
 	// jitter is the least latency worth comparing. Below it, scheduling makes the changes.
@@ -27,6 +27,7 @@ type latency struct {
 	opening  float64
 	timed    int           // answers in mean, up to samples
 	unloaded float64       // mean of the gauge calls answered so far
+	late     float64       // see noteLateness
 	gauged   int           // how many those are
 	ungauged int           // gauge calls still to be sent
 	gaugedAt time.Duration // when the last one was
@@ -55,7 +56,11 @@ func (l *latency) mostFlying(window float64) float64 {
 
 func (l *latency) draining() bool { return l.drainTo > 0 }
 func (l *latency) rising() bool   { return l.excess >= 1 }
-func (l *latency) base() float64  { return max(l.unloaded, jitter) }
+func (l *latency) base() float64  { return max(l.unloaded, jitter, l.late) }
+
+// noteLateness keeps the worst recent lateness of the owner's timer, fading over dt. On
+// a busy machine answers are read as late as that, which is no queue at the upstream.
+func (l *latency) noteLateness(late, dt float64) { l.late = max(late, l.late/(1+dt/minute)) }
 
 func (l *latency) takeGauge(now time.Duration) bool {
 	if l.ungauged == 0 {

@@ -232,3 +232,18 @@ func TestMeetsItsGoalsOnEveryKindOfServer(t *testing.T) {
 	assert.Greater(t, used/kinds, 94.0)
 	assert.Less(t, refused/kinds, 1.0)
 }
+
+func TestABusyMachineIsNoQueue(t *testing.T) {
+	tl := settledAt(1000)
+	for range 500 { // every 20 ms it runs, reads the answers, and starts what came due
+		var calls []adapt.Call
+		for tl.Due(tl.now) <= tl.now {
+			calls = append(calls, tl.Start(tl.now, 20*ms))
+		}
+		tl.now += 20 * ms
+		for _, call := range calls {
+			tl.Accepted(tl.now, call)
+		}
+		require.InDelta(t, 1000, tl.Rate(), 0)
+	}
+}
