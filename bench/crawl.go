@@ -44,6 +44,7 @@ func crawlTables() []table {
 	return []table{{
 		name:  "crawl",
 		title: "A crawl of 20 hosts",
+		brief: true,
 		about: "Each host is a server on loopback that takes 5 ms over a page and answers 429 above 20/s, with one request of " +
 			"tolerance. The URLs arrive host by host, and nothing is retried. The ideal is the time that one host's limit " +
 			"demands. Keyed and the single queue have 64 workers; the single queue, being slow, runs once. A goroutine for " +

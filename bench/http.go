@@ -180,6 +180,7 @@ func ruleCountTable() table {
 	return table{
 		name:  "middleware-rules",
 		title: "Cost of rules that do not match",
+		brief: true,
 		about: "One admitted request, which matches one rule. Patterns and a file's `when` are indexed; a `Match` function is tried for each request.",
 		unit:  nanoseconds(), goal: scalesWithin(3),
 		rows: []row{

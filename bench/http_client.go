@@ -67,6 +67,7 @@ func transportTable() table {
 	t := table{
 		name:  "transport",
 		title: "Cost of the paced HTTP client",
+		brief: true,
 		about: "One request that need not wait, with no network. The peer is the usual hand-made RoundTripper: a map from host to " +
 			"an x/time `rate.Limiter`. It never forgets a host, and reads no response. About half of the Transport's time " +
 			"goes to a copy of the request with an httptrace hook, by which it learns of a slow dial.",

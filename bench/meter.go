@@ -44,6 +44,7 @@ func meterCallTable() table {
 	t := table{
 		name:  "meter-calls",
 		title: "Meter: cost of a call on a token bucket",
+		brief: true,
 		about: "A bucket that admits holds a billion tokens and earns as many a second. One that refuses or delays earns one an hour. " +
 			"Most of Allow is one clock read, or with two cores moving one cache line; Reserve and Cancel read the clock twice.",
 		unit: nanoseconds(),

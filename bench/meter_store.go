@@ -156,6 +156,7 @@ func storePeekTable() table {
 	t := table{
 		name:  "store-peek",
 		title: "Store: Peek on a token bucket",
+		brief: true,
 		about: "go-limiter's Get is shown but not compared. It reads no clock, so it gives the tokens as of the key's last Take, " +
 			"and no time to wait.",
 		unit:   nanoseconds(),
@@ -177,6 +178,7 @@ func storeAlgorithmTable() table {
 	t := table{
 		name:   "store-algorithms",
 		title:  "Store: Take and TakeAll by algorithm",
+		brief:  true,
 		about:  "Over 1,000 keys, admitting. TakeAll claims one of them, and keys that all calls share.",
 		unit:   nanoseconds(),
 		rounds: 3,

@@ -16,7 +16,7 @@ const figuresFile = "performance.csv"
 
 const intro = "# Performance\n\n" +
 	"`go run .` in [bench/](../bench) writes this page and its charts. Change the benchmarks, not the page. A table with no link\n" +
-	"met its goal and lost no row. [" + figuresFile + "](" + figuresFile + ") has its figures, and all the others.\n"
+	"missed no goal and lost no row. [" + figuresFile + "](" + figuresFile + ") has its figures, and all the others.\n"
 
 const method = `
 ## Method
@@ -71,7 +71,7 @@ func writePage(dir, conditions string, results []result) error {
 
 // hasSection reports whether the page shows r in full. Bad news is never cut short.
 func (r result) hasSection() bool {
-	return !r.brief || !strings.HasPrefix(r.verdict(), metOrMissed(true)) || slices.ContainsFunc(r.outcomes, outcome.lost)
+	return !r.brief || r.err != nil || strings.Contains(r.verdict(), metOrMissed(false)) || slices.ContainsFunc(r.outcomes, outcome.lost)
 }
 
 // judgment returns the goal and the verdict, as sentences.

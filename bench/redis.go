@@ -65,6 +65,7 @@ func redisTables() []table {
 	}, {
 		name:   "redis-algorithms",
 		title:  "The algorithms in Redis",
+		brief:  true,
 		about:  "Time for each admitted call of redislimit.Store.Take, as in the table above.",
 		unit:   nanoseconds(),
 		setup:  b.setup,
@@ -73,6 +74,7 @@ func redisTables() []table {
 	}, {
 		name:   "replica",
 		title:  "A limit in a distant Redis",
+		brief:  true,
 		about:  "Time for each admitted call of Replica.Take while it exchanges with Redis, through a proxy that delays each round trip.",
 		unit:   nanoseconds(),
 		goal:   atMost(1000),

@@ -14,7 +14,7 @@ type table struct {
 
 	rounds int  // most rounds, for a slow table; 0: no cap
 	exact  bool // its probes run on synctest's clock (see exactly), so one round is enough
-	brief  bool // the page gives it one line, for as long as it meets its goal and loses no row
+	brief  bool // the page gives it one line, for as long as it misses no goal and loses no row
 	chart  bool // also draw it; its rows must share one unit
 	// scatter draws the chart as quota used against calls refused, from a pair of rows for each load.
 	scatter bool
