@@ -43,11 +43,13 @@ const (
 // Corrections, then the Pause, and then charges Calls in order, each against all
 // the Limits or none, until one does not fit.
 //
-// A call fits if it can start within Horizon, or within [Reach] horizons if it is
-// the first. Behind the place of another owner it fits only if it can start at
-// once and still leave room for that place. If the first call does not fit, the
-// owner takes a place for it, or keeps the one it has. Otherwise, and if there
-// are no Calls, it gives up its place.
+// The first call fits if it can start within [Reach] horizons. The others fit within
+// one Horizon, or within half of one after the first, so that an owner who always asks
+// just after another still gets an equal turn. Behind the place of another owner, a
+// call fits only if it can start at once and still leave room for that place.
+//
+// If the first call does not fit, the owner takes a place for it, or keeps the one it
+// has. Otherwise, and if there are no Calls, it gives up its place.
 type Request struct {
 	Key string
 	// Owner is a random number that stands for one line in one process. Its requests

@@ -231,15 +231,18 @@ func (ln *Line) grant(t *turn, reply *booking.Reply) {
 					t.accounts[i].charge(&t.req.Limits[i], r, cost*batch, t.now)
 				}
 			}
+			if len(reply.Grants) == 0 {
+				reach = max(t.req.Horizon, at-t.now+t.req.Horizon/2)
+			}
 			if !joins {
 				reply.Grants = append(reply.Grants, booking.Grant{Wait: at - t.now})
 			}
 			g := &reply.Grants[len(reply.Grants)-1]
 			g.Times, g.Receipt = g.Times+int(batch), r
 			if left -= batch; joins {
-				batch += min(batch, max(left-batch, 0))
+				batch += min(batch, max(left-batch, 0)) // twice as many, with no overflow
 			}
-			start, reach, batch = at, t.req.Horizon, min(batch, left)
+			start, batch = at, min(batch, left)
 		}
 	}
 }

@@ -17,6 +17,7 @@ func bookingTimelines() map[string]func(fixture) {
 	return map[string]func(fixture){
 		"RunsFillTheHorizon":               runsFillTheHorizon,
 		"OddFastRateLosesNothing":          oddFastRateLosesNothing,
+		"OwnersInStepGetEqualTurns":        ownersInStepGetEqualTurns,
 		"UnusedEndOfARunFreesItsTimes":     unusedEndOfARunFreesItsTimes,
 		"CancelledCallKeepsLaterOnesApart": cancelledCallKeepsLaterOnesApart,
 		"LargeCallIsNotOvertaken":          largeCallIsNotOvertaken,
@@ -48,18 +49,34 @@ func waits(reply booking.Reply) (ws []time.Duration) {
 func runsFillTheHorizon(f fixture) {
 	l := bucket(125, 2)
 	assert.Equal(f, []time.Duration{0, 0, 8 * ms, 16 * ms}, waits(f.book(ask(1, l, 1, 99))))
-	for wait := 24 * ms; wait <= booking.Reach*horizon; wait += 8 * ms {
-		assert.Equal(f, []time.Duration{wait}, waits(f.book(ask(2, l, 1, 99))), "only a first call reaches further")
+	for wait := 24 * ms; wait <= booking.Reach*horizon; wait += 16 * ms {
+		assert.Equal(f, []time.Duration{wait, wait + 8*ms}, waits(f.book(ask(2, l, 1, 99))), "half a horizon from the first")
 	}
 	reply := f.book(ask(2, l, 1, 99))
 	assert.Empty(f, reply.Grants)
-	assert.Equal(f, 64*ms, reply.Wait)
+	assert.Equal(f, 72*ms, reply.Wait)
 	time.Sleep(reply.Retry)
-	assert.Equal(f, []time.Duration{64*ms - reply.Retry}, waits(f.book(ask(2, l, 1, 99))))
+	assert.Equal(f, []time.Duration{72*ms - reply.Retry}, waits(f.book(ask(2, l, 1, 1))))
 }
 
 func oddFastRateLosesNothing(f fixture) {
 	assert.Equal(f, 1+398, f.granted(ask(1, bucket(19_900, 1), 1, 999)))
+}
+
+// Each owner asks again 10 ms before its last call starts, as a line does.
+func ownersInStepGetEqualTurns(f fixture) {
+	l, askAt, calls := bucket(1000, 1), make([]time.Duration, 3), make([]int, 3)
+	for now := time.Duration(0); now < 500*ms; now += ms {
+		for i := range askAt {
+			if askAt[i] <= now {
+				ws := waits(f.book(ask(uint64(1+i), l, 1, 99)))
+				require.NotEmpty(f, ws)
+				askAt[i], calls[i] = now+ws[len(ws)-1]-10*ms, calls[i]+len(ws)
+			}
+		}
+		time.Sleep(ms)
+	}
+	assert.InDeltaSlice(f, []int{175, 175, 175}, calls, 15)
 }
 
 func unusedEndOfARunFreesItsTimes(f fixture) {

@@ -131,11 +131,14 @@ local function grant()
             charge(accounts[i], limits[i], line.serial, now + wait, args[e + i] * batch)
           end
         end
+        if g == firstGrant then
+          reach = max(horizon, wait + floor(horizon / 2))
+        end
         if not joins then
           reply[g + 1], reply[g + 2], g = 0, wait, g + 3
         end
         reply[g - 2], reply[g], left = reply[g - 2] + batch, line.serial, left - batch
-        start, reach, batch = wait, horizon, min(joins and 2 * batch or batch, left)
+        start, batch = wait, min(joins and 2 * batch or batch, left)
       end
     end
   end

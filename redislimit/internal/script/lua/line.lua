@@ -141,7 +141,7 @@ end
 local function charge(a, l, serial, start, n)
   local c, from = a.c, start + l.margin
   if l.kind == BUCKET then
-    local ends = endOf(c)
+    local ends = a.changed and a.ends or endOf(c) -- only a Take can have outdated it
     if from ~= a.last or ends ~= a.ends then
       noteLow(a, serial - 1, min(ends, a.ends) - from - 1)
     end
