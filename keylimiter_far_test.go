@@ -247,3 +247,23 @@ func TestAUsersStoreGetsItsCallersContextAndPanics(t *testing.T) {
 		require.NoError(t, k.Wait(context.Background()))
 	})
 }
+
+// strictStore allows a Burst of 2, whatever it is asked for.
+type strictStore struct{ sluice.Store }
+
+func (s strictStore) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
+	c.Limit.Burst = 2
+	time.Sleep(50 * time.Millisecond)
+	return s.Store.Take(ctx, c)
+}
+
+func TestAUsersStoreMayApplyATighterLimit(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		k := must(sluice.ForKey(strictStore{quotatest.Memory(t)}, "k", bucketOf(sluice.PerSecond(100), 100)))
+		var wg sync.WaitGroup
+		for range 20 {
+			wg.Go(func() { assert.NoError(t, k.Wait(context.Background())) })
+		}
+		wg.Wait()
+	})
+}

@@ -101,7 +101,8 @@ func (q *Quota) Wait(ctx context.Context) error {
 // a waiter whose cost no longer suits the limits gets the error that Do would give.
 // While any rate is 0, nothing starts.
 //
-// Each process on a Store states its own limits, so call it in all of them.
+// Each process on a Store states its own limits, so call it in all of them. There a
+// count belongs to its algorithm and period, and a limit with new ones starts unused.
 func (q *Quota) SetLimits(limits Limits) error { return q.keeper().SetLimits(limits) }
 
 // Stats returns this process's counts:

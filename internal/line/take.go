@@ -2,10 +2,12 @@ package line
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/errs"
 )
 
 // Store is a sluice.Store, ready for any number of Lines.
@@ -129,7 +131,8 @@ func (k *known) room(l *booking.Limit) int64 {
 	return k.Remaining
 }
 
-// Book implements booking.Store. Without Calls it does not go to the Store.
+// Book implements booking.Store. It tries in turn the calls that what was kept pays for,
+// those that the Store seems to have room for, and the first call alone.
 func (t *taker) Book(ctx context.Context, req *booking.Request, reply *booking.Reply) error {
 	for _, c := range req.Corrections {
 		k := t.count(&c.Limit)
@@ -146,19 +149,22 @@ func (t *taker) Book(ctx context.Context, req *booking.Request, reply *booking.R
 		kept[i], reply.Counts[i] = k.kept, k.Count
 	}
 
-	// The first that fits of: what was kept pays for; the Store seems to have room for; one call.
 	grants, cost := fit(req.Calls, kept)
 	allowed := len(grants) > 0
-	for _, room := range [][]int64{room, req.Calls[0].Cost} {
-		more, total := fit(req.Calls, room)
-		if allowed || len(more) == 0 || len(grants) == 1 && grants[0].Times == 1 {
-			continue
+	var err error
+	if many, total := fit(req.Calls, room); !allowed && (len(many) > 1 || len(many) == 1 && many[0].Times > 1) {
+		grants, cost = many, total
+		// A user's Store may apply a tighter limit than it is given.
+		if allowed, err = t.charge(ctx, req, cost, reply.Counts); errors.Is(err, errs.ErrTooLarge) {
+			allowed, err = false, nil
 		}
-		grants, cost = more, total
-		var err error
-		if allowed, err = t.charge(ctx, req, cost, reply.Counts); err != nil {
-			return err
-		}
+	}
+	if !allowed && err == nil {
+		grants, cost = []booking.Grant{{Times: 1}}, req.Calls[0].Cost
+		allowed, err = t.charge(ctx, req, cost, reply.Counts)
+	}
+	if err != nil {
+		return err
 	}
 	for i, c := range reply.Counts {
 		if allowed {
