@@ -129,8 +129,9 @@ func TestARateOfZeroStopsEverythingAndKeepsTheCounts(t *testing.T) {
 func TestCloseFailsWaitersAndLeavesRunningCalls(t *testing.T) {
 	play(t, "2/h", noMargin, func(s *scene) {
 		s.callers.Go(func() {
-			assert.ErrorIs(s.t, s.Do(bg, nil, func(context.Context) error { return sluice.Backoff(time.Minute, errRefused) }), sluice.ErrClosed)
+			_, err := s.tries(nil, sluice.Backoff(time.Minute, errRefused))
 			assert.Zero(s.t, s.now())
+			assert.ErrorIs(s.t, err, sluice.ErrClosed)
 		})
 		synctest.Wait()
 		require.NoError(s.t, s.Do(bg, nil, func(ctx context.Context) error {

@@ -2,6 +2,7 @@ package quota_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -126,9 +127,7 @@ func TestNoMixOfCallsIsEverRefused(t *testing.T) {
 						}
 						return quota.Settle(ctx, tokens(actual))
 					})
-					if err != nil {
-						assert.ErrorIs(t, err, context.DeadlineExceeded)
-					}
+					assert.True(t, err == nil || errors.Is(err, context.DeadlineExceeded), err)
 					if time.Now().After(end) {
 						return context.Canceled
 					}

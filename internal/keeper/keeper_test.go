@@ -55,7 +55,7 @@ func play(t *testing.T, limits string, c keeper.Config, script func(scene)) {
 func (s scene) grant(r keeper.Request, at time.Duration) *keeper.Grant {
 	s.t.Helper()
 	g, err := s.Acquire(bg, r)
-	assert.NoError(s.t, err)
+	require.NoError(s.t, err)
 	assert.Equal(s.t, at, time.Since(s.start))
 	return g
 }
@@ -96,6 +96,20 @@ func TestALowerTierLeavesHeadroomAndHoldsNobodyUp(t *testing.T) {
 	})
 }
 
+func TestTheFirstTierDoesNotInheritTheTimeOfALowerOne(t *testing.T) {
+	play(t, "100/s burst 10", keeper.Config{Margin: -1}, func(s scene) {
+		lower := keeper.Request{Lower: true, Headroom: 0.5}
+		for range 5 {
+			s.grant(lower, 0)
+		}
+		var wg sync.WaitGroup
+		wg.Go(func() { s.grant(lower, 20*ms) }) // on a Store it is charged at once, for 10 ms
+		synctest.Wait()
+		s.grant(call, 0)
+		wg.Wait()
+	})
+}
+
 func TestUrgentCallsFindRoomBesideTheBatchesOfOtherProcesses(t *testing.T) {
 	for limits, share := range map[string]float64{"240k tokens/min burst 240000": 0.98, "240k tokens/min": 0.72} {
 		synctest.Test(t, func(t *testing.T) {
@@ -106,8 +120,8 @@ func TestUrgentCallsFindRoomBesideTheBatchesOfOtherProcesses(t *testing.T) {
 				time.Sleep(40 * ms)
 				server.Arrive(actual)
 				time.Sleep(d)
+				defer g.Accepted()
 				assert.NoError(t, g.Settle(quotatest.Tokens(actual)))
-				g.Accepted()
 			}
 			var wg sync.WaitGroup
 			batches := []scene{open(t, limits, c), open(t, limits, c)}
@@ -206,7 +220,7 @@ func TestRetireWaitsUntilNothingWouldBeLost(t *testing.T) {
 			c.end(s.grant(call, 0))
 			time.Sleep(c.kept - 1)
 			assert.False(t, s.Retire(), name)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			assert.True(t, s.Retire(), name)
 			_, err := s.Acquire(bg, call)
 			assert.ErrorIs(t, err, keeper.ErrRetired)

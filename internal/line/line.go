@@ -139,7 +139,7 @@ func (l *Line) Wait(ctx context.Context, t *Ticket) error {
 	} else {
 		l.mu.Unlock()
 	}
-	if p, ok := err.(storePanic); ok { //nolint:errorlint // never wrapped
+	if p, ok := err.(panicError); ok { //nolint:errorlint // never wrapped
 		panic(p.value)
 	}
 	return err

@@ -21,11 +21,11 @@ type stock struct {
 	courier
 	lots  ring.Ring[lot] // in the order of their times
 	calls int            // in all the lots
-	batch int
+	batch int            // the most calls to ask for next
 
 	demand demand
-	// crowded says that other processes had booked nearly the whole horizon, and left this one
-	// less than it wanted. It then reaches twice as far, or the same could happen every time.
+	// crowded says that other processes had booked nearly the whole horizon. The next
+	// request then reaches twice as far, or the same could happen every time.
 	crowded bool
 
 	refused refusal
@@ -56,7 +56,7 @@ type refusal struct {
 
 func newStock(l *Line, c Config) *stock {
 	s := &stock{batch: leastBatch}
-	s.courier.init(l, c)
+	s.init(l, c)
 	return s
 }
 
@@ -82,7 +82,8 @@ func (s *stock) Offer(m pace.Moment, t *Ticket) Offer {
 	case askAt <= m.Now && s.order(m, t):
 		o.Repeat = s.send(t)
 	case s.hasNews():
-		// Alone, the news would give up the line's place. With none in stock, an order goes with it.
+		// News alone gives up the line's place. But a correction clears the refusal, so if the
+		// line needs that place, the case above has sent the news with an order.
 		o.Repeat = s.send(nil)
 	case askAt > m.Now:
 		o.Chore = askAt
@@ -101,7 +102,7 @@ func (s *stock) lead(m pace.Moment) time.Duration {
 // dropUnfit gives back the lots that are too old, and all of them if the next is not for t.
 func (s *stock) dropUnfit(m pace.Moment, t *Ticket) {
 	// Calls that came due while nobody waited must not gather beyond a bucket's Burst,
-	// or start later than margins allows for.
+	// or start later than their Margin allows (see margins).
 	oldest := m.Now - pace.MaxLate
 	for i, l := range s.line.limits {
 		if l.Algorithm == booking.TokenBucket && s.calls > 0 && t.Cost[i] > 0 {
@@ -116,20 +117,21 @@ func (s *stock) dropUnfit(m pace.Moment, t *Ticket) {
 		s.demand.spare = max(s.demand.spare-int64(s.lots.At(0).times), 0)
 		s.refund(s.pop(), false)
 	}
-	if s.calls > 0 && !s.lots.At(0).serves(t) {
+	if s.calls > 0 && !s.lots.At(0).serves(t, m.Now+s.roundTrip) {
 		s.empty()
 	}
 }
 
 // serves reports whether t may use one of the lot's calls. Only a spare one may cost
 // more than t: one that was meant for a larger waiter, who has left, may be due later.
-func (l *lot) serves(t *Ticket) bool {
+// So may one of a lower tier, unless it is due before the Store could answer again.
+func (l *lot) serves(t *Ticket, nextAnswer time.Duration) bool {
 	for i, n := range t.Cost {
 		if n > l.cost[i] || n < l.cost[i] && !l.spare {
 			return false
 		}
 	}
-	return l.lower || t.Tier != Lower
+	return l.lower == (t.Tier == Lower) || l.lower && l.at <= nextAnswer
 }
 
 func (s *stock) pop() lot {

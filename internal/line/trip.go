@@ -59,10 +59,10 @@ type outage struct {
 	backoff, retry time.Duration
 }
 
-// storePanic carries the panic of a user's Store to the caller that it was asked for.
-type storePanic struct{ value any }
+// panicError carries the panic of a user's Store to the caller that it was asked for.
+type panicError struct{ value any }
 
-func (storePanic) Error() string { return "sluice: the store panicked" }
+func (panicError) Error() string { return "sluice: the store panicked" }
 
 func (c *courier) init(l *Line, cfg Config) {
 	c.line, c.store, c.failFast = l, cfg.Store.forLine(), cfg.FailFast
@@ -146,10 +146,10 @@ func (s *stock) travel(ctx context.Context) {
 		l.mu.Unlock()
 	}
 	left, asks := l.loop.Now(), len(s.req.Calls) > 0
-	err := error(storePanic{"sluice: the store called runtime.Goexit"})
+	err := error(panicError{"sluice: the store called runtime.Goexit"})
 	defer func() {
 		if v := recover(); v != nil {
-			err = storePanic{v}
+			err = panicError{v}
 		}
 		at, abandoned := l.loop.Now(), ctx.Err() != nil
 		l.mu.Lock()
@@ -181,7 +181,7 @@ func (s *stock) land(at time.Duration, err error) {
 	}
 
 	l, o := s.line, &s.outage
-	_, panicked := err.(storePanic) //nolint:errorlint // never wrapped
+	_, panicked := err.(panicError) //nolint:errorlint // never wrapped
 	final := panicked || errors.Is(err, errs.ErrClosed) || errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrTooLarge)
 	s.placed, s.refused.cost = false, nil // a place lapses by itself
 	if s.unconfirmed = s.unconfirmed && !s.store.plain; final || l.closed || s.unconfirmed && at-s.firstSent >= patience {

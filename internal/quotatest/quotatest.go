@@ -218,8 +218,9 @@ func aLargeClaimIsNotStarved(f *fleet) {
 			continue
 		}
 	})
-	assert.NoError(f, large.WaitN(f.ctx, 2000))
+	err = large.WaitN(f.ctx, 2000)
 	stop()
 	wg.Wait()
+	require.NoError(f, err)
 	time.Sleep(100 * time.Millisecond) // a KeyLimiter has no Close to wait for its last request
 }
