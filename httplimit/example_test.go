@@ -2,6 +2,7 @@ package httplimit_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/leakyqueue"
+	"github.com/sluice/sluice/quota"
 )
 
 func ExampleMiddleware() {
@@ -178,4 +180,39 @@ func ExampleRule_count() {
 	}
 	fmt.Println(statuses)
 	// Output: [200 200 200 401 401 429]
+}
+
+// Searches have a count of their own, so a refused one holds up nothing else.
+func ExampleTransportConfig_key() {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/search" {
+			w.Header().Set("Retry-After", "3600")
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	}))
+	defer server.Close()
+
+	transport, err := httplimit.NewTransport(httplimit.TransportConfig{
+		Limits: quota.MustParse("10/s, 300/min"),
+		Key:    func(r *http.Request) string { return r.URL.Path },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer transport.Close()
+	client := &http.Client{Transport: transport, Timeout: time.Minute}
+
+	for _, path := range []string{"/search", "/search", "/repos"} {
+		resp, err := client.Get(server.URL + path)
+		if err != nil {
+			fmt.Println(path, "not sent, past its deadline:", errors.Is(err, context.DeadlineExceeded))
+			continue
+		}
+		resp.Body.Close()
+		fmt.Println(path, resp.Status)
+	}
+	// Output:
+	// /search 429 Too Many Requests
+	// /search not sent, past its deadline: true
+	// /repos 200 OK
 }

@@ -53,9 +53,10 @@ type TransportConfig struct {
 //
 // A refusal (a 429, 503 or 529, or a 403 that names a time) pauses its host for
 // the time that [ParseRetryAfter] reads. If it names none, the pause is one
-// interval, then a second, doubling up to a minute while the refusals go on. When
-// any other response says how many calls are left, no more are sent before the
-// reset. A request whose deadline falls within a pause fails at once.
+// interval, then a second, doubling up to a minute while the refusals go on; with
+// Adaptive, the rate falls instead. When any other response says how many calls
+// are left, no more are sent before the reset. A request whose deadline falls
+// within a pause fails at once.
 //
 // With Attempts above 1 it sends a refused request again, after the pause and
 // under the limit. It repeats a request that is not idempotent only after a 429,

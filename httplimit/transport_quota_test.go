@@ -285,3 +285,13 @@ func TestAPanicInBaseLeavesNoRequestRunning(t *testing.T) {
 	assert.Panics(t, func() { _, _ = (&http.Client{Transport: transport}).Post("http://a/", "", strings.NewReader("")) })
 	assert.Zero(t, transport.Stats().Running)
 }
+
+func TestTheErrorOfAnHTTPClientNamesThePause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := newOrigin(t, transportConfig{Limit: bucket(10, 10)}, "429|Retry-After: 3600")
+		o.fetch("http://a/")
+		_, err := (&http.Client{Transport: o, Timeout: 30 * time.Second}).Get("http://a/")
+		require.ErrorContains(t, err, "paused for another 1h0m0s")
+		assert.Zero(t, time.Since(o.start))
+	})
+}

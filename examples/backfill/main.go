@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -34,6 +35,7 @@ are left go to a new file: run that one to finish the job.
 type options struct {
 	file    string // empty: the built-in rows
 	limits  quota.Limits
+	margin  time.Duration
 	redis   string
 	workers int
 	todo    string
@@ -43,6 +45,7 @@ type options struct {
 func main() {
 	var o options
 	flag.TextVar(&o.limits, "limits", quota.MustParse("10/s, 90k tokens/min"), "the API's `limits`, on calls and tokens")
+	flag.DurationVar(&o.margin, "margin", 0, "how much later one call may arrive than another; set it for a limit with a tiny burst (default: from the limits)")
 	flag.StringVar(&o.redis, "redis", "", "share the quota with other processes through the Redis at this `URL`, such as redis://localhost:6379")
 	flag.IntVar(&o.workers, "workers", 32, "the most calls at once")
 	flag.StringVar(&o.todo, "todo", ".", "the `folder` for the file of rows that are left")
@@ -97,7 +100,7 @@ func run(catchSignals func() (context.Context, context.CancelFunc), o options, s
 		}
 		defer closeStore()
 	}
-	q, err := quota.New(quota.Config{Limits: o.limits, Store: store, Key: "backfill"})
+	q, err := quota.New(quota.Config{Limits: o.limits, Margin: o.margin, Store: store, Key: "backfill"})
 	if err != nil {
 		return err
 	}

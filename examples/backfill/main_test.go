@@ -165,6 +165,8 @@ func TestAFileGivesTheSameRowsHoweverItWasSaved(t *testing.T) {
 func TestBadInputIsNamedBeforeAnyWork(t *testing.T) {
 	for cause, change := range map[string]func(*options){
 		"line 2 is not UTF-8": func(o *options) { o.file = write(t, "a\ncaf\xe9\n") },
+		"has no rows":         func(o *options) { o.file = write(t, "\n") },
+		"one row a line":      func(o *options) { o.file = write(t, "[\n  1\n]\n") },
 		"missing.txt":         func(o *options) { o.file = "missing.txt" },
 		`not "pages"`:         func(o *options) { o.limits = quota.MustParse("5 pages/s") },
 		"is not a folder":     func(o *options) { o.todo = "missing" },

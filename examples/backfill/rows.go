@@ -50,6 +50,12 @@ func load(name string) ([]row, error) {
 			rows = append(rows, row{line, text})
 		}
 	}
+	if len(rows) == 0 {
+		return nil, fmt.Errorf("%s has no rows", name)
+	}
+	if first := strings.TrimSpace(rows[0].text); first == "[" || first == "{" {
+		return nil, fmt.Errorf("%s is JSON spread over many lines: write one row a line, as jq -c '.[]' does", name)
+	}
 	return rows, nil
 }
 
