@@ -14,13 +14,6 @@ import (
 	"github.com/sluice/sluice/meter"
 )
 
-func TestStoreBookingContract(t *testing.T) {
-	subject := storetest.Subject{New: func(t *testing.T) sluice.Store { return newStore(t, 0) }, Tick: time.Nanosecond}
-	t.Run("FakeClock", func(t *testing.T) { storetest.RunBooking(t, subject) })
-	subject.RealClock = true
-	t.Run("RealClock", func(t *testing.T) { storetest.RunBooking(t, subject) })
-}
-
 func TestNoTrafficExceedsTheLimit(t *testing.T) {
 	for seed := range uint64(300) {
 		synctest.Test(t, func(t *testing.T) {

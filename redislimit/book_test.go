@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,30 +20,6 @@ import (
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/redislimit"
 )
-
-func runBookingContract(t *testing.T, client redis.UniversalClient) {
-	var stores atomic.Int32
-	storetest.RunBooking(t, storetest.Subject{Tick: time.Microsecond, RealClock: true, New: func(t *testing.T) sluice.Store {
-		return newStore(t, client, redislimit.Config{Prefix: fmt.Sprint("book", stores.Add(1), ":"), Timeout: patient})
-	}})
-}
-
-func TestBookingContractOnAFakeClock(t *testing.T) {
-	t.Parallel()
-	storetest.RunBooking(t, storetest.Subject{Tick: time.Microsecond, New: func(t *testing.T) sluice.Store {
-		return newStore(t, newFake(t).client(), redislimit.Config{})
-	}})
-}
-
-func TestBookingContractOnAServer(t *testing.T) {
-	t.Parallel()
-	runBookingContract(t, redistest.Start(t).Client())
-}
-
-func TestBookingContractOnAHostedServer(t *testing.T) {
-	t.Parallel()
-	runBookingContract(t, redistest.StartHosted(t).Client())
-}
 
 func TestNoTrafficExceedsTheLimit(t *testing.T) {
 	t.Parallel()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/booking"
@@ -34,6 +35,6 @@ func TestEachLimitGetsACountOfItsOwnInAnyOrder(t *testing.T) {
 	assert.ElementsMatch(t, limits, reversed)
 	assert.Empty(t, limits[1].Name, "the first bucket shares its count with Take")
 	assert.Empty(t, limits[3].Name, "and so does a lone window")
-	assert.NoError(t, (&booking.Request{Limits: append(limits, tokens...)}).Check())
+	require.NoError(t, (&booking.Request{Limits: append(limits, tokens...)}).Check())
 	assert.ErrorIs(t, (&booking.Request{Limits: append(limits, reversed[0])}).Check(), sluice.ErrInvalid)
 }

@@ -3,6 +3,7 @@
 package storetest
 
 import (
+	"maps"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,11 +29,11 @@ type Subject struct {
 // long is a period in which no token comes back while a test runs on the real clock.
 const long = 1000 * 24 * time.Hour
 
-// Run tests the subject against the contract of sluice.Store.
+// Run tests the subject against the contracts of sluice.Store, [Full] and booking.Store.
 func Run(t *testing.T, s Subject) {
 	for _, a := range Algorithms() {
 		t.Run(a.String(), func(t *testing.T) {
-			for name, test := range contract() {
+			for name, test := range merge(contract(), bookingContract()) {
 				s.run(t, name, func(f fixture) { f.algorithm = a; test(f) })
 			}
 		})
@@ -40,26 +41,15 @@ func Run(t *testing.T, s Subject) {
 	s.run(t, "CountsBelongToKeyAlgorithmAndPeriod", countsBelongToKeyAlgorithmAndPeriod)
 	s.run(t, "MixedHistory", func(f fixture) { f.matchModel(1, Algorithms()...) })
 	if !s.RealClock {
-		for name, test := range timelines() {
+		for name, test := range merge(timelines(), bookingTimelines()) {
 			s.run(t, name, test)
 		}
 	}
 }
 
-// RunBooking tests a subject whose Stores are [Full], and have a booking.Store.
-func RunBooking(t *testing.T, s Subject) {
-	for _, a := range Algorithms() {
-		t.Run(a.String(), func(t *testing.T) {
-			for name, test := range bookingContract() {
-				s.run(t, name, func(f fixture) { f.algorithm = a; test(f) })
-			}
-		})
-	}
-	if !s.RealClock {
-		for name, test := range bookingTimelines() {
-			s.run(t, name, test)
-		}
-	}
+func merge(tests, more map[string]func(fixture)) map[string]func(fixture) {
+	maps.Copy(tests, more)
+	return tests
 }
 
 func (s Subject) run(t *testing.T, name string, test func(fixture)) {
