@@ -11,6 +11,7 @@ import (
 const (
 	plotLeft, plotRight = 70, 690
 	plotTop, plotBottom = 50, 290
+	middle              = (plotLeft + plotRight) / 2
 	labelPitch          = 15
 )
 
@@ -54,16 +55,23 @@ func (r result) scatterSVG() string {
 		c.text(x(refused), plotBottom+18, `text-anchor="middle"`, fmt.Sprint(refused, "%"))
 		c.text(plotLeft-10, y(used)+4, `text-anchor="end"`, fmt.Sprint(used, "%"))
 	}
-	c.text((plotLeft+plotRight)/2, plotBottom+38, `text-anchor="middle"`, "Calls refused")
+	c.text(middle, plotBottom+38, `text-anchor="middle"`, "Calls refused")
 	c.text(-(plotTop+plotBottom)/2, 18, `text-anchor="middle" transform="rotate(-90)"`, "Quota used")
 
-	labelY := 0
-	for _, p := range points { // from the top, each label below the last
+	// Labels go down the page in turn. Those of the right half form a column, below
+	// and to the left of all its points, so that none covers a point.
+	labelY, column := 0, plotRight
+	for _, p := range points {
+		if x(p.refused) > middle {
+			column = min(column, x(p.refused)-14)
+		}
+	}
+	for _, p := range points {
 		color, style := p.look()
 		px, py := x(p.refused), y(p.used)
 		labelX := px + 14
-		if labelY = max(py+4, labelY+labelPitch); px > (plotLeft+plotRight)/2 {
-			labelX, style = px-14, style+` text-anchor="end"`
+		if labelY = max(py+4, labelY+labelPitch); px > middle {
+			labelX, labelY, style = column, max(labelY, py+labelPitch+8), style+` text-anchor="end"`
 		}
 		fmt.Fprintf(&c, "<path d=\"M%d %dL%d %d\" stroke=%q/><circle cx=\"%[1]d\" cy=\"%[2]d\" r=\"5\" fill=%[5]q/>\n", px, py, labelX, labelY-4, color)
 		c.text(labelX, labelY, style, fmt.Sprintf("%s: %.1f%% used, %.1f%% refused", p.name, p.used, p.refused))
