@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -69,9 +70,7 @@ func scan(ctx context.Context, client redis.UniversalClient, pattern string) (na
 		mu.Lock()
 		defer mu.Unlock()
 		keys := server.Scan(ctx, 0, pattern, 1000).Iterator()
-		for keys.Next(ctx) {
-			names = append(names, keys.Val())
-		}
+		names = slices.AppendSeq(names, keys.Vals(ctx))
 		return keys.Err()
 	}
 	each := func(ctx context.Context, server *redis.Client) error { return list(ctx, server) }

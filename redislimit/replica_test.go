@@ -381,9 +381,7 @@ func TestWaitersOnCutOffReplicasKeepToTheirShare(t *testing.T) {
 			defer cancel()
 			before := len(at)
 			together(replicas, func(r *redislimit.Replica) {
-				limiter, err := sluice.ForKey(r, c.Key, c.Limit)
-				assert.NoError(t, err)
-				for limiter.Wait(ctx) == nil {
+				for limiter := forKey(t, r, c.Limit); limiter.Wait(ctx) == nil; {
 					mu.Lock()
 					at = append(at, time.Now())
 					mu.Unlock()

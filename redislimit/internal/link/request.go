@@ -86,7 +86,8 @@ func encode(command, script string, requests []*Request) []any {
 			}
 		}
 		row := append(make([]byte, 0, 64), '[')
-		for _, number := range append(first.Args[:len(first.Args):len(first.Args)], int64(first.Op), int64(first.width()), int64(n), int64(merged)) {
+		numbers := append(append(make([]int64, 0, 16), first.Args...), int64(first.Op), int64(first.width()), int64(n), int64(merged))
+		for _, number := range numbers {
 			row = append(strconv.AppendInt(row, number, 10), ',')
 		}
 		row[len(row)-1] = ']'
