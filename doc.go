@@ -5,6 +5,7 @@
 //   - [github.com/sluice/sluice/tokenchan] is a token bucket that is a channel.
 //   - [github.com/sluice/sluice/leakyqueue] smooths bursts into an even flow.
 //   - [github.com/sluice/sluice/priority] shares one rate among tiers.
+//   - [github.com/sluice/sluice/quota] keeps to somebody else's limits, with costs.
 //   - [github.com/sluice/sluice/meter] computes limits from the clock, for one key or millions.
 //   - [github.com/sluice/sluice/httplimit] limits HTTP servers and paces HTTP clients.
 //   - [github.com/sluice/sluice/redislimit] shares a limit among machines.
@@ -18,10 +19,10 @@
 //
 // # Ending
 //
-// Drain takes nothing new, finishes what was accepted and stops. Close stops at
-// once, wakes blocked callers with [ErrClosed] and returns the items still to
-// do. Either may be called repeatedly and concurrently, though not from a
-// handler, and no goroutine outlives them.
+// Drain takes nothing new, finishes what was accepted and stops. Shutdown finishes
+// only what is running. Close stops at once, wakes blocked callers with [ErrClosed]
+// and returns the items still to do. Each may be called repeatedly and concurrently,
+// though not from a handler, and no goroutine outlives them.
 //
 // # Testing
 //
