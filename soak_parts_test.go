@@ -30,6 +30,7 @@ type part struct {
 	close           func() []int
 
 	unpaced  bool
+	refills  bool           // also while its rate is 0
 	ownsNone bool           // of its waiters, so only their contexts end them
 	consumer sync.WaitGroup // the test's own goroutine, if the type needs one
 }

@@ -46,5 +46,6 @@ func quotaPart(s setup, store sluice.Store, closeStore func()) *part {
 	}
 	p := s.limiter(do, briefly(do), func() { q.Close(); closeStore() })
 	p.setRate, p.stats = func(r sluice.Rate) error { return q.SetLimits(limits(r)) }, func() { q.Stats() }
+	p.refills = true // as the upstream's bucket does
 	return p
 }

@@ -185,8 +185,10 @@ func (r *round) tune(p *part) {
 	setRate := func(to sluice.Rate) {
 		r.setPerSecond(max(r.rate.N, to.N)) // either may be in force during the call
 		r.expect(p.setRate(to))
-		r.setPerSecond(to.N)
-		r.rate = to
+		if to.N > 0 || !p.refills {
+			r.rate = to
+		}
+		r.setPerSecond(r.rate.N)
 	}
 	switch n := r.rng.IntN(4); {
 	case n == 0 && p.setWorkers != nil:

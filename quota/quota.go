@@ -99,7 +99,7 @@ func (q *Quota) Wait(ctx context.Context) error {
 
 // SetLimits replaces the limits, also for those who wait. What is in use stays so, and
 // a waiter whose cost no longer suits the limits gets the error that Do would give.
-// While any rate is 0, nothing starts.
+// While any rate is 0 nothing starts, and the limits recover as the upstream's do.
 //
 // Each process on a Store states its own limits, so call it in all of them. There a
 // count belongs to its algorithm and period, and a limit with new ones starts unused.
