@@ -126,8 +126,7 @@ func TestAHandlerCanStillFlushAndHijack(t *testing.T) {
 	s := newSite(t, config{}, rule{Name: "r", Limit: perMinute(9), Count: func(status int) bool { statuses <- status; return true }})
 	read := make(chan struct{})
 	flush := func(w http.ResponseWriter, flush func()) {
-		_, err := io.Copy(w, iotest.HalfReader(strings.NewReader(strings.Repeat("x", 600))))
-		assert.NoError(t, err)
+		_, _ = io.Copy(w, iotest.HalfReader(strings.NewReader(strings.Repeat("x", 600)))) // the client checks
 		flush()
 		<-read
 	}

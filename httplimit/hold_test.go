@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 )
@@ -277,7 +278,7 @@ func TestALineKeepsItsOrderAndRateThroughAnOutage(t *testing.T) {
 		var times []time.Duration
 		for _, answer := range tl.results() {
 			at, err := time.ParseDuration(strings.TrimPrefix(answer, "200 at "))
-			assert.NoError(t, err)
+			require.NoError(t, err)
 			times = append(times, at)
 		}
 		assert.IsNonDecreasing(t, times)

@@ -31,7 +31,7 @@ func Connect(ctx context.Context, rawURL string, warn func(error)) (redis.Univer
 		return client, nil
 	}
 	// One node of a Cluster would answer most calls with MOVED.
-	if node, plain := client.(*redis.Client); plain && len(node.ClusterSlots(ctx).Val()) > 1 {
+	if node, plain := client.(*redis.Client); plain && len(node.ClusterSlots(ctx).Val()) > 1 { //nolint:staticcheck // a ClusterClient needs this command too
 		_ = node.Close()
 		return cluster(rawURL)
 	}
