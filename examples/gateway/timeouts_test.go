@@ -78,6 +78,8 @@ func TestAClientThatStopsReadingIsCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, cut := time.Now(), make(chan time.Duration)
 		through(t, func(w http.ResponseWriter, _ *http.Request) {
+			// With no length, a timer of the proxy may wait on a mutex, which stops the bubble's clock.
+			w.Header().Set("Content-Length", "1000000000")
 			for err := error(nil); err == nil; {
 				_, err = w.Write(make([]byte, 4096))
 			}
