@@ -32,6 +32,8 @@ func TestWrapperIsToldFromTheStore(t *testing.T) {
 	assert.False(t, booking.Of(s).Wrapped)
 	assert.True(t, booking.Of(embeds{s}).Wrapped)
 	assert.Nil(t, booking.Of(hides{s}).Store)
+	assert.Nil(t, booking.Of(embeds{}).Store, "a fake may embed a nil Store")
+	assert.Nil(t, booking.Of((*meter.Store)(nil)).Store)
 	take(t, s, "k", storetest.Limit(sluice.TokenBucket, 1, time.Hour))
 	free, total := booking.Of(embeds{s}).Room()
 	assert.Equal(t, []int{6, 7}, []int{free, total})

@@ -23,8 +23,10 @@ type Found struct {
 	Room func() (free, total int)
 }
 
-// Of looks for the optional interface in a sluice.Store.
+// Of looks for the optional interface in a sluice.Store. A nil pointer to one of ours
+// lacks it, and so does a user's fake that embeds such a pointer.
 func Of(store any) Found {
+	defer func() { _ = recover() }() // only following the pointer shows that it is nil
 	hooked, ok := store.(interface{ bookingHook() *Hook })
 	if !ok {
 		return Found{}

@@ -1,8 +1,6 @@
 package booking
 
-import (
-	"context"
-)
+import "context"
 
 // A Tab makes the claims of a TakeAll refundable. It travels in the context, so
 // that it also reaches a Store through a user's wrapper that changes the keys.
