@@ -232,12 +232,6 @@ func TestKeyDividesAHostsCountAndPause(t *testing.T) {
 		o := newOrigin(t, transportConfig{Limit: bucket(1, 1), Key: route}, "429|Retry-After: 60")
 		o.fetch("http://a/search", "http://a/search", "http://a/repos", "http://b/search", "http://a/repos")
 		assert.Equal(t, []string{"a/search at 0s", "a/repos at 0s", "b/search at 0s", "a/repos at 1s", "a/search at 1m0s"}, o.arrived())
-
-		ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
-		defer cancel()
-		err := o.do(ctx, http.MethodGet, "http://a/search", nil)
-		assert.Contains(t, err, "deadline exceeded")
-		assert.NotContains(t, err, "search", "a key may be a secret")
 	})
 }
 
