@@ -73,7 +73,8 @@ func (s *stock) Offer(m pace.Moment, t *Ticket) Offer {
 	}
 	if s.calls > 0 {
 		o.Due, o.Least, o.Limit = s.lots.At(0).at, s.lots.At(0).at, s.lots.At(0).limit
-		askAt = max(askAt, s.lots.At(s.lots.Len()-1).at-s.lead(m))
+		// The further the Store, the more its answers vary, so a distant one is asked sooner still.
+		askAt = max(askAt, s.lots.At(s.lots.Len()-1).at-s.lead(m)-s.roundTrip/2)
 	}
 	switch {
 	case s.away:
