@@ -102,12 +102,10 @@ func TestForgivesRefusalsThatNeverLetUp(t *testing.T) {
 
 func TestACeilingJustOverTheLimitIsNotTakenForNoise(t *testing.T) {
 	tl := newTimeline(105)
-	server, calls := tl.bucket(100), 0
-	for range 100 { // use up its Burst, so that there is no quiet run at first
-		server()
-	}
-	_, refused := tl.run(10*minute, func() bool { calls++; return server() })
-	assert.Less(t, float64(refused)/float64(calls), 0.01)
+	server := tl.bucketOf(100, 2)
+	tl.run(2*minute, server)
+	accepted, refused := tl.run(10*minute, server)
+	assert.Less(t, float64(refused)/float64(accepted), 0.01)
 }
 
 func TestRefusalsOfCrowdedCallsCutTheWindow(t *testing.T) {
@@ -164,29 +162,56 @@ func TestLatencyThatIsNotOursCostsLittle(t *testing.T) {
 	}
 }
 
+func TestAFirstRateFarTooHighDoesNotFloodAQueue(t *testing.T) {
+	s := upstream.New(upstream.Named("only gets slow"), 3, 700*ms, 1)
+	upstream.Play(s, perSecond(100), minute, nil)
+	assert.Zero(t, s.Score().Refused, "calls timed out")
+}
+
 func TestAStallIsNoQueue(t *testing.T) {
 	tl := newTimeline(100)
-	var calls []adapt.Call
-	pipeline := func(n, depth int) { // each is answered once depth more have started
-		for range n {
-			if len(calls) >= depth || tl.Due(tl.now) > tl.now+100*ms {
-				tl.Accepted(tl.now, calls[0])
-				calls = calls[1:]
-			} else {
-				calls = append(calls, tl.start())
-			}
+	tl.serve(minute, always(50*ms))
+	end := tl.now + second
+	tl.serve(second, func() time.Duration { return max(end-tl.now, 50*ms) })
+	assert.Greater(t, tl.serve(5*second, always(50*ms)), 490)
+}
+
+func TestAnUpstreamThatTurnsSlowerIsNoQueue(t *testing.T) {
+	tl := newTimeline(100)
+	tl.serve(minute, always(50*ms))
+	for latency := 50 * ms; latency < second; latency += latency / 4 {
+		tl.serve(200*ms, always(latency))
+	}
+	tl.serve(5*second, always(second))
+	assert.Greater(t, tl.serve(5*second, always(second)), 490)
+}
+
+func TestADrainEndsThoughItsCallsHang(t *testing.T) {
+	tl := newTimeline(1000)
+	tl.serve(20*second, always(100*ms))
+	tl.serve(300*ms, always(300*ms))
+	for tl.Due(tl.now) < tl.now+10*ms { // until it drains
+		tl.serve(ms, always(300*ms))
+	}
+	hung := 0
+	tl.serve(5*second, func() time.Duration {
+		if hung++; hung <= 8 {
+			return time.Hour
 		}
+		return 300 * ms
+	})
+	assert.Greater(t, tl.serve(5*second, always(300*ms)), 4900)
+}
+
+func TestABusyMachineIsNoQueue(t *testing.T) {
+	tl := newTimeline(1000)
+	tl.serve(20*second, always(ms))
+	tl.late = 20 * ms
+	calls := 0
+	for range 20 {
+		calls += tl.serve(100*ms, always(25*ms)) + tl.serve(100*ms, always(ms))
 	}
-	for range 8 { // 50 ms each
-		call := tl.start()
-		tl.now += 50 * ms
-		tl.Accepted(tl.now, call)
-	}
-	pipeline(4000, 5)
-	require.InDelta(t, 100, tl.Rate(), 0)
-	pipeline(100, 105) // nothing is answered for a second, then everything
-	pipeline(400, 5)
-	assert.InDelta(t, 100, tl.Rate(), 0)
+	assert.Greater(t, calls, 3990)
 }
 
 func TestAnItemRefusedAmongAcceptedCallsIsAtFault(t *testing.T) {
@@ -231,19 +256,4 @@ func TestMeetsItsGoalsOnEveryKindOfServer(t *testing.T) {
 	}
 	assert.Greater(t, used/kinds, 94.0)
 	assert.Less(t, refused/kinds, 1.0)
-}
-
-func TestABusyMachineIsNoQueue(t *testing.T) {
-	tl := settledAt(1000)
-	for range 500 { // every 20 ms it runs, reads the answers, and starts what came due
-		var calls []adapt.Call
-		for tl.Due(tl.now) <= tl.now {
-			calls = append(calls, tl.Start(tl.now, 20*ms))
-		}
-		tl.now += 20 * ms
-		for _, call := range calls {
-			tl.Accepted(tl.now, call)
-		}
-		require.InDelta(t, 1000, tl.Rate(), 0)
-	}
 }

@@ -1,6 +1,8 @@
 package adapt_test
 
 import (
+	"slices"
+	"sort"
 	"time"
 
 	"github.com/sluice/sluice/internal/adapt"
@@ -20,7 +22,13 @@ func perSecond(n int) arith.Rate { return arith.Rate{N: n, Per: second} }
 // as soon as it is due and is answered at once.
 type timeline struct {
 	adapt.Controller
-	now time.Duration
+	now, late time.Duration
+	flying    []answer // for serve; the earliest first
+}
+
+type answer struct {
+	at   time.Duration
+	call adapt.Call
 }
 
 func newTimeline(ceiling int) *timeline {
@@ -36,7 +44,7 @@ func settledAt(ceiling int) *timeline {
 
 func (tl *timeline) start() adapt.Call {
 	tl.now = max(tl.now, tl.Due(tl.now))
-	return tl.Start(tl.now, 0)
+	return tl.Start(tl.now, tl.late)
 }
 
 func (tl *timeline) accept(calls int) {
@@ -69,11 +77,38 @@ func (tl *timeline) run(d time.Duration, admit func() bool) (accepted, refused i
 	return accepted, refused
 }
 
+// serve makes calls for d, each accepted after its latency, and returns how many started.
+func (tl *timeline) serve(d time.Duration, latency func() time.Duration) (started int) {
+	for end := tl.now + d; ; {
+		switch due := max(tl.now, tl.Due(tl.now)); {
+		case len(tl.flying) > 0 && tl.flying[0].at <= min(due, end):
+			tl.now = tl.flying[0].at
+			tl.Accepted(tl.now, tl.flying[0].call)
+			tl.flying = tl.flying[1:]
+		case due < end:
+			call := tl.start()
+			at := tl.now + latency()
+			i := sort.Search(len(tl.flying), func(i int) bool { return tl.flying[i].at > at })
+			tl.flying = slices.Insert(tl.flying, i, answer{at, call})
+			started++
+		default:
+			tl.now = end
+			return started
+		}
+	}
+}
+
+func always(latency time.Duration) func() time.Duration {
+	return func() time.Duration { return latency }
+}
+
 // bucket returns a server that allows limit calls a second, with a Burst of that many.
-func (tl *timeline) bucket(limit float64) func() bool {
-	tokens, last := limit, tl.now
+func (tl *timeline) bucket(limit float64) func() bool { return tl.bucketOf(limit, max(limit, 1)) }
+
+func (tl *timeline) bucketOf(limit, burst float64) func() bool {
+	tokens, last := burst, tl.now
 	return func() bool {
-		tokens, last = min(max(limit, 1), tokens+(tl.now-last).Seconds()*limit), tl.now
+		tokens, last = min(burst, tokens+(tl.now-last).Seconds()*limit), tl.now
 		if tokens < 1 {
 			return false
 		}
