@@ -33,7 +33,7 @@ type latency struct {
 	gaugedAt time.Duration // when the last one was
 	from     int64         // calls up to this one were sent before the last drain
 
-	// A slow spell lasts from the first slow answer to the first gauge call.
+	// A slow spell lasts from the first slow answer until a drain begins, or it fades.
 	excess     float64 // how much slower than slow its answers were, summed
 	since      time.Duration
 	answers    float64
@@ -83,15 +83,6 @@ func (l *latency) gaugesHang(now time.Duration) bool {
 	return (l.draining() || l.gauged < firstGauges-1) && now > after(l.gaugedAt, overdue*l.mean)
 }
 
-func (l *latency) countAnswer(now time.Duration) {
-	l.answers++
-	l.throughput = l.answers / max((now-l.since).Seconds(), jitter)
-}
-
-// drain allows so few calls in flight that none would queue. By Little's law, the
-// upstream serves throughput × unloaded latency at once.
-func (l *latency) drain() { l.drainTo = max(1, math.Round(l.throughput*l.before/slow)) }
-
 // timeAnswer takes in the latency of an accepted call.
 func (c *Controller) timeAnswer(now time.Duration, call Call) {
 	l, took := &c.latency, (now - call.at).Seconds()
@@ -104,11 +95,7 @@ func (c *Controller) timeAnswer(now time.Duration, call Call) {
 	l.timed = min(l.timed+1, samples)
 	l.mean += (took - l.mean) / float64(l.timed)
 	switch {
-	case call.seq <= l.from:
-		if c.sent == l.from {
-			l.countAnswer(now)
-			l.drain()
-		}
+	case call.seq <= l.from: // it met the queue that is being drained
 	case call.gauge || l.gaugesHang(now):
 		l.gauged++
 		l.unloaded += (took - l.unloaded) / float64(l.gauged)
@@ -125,7 +112,7 @@ func (c *Controller) watchForQueue(now time.Duration, call Call, took float64) {
 	if l.excess == 0 {
 		l.since, l.answers = now, 0
 	} else {
-		l.countAnswer(now)
+		l.answers++
 	}
 	ratio := min(took/l.base(), overdue)
 	if call.flying == 1 { // any queue that it met was not ours
@@ -136,7 +123,10 @@ func (c *Controller) watchForQueue(now time.Duration, call Call, took float64) {
 	if l.excess > overdue+math.Sqrt(c.allowed()*l.base()) {
 		l.before, l.from, c.ledger.cutAt = l.base(), c.sent, c.sent
 		l.excess, l.unloaded, l.gauged, l.ungauged = 0, 0, 0, gaugeCalls
-		l.drain()
+		// By Little's law, the upstream serves throughput × unloaded latency at once.
+		// With fewer in flight than that, none will queue.
+		l.throughput = l.answers / max((now-l.since).Seconds(), jitter)
+		l.drainTo = max(1, math.Round(l.throughput*l.before/slow))
 	}
 }
 
