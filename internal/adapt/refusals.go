@@ -8,10 +8,11 @@ import (
 // ledger counts what the upstream took, and in what time. Its clock leaves out the time
 // in which there was nothing to send, which says nothing of the limit.
 type ledger struct {
-	busy    float64 // that clock
-	refused int64
-	mark    mark  // the refusal behind the last cut
-	cutAt   int64 // the last call that was sent before that cut
+	busy        float64 // that clock
+	refused     int64
+	lastRefused int64 // the call that was refused last
+	mark        mark  // the refusal behind the last cut
+	cutAt       int64 // the last call that was sent before that cut
 
 	recent, recentSpan float64 // calls accepted, and in what time; both fade over a minute
 
@@ -54,6 +55,8 @@ func (c *closure) active() bool { return c.gap > 0 }
 func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
 	l := &c.ledger
 	l.refused++
+	abrupt := call.seq <= l.lastRefused+1
+	l.lastRefused = call.seq
 	if call.seq <= l.cutAt {
 		return
 	}
@@ -88,7 +91,13 @@ func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
 		}
 		// The mean over a span of fast growth is far under the limit: at most halve.
 		from := c.allowed()
-		c.cutRate(from, max(accepted/span, from/2))
+		estimate := max(accepted/span, from/2)
+		// A bucket saves what we left unused, so the mean is its limit. A window, which
+		// refuses calls in a row, saves nothing: its limit is nearer the latest rate.
+		if abrupt && span > horizon {
+			estimate = (estimate + from) / 2
+		}
+		c.cutRate(from, estimate)
 	}
 }
 

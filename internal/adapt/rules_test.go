@@ -49,6 +49,12 @@ func TestCutsToJustUnderWhatWasAccepted(t *testing.T) {
 	}
 }
 
+func TestALowFirstGuessAtAWindowIsSoonLeft(t *testing.T) {
+	s := upstream.New(upstream.Named("fixed second"), 700, 20*ms, 1)
+	upstream.Play(s, perSecond(2800), upstream.Length, nil)
+	assert.Greater(t, s.Score().Used, 88.0)
+}
+
 func TestCallsSentBeforeACutCauseNoOther(t *testing.T) {
 	tl := settledAt(100)
 	var calls []adapt.Call
