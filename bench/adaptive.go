@@ -193,7 +193,7 @@ func keyedCrawl(hosts []errand) {
 // timeToFind returns the seconds that a pool takes to settle at httprate's limit; at most 30.
 func timeToFind(limit int) gauge {
 	return func(time.Duration) float64 {
-		server := httptest.NewServer(httprate.LimitAll(limit, time.Second)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+		server := httptest.NewServer(httprate.LimitBy(limit, time.Second, httprate.Key("*"))(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 		defer server.Close()
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()

@@ -152,16 +152,16 @@ func TestAdaptiveLearnsNothingFromIdleTimeOrFewWorkers(t *testing.T) {
 		bursty := open(pool.Config{Workers: 8, Queue: 8, Rate: sluice.PerSecond(400)}, take(10*ms))
 		short := open(pool.Config{Workers: 2, Queue: 8, Rate: sluice.PerSecond(400)}, take(time.Second))
 		keepFull(short)
-		var after [2]float64
+		var want [2]float64
 		for i := range 100 {
 			submit(t, bursty, upTo(8)...)
 			pass(5 * time.Second)
 			if i == 0 { // the very first calls did wait for the rate
-				after = [2]float64{bursty.rate(), short.rate()}
+				want = [2]float64{bursty.rate(), short.rate()}
 			}
 		}
-		assert.Equal(t, after, [2]float64{bursty.rate(), short.rate()})
-		assert.Less(t, max(after[0], after[1]), 30.0)
+		assert.Equal(t, want, [2]float64{bursty.rate(), short.rate()})
+		assert.Less(t, max(want[0], want[1]), 30.0)
 	})
 }
 

@@ -93,8 +93,9 @@ func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
 		from := c.allowed()
 		estimate := max(accepted/span, from/2)
 		// A bucket saves what we left unused, so the mean is its limit. A window, which
-		// refuses calls in a row, saves nothing: its limit is nearer the latest rate.
-		if abrupt && span > horizon {
+		// refuses calls in a row, saves nothing: after a quiet span, its limit is nearer the
+		// latest rate.
+		if abrupt && span > horizon && !c.noise.steady() {
 			estimate = (estimate + from) / 2
 		}
 		c.cutRate(from, estimate)
