@@ -1,4 +1,4 @@
-// Package tokenchan is a token bucket made of a buffered channel that a ticker
+// Package tokenchan is a token bucket made of a buffered channel that a goroutine
 // feeds. Taking a token is a channel receive, so it fits in a select.
 //
 // Each bucket owns one goroutine, which costs nothing while the bucket is full

@@ -129,3 +129,27 @@ func TestReceiversWhoAreSlowToRunDoNotStartTogether(t *testing.T) {
 		assert.Equal(t, 1+4, together, "Burst, and 20 ms' worth")
 	})
 }
+
+// Each receiver takes longer than an interval to run, so the feeder always has both
+// a token and a taker.
+func TestDoIsServedThoughTheFeederNeverCatchesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tokens := feed.StartTokens(feed.Config{Rate: sluice.PerSecond(200), Burst: 1})
+		for range 200 {
+			go func() {
+				_, direct := tokens.Channels()
+				select {
+				case <-direct:
+					time.Sleep(10 * ms)
+					tokens.Confirm()
+				case <-tokens.Done():
+				}
+			}()
+		}
+		time.Sleep(100 * ms)
+		start := time.Now()
+		assert.False(t, tokens.TakeUnsent(0), "the late tokens are for those who wait")
+		tokens.Stop()
+		assert.LessOrEqual(t, time.Since(start), 30*ms)
+	})
+}

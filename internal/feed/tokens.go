@@ -37,6 +37,7 @@ type spare struct {
 	// direct stands in for C, with no buffer. True asks the receiver to Confirm.
 	direct    chan bool
 	confirmed chan struct{}
+	behind    bool // another token came due while the feeder waited for Confirm
 
 	usesC   bool        // the feeder sends on C
 	filledC atomic.Bool // and has moved the stored tokens there
@@ -50,8 +51,10 @@ func StartTokens(cfg Config) Tokens {
 	s.lend(false) // the first callers need not wait for the feeder to be scheduled
 	s.Start(func() {
 		s.advance(false)
-		for !s.stopped {
-			s.Send(struct{}{})
+		for s.Send(struct{}{}) {
+			if s.spare.behind {
+				s.yield()
+			}
 		}
 	})
 	return Tokens{s}
@@ -140,8 +143,8 @@ func (t Tokens) LeaveRoom() { t.unsent.Tokens = min(t.unsent.Tokens, t.free()-1)
 
 func (sp *spare) bypassesC() bool { return sp != nil && !sp.usesC }
 
-// lends is false for callers who only ever receive from C. Lending late tokens
-// takes an alarm to end the loan, which makes each blocking send dearer.
+// lends reports whether the counter is in use. It is not if callers only ever receive
+// from C: late tokens expire, so lending them takes an alarm, which makes each send dearer.
 func (sp *spare) lends() bool { return sp != nil && (!sp.usesC || sp.polled.Load()) }
 
 // tryHandOver gives a token to a blocked receiver, if there is one.
@@ -158,12 +161,28 @@ func (s *Sender[T]) tryHandOver() bool {
 		return false
 	}
 	if confirm {
+		had := s.unsent.Tokens
 		s.clock.Expect(s.clock.Last().Now)
 		<-s.spare.confirmed
 		s.advance(true)
 		s.clock.Expect(arith.Never)
+		s.spare.behind = s.unsent.Tokens > had
 	}
 	return true
+}
+
+// yield serves a Do that is waiting. A feeder that stays behind always has a token and
+// a taker, so it never comes to wait, where Do is otherwise served. It counts as asleep
+// meanwhile, since its tokens are for the receivers in line.
+func (s *Sender[T]) yield() {
+	s.spare.behind = false
+	s.asleep.Store(true)
+	select {
+	case <-s.suspend:
+		<-s.suspend
+	default:
+	}
+	s.asleep.Store(false)
 }
 
 // lend puts all but one of the unsent tokens in the counter, until the next advance.
