@@ -17,9 +17,9 @@ import (
 // The operations, in the order of their files in Source.
 const (
 	opTake = iota
-	opRefund
 	opSettle
 	opReset // from here on, they use a key's line
+	opRefund
 	opLend
 	opBook
 )
@@ -35,7 +35,7 @@ func Source() string {
 		return string(text)
 	}
 	var branches strings.Builder
-	for op, name := range []string{opTake: "take", opRefund: "refund", opSettle: "settle", opReset: "reset", opLend: "lend", opBook: "book"} {
+	for op, name := range []string{opTake: "take", opSettle: "settle", opReset: "reset", opRefund: "refund", opLend: "lend", opBook: "book"} {
 		if op == opReset {
 			branches.WriteString(read("line")) // every branch before it has returned
 		}
@@ -55,7 +55,7 @@ func add(r *link.Request, key string, t Terms, x, y int64) *link.Request {
 // only finds out whether they fit.
 func Take(prefix string, ds []Demand, charge bool) *link.Request {
 	r := link.NewRequest(opTake)
-	r.Merge, r.Undo = len(ds) == 1 && charge, Refunds
+	r.Merge, r.Undo = len(ds) == 1 && charge, refunds
 	for i := range ds {
 		d, cost := &ds[i], int64(0)
 		if charge && d.Last {
@@ -94,20 +94,24 @@ func Decide(out []sluice.Decision, ds []Demand, r *link.Request, allowed bool) {
 	}
 }
 
-// Refunds returns the requests that undo what an answered Take has charged.
-func Refunds(r *link.Request) (rs []*link.Request) {
+// refunds returns the requests that undo what an answered Take has charged.
+func refunds(r *link.Request) (rs []*link.Request) {
 	for i, key := range r.Keys {
-		if a := r.Args[5*i:]; Fits(r) && a[4] > 0 {
-			refund := add(link.NewRequest(opRefund), key, Terms{sluice.Algorithm(a[0]), a[1], a[2]}, a[4], r.Now)
-			refund.Receipt = NewReceipt(key)
-			rs = append(rs, refund)
+		a := r.Args[5*i:]
+		if !Fits(r) || a[4] == 0 {
+			continue
 		}
+		refund := add(link.NewRequest(opRefund), key, Terms{sluice.Algorithm(a[0]), a[1], a[2]}, a[4], r.Now)
+		refund.Receipt = key + ":" + rand.Text()[:16]
+		// A bucket's refund is not safe without its line, and so is lost while a slot moves.
+		if prefix, _, _ := strings.Cut(key, "v1:tb:{"); a[0] == int64(sluice.TokenBucket) {
+			id, _, _ := Parse(prefix, key)
+			refund.Keys, refund.Args = append(refund.Keys, id.line(prefix)), append(refund.Args, id.number())
+		}
+		rs = append(rs, refund)
 	}
 	return rs
 }
-
-// NewReceipt returns a key that no other has, in the slot of the given one.
-func NewReceipt(key string) string { return key + ":" + rand.Text()[:16] }
 
 // Reset returns the request that forgets a count.
 func Reset(prefix string, id CountID) *link.Request {

@@ -55,12 +55,13 @@ local function bucket()
     c.used, c.rate, c.per = c.used + n, rate, per
   end
 
-  -- This is for a charge with no history. Tokens that have come back since may have
-  -- been its own, so they are taken off. If the rate has changed, their number is unknown.
-  local function refund(c, n, rate, per, at)
-    if c.rate == rate and c.per == per then
-      local back, part = muldiv(math.max(c.at - at, 0), rate, 0, per)
-      release(c, math.max(n - back - (part > c.part and 1 or 0), 0), c.part)
+  -- This is for a take, which leaves no history. Tokens that have come back since, or
+  -- will by the time upTo, may be its own, so they are taken off. If the rate has
+  -- changed, their number is unknown.
+  local function refund(c, n, rate, per, at, upTo)
+    local back, part = muldiv(math.max(c.at, upTo or 0, at) - at, rate, 0, per)
+    if back < n and c.rate == rate and c.per == per then
+      release(c, n - back - (part > c.part and 1 or 0), (c.part - part) % per)
     end
   end
 

@@ -4,11 +4,12 @@
 --
 --   [serial, pause, places, histories, applied]
 --   a place:    [owner, tier, askBy, expires, id, cost, id, cost, ...]
---   a history:  [[id, since, end, rate, per, last], [serial, refill, ...], [end, length, ...]]
+--   a history:  [[id, since, end, rate, per, last, furthest], [serial, refill, ...], [end, length, ...]]
 --   an applied: [owner, seq, expires]
 --
 -- An id is a hash of a count's name. An account is a count and its history. Its limit
--- has the fields kind, rate, per and margin.
+-- has the fields kind, rate, per and margin. furthest is the greatest that last has
+-- been; only refund.lua needs it.
 local SEGMENTS, MAX_LOWS, MAX_GAPS, MAX_USED = 40, 128, 32, 4000000000000000
 local min, max = math.min, math.max
 
@@ -27,7 +28,8 @@ local function loadLine(key)
   for _, h in ipairs(s[4]) do
     local f = h[1]
     if f[3] > now then
-      line.accounts[f[1]] = {id = f[1], since = f[2], ends = f[3], rate = f[4], per = f[5], last = f[6], lows = h[2], gaps = h[3]}
+      line.accounts[f[1]] = {id = f[1], since = f[2], ends = f[3], rate = f[4], per = f[5], last = f[6], furthest = f[7],
+        lows = h[2], gaps = h[3]}
     end
   end
   for _, a in ipairs(s[5]) do
@@ -47,7 +49,7 @@ local function saveLine(line)
   end
   for _, a in pairs(line.accounts) do
     if a.ends > now then
-      local fields = encode({a.id, a.since, a.ends, a.rate, a.per, a.last})
+      local fields = encode({a.id, a.since, a.ends, a.rate, a.per, a.last, a.furthest})
       histories[#histories + 1], ends = format('[%s,%s,%s]', fields, encode(a.lows), encode(a.gaps)), max(ends, a.ends)
     end
   end
@@ -64,7 +66,7 @@ local function saveLine(line)
 end
 
 local function account(line, id, c)
-  local a = line.accounts[id] or {id = id, since = 0, ends = 0, rate = 0, per = 0, last = 0, lows = {}, gaps = {}}
+  local a = line.accounts[id] or {id = id, since = 0, ends = 0, rate = 0, per = 0, last = 0, furthest = 0, lows = {}, gaps = {}}
   line.accounts[id], a.c = a, c
   return a
 end
@@ -150,7 +152,8 @@ local function charge(a, l, serial, start, n)
     end
   end
   c.algorithm.charge(c, max(min(n, MAX_USED - c.used), 1), l.rate, l.per, from, SEGMENTS)
-  a.since, a.last, a.ends, a.changed = a.since > 0 and a.since or serial, from, endOf(c), true
+  a.since, a.ends, a.changed = a.since > 0 and a.since or serial, endOf(c), true
+  a.last, a.furthest = from, max(a.furthest, from)
 end
 
 local function refundBucket(a, serial, n, latest)

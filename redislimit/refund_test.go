@@ -1,0 +1,108 @@
+package redislimit_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/redislimit"
+)
+
+// A Take is refunded by one rule, and a booking by another. These tests mix them on one count.
+
+func costing(c sluice.Claim, n int) sluice.Claim {
+	c.N = n
+	return c
+}
+
+// bookOne books one call of a claim's cost, which may start up to three horizons ahead.
+func bookOne(t *testing.T, s sluice.Store, c sluice.Claim, horizon time.Duration) (wait time.Duration, refund func()) {
+	req := calls(c, 1)
+	req.Owner, req.Horizon, req.Calls[0].Cost[0] = 0, horizon, int64(c.N)
+	grants := book(t, s, req).Grants
+	if len(grants) == 0 {
+		return 0, nil
+	}
+	return grants[0].Wait, func() { book(t, s, &booking.Request{Key: c.Key, Corrections: req.Refunds(grants)}) }
+}
+
+func TestCancelledTakeBesideBookings(t *testing.T) {
+	t.Parallel()
+	c := sluice.Claim{Key: "k", Limit: sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(1), Burst: 20}}
+	onBothLuas(t, func(t *testing.T, fresh func() (*redislimit.Store, func(time.Duration) time.Time)) {
+		s, pass := fresh()
+		cancel := s.TakeAndLeave(costing(c, 10))
+		_, refund := bookOne(t, s, costing(c, 10), 0)
+		cancel()
+		assert.Equal(t, 10, remaining(t, s, c), "the Take costs nothing")
+		pass(9 * time.Second)
+		take(t, s, costing(c, 10))
+		refund()
+		assert.LessOrEqual(t, remaining(t, s, c), 10, "only one of the booked tokens was still in use")
+
+		s, pass = fresh()
+		cancel = s.TakeAndLeave(costing(c, 20))
+		wait, _ := bookOne(t, s, costing(c, 20), time.Minute)
+		cancel()
+		pass(wait)
+		assert.Zero(t, remaining(t, s, c), "the booked call keeps its time, and has the whole Burst then")
+
+		s, pass = fresh()
+		cancel = s.TakeAndLeave(costing(c, 10))
+		pass(time.Second / 2)
+		take(t, s, c)
+		cancel()
+		assert.Equal(t, time.Second, peek(t, s, c).ResetAfter, "a later Take does not inherit half a token's refill")
+	})
+}
+
+func TestNoMixOfRefundsExceedsTheLimit(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	client := server.Client()
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		type charge struct {
+			start  time.Time
+			n      int
+			refund func()
+		}
+		for seed := range uint64(map[bool]int{true: 20, false: 3}[a == sluice.TokenBucket]) {
+			s, pass := clocked(t, server, client)
+			random, limit := rand.New(rand.NewPCG(seed, 0)), claim(a, "k", 10, time.Second)
+			var charges []charge
+			now := pass(0)
+			for range 200 {
+				c := costing(limit, 1+random.IntN(6))
+				switch random.IntN(6) {
+				case 0:
+					now = pass(time.Duration(random.IntN(500)) * time.Millisecond)
+				case 1, 2:
+					charges = append(charges, charge{now, c.N, s.TakeAndLeave(c)})
+				case 3, 4:
+					wait, refund := bookOne(t, s, c, time.Duration(seed%3)*100*time.Millisecond)
+					charges = append(charges, charge{now.Add(wait), c.N, refund})
+				default:
+					if i := len(charges) - 1 - random.IntN(4); i >= 0 {
+						charges[i].refund()
+						charges = slices.Delete(charges, i, i+1)
+					}
+				}
+				charges = slices.DeleteFunc(charges, func(c charge) bool { return c.refund == nil }) // refused
+			}
+			var starts []time.Time
+			for _, c := range charges {
+				starts = append(starts, slices.Repeat([]time.Time{c.start}, c.n)...)
+			}
+			slices.SortFunc(starts, time.Time.Compare)
+			require.NotEmpty(t, starts)
+			assertWithin(t, starts, limit.Limit, 0)
+		}
+	})
+}
