@@ -169,3 +169,26 @@ func TestCountNeedsAStoreThatRefunds(t *testing.T) {
 	require.ErrorIs(t, err, sluice.ErrInvalid)
 	assert.ErrorContains(t, newSite(t, config{Store: mute{}}).SetRules(counting), "Count")
 }
+
+// unwrapper is another middleware's ResponseWriter, which hijacks only through
+// http.ResponseController.
+type unwrapper struct{ http.ResponseWriter }
+
+func (w unwrapper) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func TestAHijackIsSeenBehindAnotherWrapper(t *testing.T) {
+	statuses := make(chan int, 1)
+	s := newSite(t, config{}, rule{Name: "r", Limit: perMinute(9), Count: func(status int) bool { statuses <- status; return true }})
+	limited := s.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); assert.NoError(t, err) {
+			fmt.Fprint(conn, "HTTP/1.1 204 No Content\r\n\r\n")
+			conn.Close()
+		}
+	}))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { limited.ServeHTTP(unwrapper{unwrapper{w}}, r) }))
+	defer server.Close()
+	resp, err := server.Client().Get(server.URL)
+	require.NoError(t, err)
+	resp.Body.Close()
+	assert.Equal(t, http.StatusSwitchingProtocols, <-statuses)
+}

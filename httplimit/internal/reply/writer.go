@@ -48,20 +48,28 @@ func (w *Writer) commit(status int) {
 }
 
 // ForHandler returns w as a ResponseWriter that is an http.Flusher, and an
-// http.Hijacker, exactly if the one beneath it is.
+// http.Hijacker, only if the one beneath it can do that.
 func (w *Writer) ForHandler() http.ResponseWriter {
-	switch w.under.(type) {
-	case interface {
-		http.Flusher
-		http.Hijacker
-	}:
+	_, flushes := w.under.(http.Flusher)
+	switch hijacks := canHijack(w.under); {
+	case flushes && hijacks:
 		return flushHijacker{flusher{plain{w}}}
-	case http.Flusher:
+	case flushes:
 		return flusher{plain{w}}
-	case http.Hijacker:
+	case hijacks:
 		return hijacker{plain{w}}
 	}
 	return plain{w}
+}
+
+// canHijack looks through wrappers, as an http.ResponseController does. Otherwise
+// one could hijack the connection without the Writer learning of it.
+func canHijack(w http.ResponseWriter) bool {
+	if _, ok := w.(http.Hijacker); ok {
+		return true
+	}
+	wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+	return ok && canHijack(wrapper.Unwrap())
 }
 
 // Each of these is one pointer, and so goes in an interface with no allocation.
@@ -79,7 +87,7 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) { return h.hijac
 func (h flushHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) { return h.hijack() }
 
 func (p plain) hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := p.w.under.(http.Hijacker).Hijack()
+	conn, buffered, err := http.NewResponseController(p.w.under).Hijack()
 	if err == nil {
 		p.w.commit(http.StatusSwitchingProtocols)
 	}
