@@ -135,3 +135,54 @@ func TestARefusalDoesNotWaitForAStalledSender(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, http.StatusServiceUnavailable, resp.StatusCode)
 }
+
+func TestABodyThatItsHandlerHasReadLeavesItsMemoryToTheHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour})
+		s.passed(1)
+		var wg sync.WaitGroup
+		for i := range 70 {
+			read := new(atomic.Int64)
+			r := httptest.NewRequest(http.MethodPost, "/", io.LimitReader(zeros{read}, 1<<20))
+			r.ContentLength = 1 << 20
+			wg.Go(func() {
+				s.handle(r, func(_ http.ResponseWriter, r *http.Request) {
+					_, _ = io.Copy(io.Discard, r.Body)
+					time.Sleep(time.Hour)
+				})
+			})
+			synctest.Wait()
+			assert.Equal(t, r.ContentLength, read.Load(), i)
+			time.Sleep(time.Second)
+			synctest.Wait()
+		}
+		wg.Wait()
+	})
+}
+
+func TestANewRuleMayReadABodyThatIsWaitingForMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := rule{Name: "slow", Pattern: "/upload", Limit: perMinute(1), MaxWait: 2 * time.Hour}
+		form := rule{Name: "form", Pattern: "/form", Limit: perMinute(1), MaxWait: 2 * time.Hour}
+		s := newSite(t, config{}, slow, form)
+		ctx, hangUp := context.WithCancel(t.Context())
+		var wg sync.WaitGroup
+		for range 66 {
+			r := httptest.NewRequestWithContext(ctx, http.MethodPost, "/upload", io.LimitReader(zeros{new(atomic.Int64)}, 1<<20))
+			r.ContentLength = 1 << 20
+			wg.Go(func() { s.serve(r) })
+		}
+		synctest.Wait()
+		s.serve(request("POST /form"))
+		wg.Go(func() {
+			s.serve(httptest.NewRequestWithContext(ctx, http.MethodPost, "/form", strings.NewReader("ann")))
+		})
+		synctest.Wait()
+		form.Key = func(r *http.Request) string { name, _ := io.ReadAll(r.Body); return string(name) }
+		require.NoError(t, s.SetRules([]rule{slow, form}))
+		synctest.Wait()
+		assert.Equal(t, uint64(2), s.Stats()["form"].Admitted, "under its new key")
+		hangUp()
+		wg.Wait()
+	})
+}

@@ -32,11 +32,11 @@ type Body struct {
 	stop          context.CancelFunc
 	reading       atomic.Bool // the goroutine may be blocked on the client
 	done          chan struct{}
+	taken         atomic.Int64 // from the budget
 
 	// These are the goroutine's until done is closed.
 	start []byte
 	err   error // what ended it; read again, a truncated body would seem whole
-	taken int64 // from the budget
 }
 
 // ReadAhead replaces r.Body, unless there is no need or no use. Then it returns nil.
@@ -58,14 +58,16 @@ func (b *Body) fill(ctx context.Context, length int64) {
 	defer close(b.done)
 	for b.err == nil && len(b.start) <= maxBody {
 		if len(b.start) == cap(b.start) {
-			size := min(max(2*b.taken, 4096), maxBody+1) // one more, to see the end
-			if length > b.taken {
+			taken := b.taken.Load()
+			size := min(max(2*taken, 4096), maxBody+1) // one more, to see the end
+			if length > taken {
 				size = length + 1
 			}
-			if b.budget.bytes.Acquire(ctx, size-b.taken) != nil {
+			if b.budget.bytes.Acquire(ctx, size-taken) != nil {
 				return
 			}
-			b.start, b.taken = append(make([]byte, 0, size), b.start...), size
+			b.taken.Store(size)
+			b.start = append(make([]byte, 0, size), b.start...)
 		}
 		if b.reading.Store(true); ctx.Err() != nil {
 			break
@@ -79,11 +81,13 @@ func (b *Body) fill(ctx context.Context, length int64) {
 
 // Read returns what was read ahead, and then the rest.
 func (b *Body) Read(p []byte) (int, error) {
+	b.stop() // a new rule may read while the request is held, and must not wait for memory
 	<-b.done
 	if len(b.start) > 0 {
 		n := copy(p, b.start)
 		if b.start = b.start[n:]; len(b.start) == 0 {
 			b.start = nil
+			b.free()
 		}
 		return n, nil
 	}
@@ -111,5 +115,7 @@ func (b *Body) Release(w http.ResponseWriter) {
 		_ = b.Close() // as net/http is about to
 	}
 	<-b.done
-	b.budget.bytes.Release(b.taken)
+	b.free()
 }
+
+func (b *Body) free() { b.budget.bytes.Release(b.taken.Swap(0)) }
