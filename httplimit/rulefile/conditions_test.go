@@ -88,7 +88,7 @@ var samples = []struct {
 	{"header:Content-Type: text/csv; charset=utf-8", []string{`POST /|Content-Type: text/csv;charset="UTF-8"`}, nil, []string{"POST /|Content-Type: text/csv"}},
 	{`header:Accept: ["*/*", text/csv]`, []string{"GET /|Accept: */*"}, []string{"GET /|Accept: text/html, text/csv;q=0.9"}, []string{"GET /|Accept: text/html"}},
 	{"query:format: [pdf, 100%]", []string{"GET /?format=%70df&ids=1;2"},
-		[]string{"GET /?x=1;format=pdf", "GET /?format=pdf&x=;format=csv", "GET /?format=%3100%"}, []string{"GET /?xformat=pdf", "GET /?format=%zz"}},
+		[]string{"GET /?x=1;format=pdf", "GET /?format=pdf&x=;format=csv", "GET /?format=%3100%", "GET /?format=pdf#x", "GET /?x=#&format=pdf"}, []string{"GET /?xformat=pdf", "GET /?format=%zz"}},
 	{`query:ids: {literal: "1,2"}`, []string{"GET /?ids=1,2"}, nil, []string{"GET /?ids=1"}},
 	{"cookie:beta: on", []string{"GET /|Cookie: a=b; beta=on"}, []string{"GET /|Cookie: beta=off; beta=on"}, []string{"GET /|Cookie: Beta=on"}},
 	{"path: /api/, header:Host: a.example", []string{"GET http://a.example/api/x"}, []string{"GET http://a.example/API/x"}, []string{"GET http://a.example/", "GET /api/x"}},
@@ -204,4 +204,11 @@ func TestWhatOnlyLooksLikeAMistakeLoads(t *testing.T) {
 		_, err := load(t, named("a")+"  "+field)
 		assert.NoError(t, err, field)
 	}
+}
+
+func TestAFragmentMakesNoNewKey(t *testing.T) {
+	passes := enforce(t, "key: query:k")
+	assert.True(t, passes("GET /?k=a#1"))
+	assert.False(t, passes("GET /?k=a#2"), "by address")
+	assert.True(t, passes("GET /?k=a%232"))
 }

@@ -64,7 +64,8 @@ func (s Source) Only(r *http.Request) string {
 
 // eachParam visits the parameters of a query, also those that url.ParseQuery
 // drops, since the server behind a gateway may not. To some servers "a=1;b=2" is
-// one parameter and to others two, so all three are visited.
+// one parameter and to others two, so all three are visited. Likewise a "#" ends
+// the query for some, and is plain text to others.
 func eachParam(query string, visit func(name, value string, wellFormed bool)) {
 	read := func(param string, wellFormed bool) {
 		name, value, _ := strings.Cut(param, "=")
@@ -72,11 +73,13 @@ func eachParam(query string, visit func(name, value string, wellFormed bool)) {
 		value, valueOK := unescape(value)
 		visit(name, value, wellFormed && nameOK && valueOK)
 	}
+	inFragment := false
 	for param := range strings.SplitSeq(query, "&") {
-		single := !strings.Contains(param, ";")
-		read(param, single)
+		single := !strings.ContainsAny(param, ";#")
+		read(param, single && !inFragment)
 		if !single {
-			for part := range strings.SplitSeq(param, ";") {
+			inFragment = inFragment || strings.Contains(param, "#")
+			for part := range strings.FieldsFuncSeq(param, func(c rune) bool { return c == ';' || c == '#' }) {
 				read(part, false)
 			}
 		}
