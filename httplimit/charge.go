@@ -100,7 +100,7 @@ func (m *Middleware) decide(ctx context.Context, cs charges) error {
 		for i := range cs {
 			cs[i].refuse(time.Second) // nobody knows when a key will make room
 		}
-		m.onError(fmt.Errorf("httplimit: refusing a new client: %w", err))
+		m.onError(fmt.Errorf("httplimit: no room to count a new client: %w", err))
 		return nil
 	}
 	return err
@@ -133,6 +133,7 @@ func (m *Middleware) storeFailed(cs charges, err error) {
 	m.onError(fmt.Errorf("httplimit: limiting in this process alone: %w", err))
 }
 
+// forget clears the answers, before the charges are decided again.
 func (cs charges) forget() {
 	for i := range cs {
 		cs[i].Decision, cs[i].behind = sluice.Decision{}, false
@@ -149,6 +150,7 @@ func (cs charges) refundable() bool {
 	return false
 }
 
+// take puts the charges to one Store, and records its answers.
 func (cs charges) take(ctx context.Context, store sluice.Store) (err error) {
 	var tab *booking.Tab
 	switch {
@@ -161,8 +163,8 @@ func (cs charges) take(ctx context.Context, store sluice.Store) (err error) {
 	}
 	claims := make([]sluice.Claim, len(cs))
 	for i := range cs {
-		// A rate of 0 fails the whole call, which then charges nothing but still
-		// tells whether another rule refuses, before the request takes a place.
+		// A request that is behind a line must not be charged, but should take no place if
+		// another rule refuses it. With one rate at 0, the Store only says how the others stand.
 		if claims[i] = cs[i].Claim; cs[i].behind {
 			claims[i].Limit.Rate.N = 0
 		}

@@ -44,7 +44,6 @@ type hosts struct {
 	keepers sync.Map // from keyOf to *keeper.Keeper; changed only under mu
 
 	mu        sync.Mutex
-	count     int
 	forgotten sluice.Stats // of the keepers that are gone
 	sweeper   *time.Timer
 	closed    bool
@@ -60,11 +59,9 @@ func (hs *hosts) get(key string) (*keeper.Keeper, error) {
 		return nil, sluice.ErrClosed
 	}
 	key = strings.Clone(key) // or it would keep a whole URL alive
-	k, found := hs.keepers.LoadOrStore(key, hs.plan.Keeper(key))
-	if !found {
-		if hs.count++; hs.sweeper == nil {
-			hs.sweeper = time.AfterFunc(sweepEvery, hs.sweep)
-		}
+	k, _ := hs.keepers.LoadOrStore(key, hs.plan.Keeper(key))
+	if hs.sweeper == nil {
+		hs.sweeper = time.AfterFunc(sweepEvery, hs.sweep)
 	}
 	return k.(*keeper.Keeper), nil
 }
@@ -75,18 +72,15 @@ func (hs *hosts) sweep() {
 	if hs.closed {
 		return
 	}
+	hs.sweeper = nil
 	for key, value := range hs.keepers.Range {
 		if k := value.(*keeper.Keeper); k.Retire() {
 			hs.keepers.Delete(key)
-			hs.count--
 			hs.forgotten = addStats(hs.forgotten, k.Stats())
 			hs.forgotten.Rate = 0
+		} else if hs.sweeper == nil {
+			hs.sweeper = time.AfterFunc(sweepEvery, hs.sweep)
 		}
-	}
-	if hs.count > 0 {
-		hs.sweeper.Reset(sweepEvery)
-	} else {
-		hs.sweeper = nil
 	}
 }
 

@@ -21,7 +21,8 @@ func ClientKey(r *http.Request) string {
 	return string(client.AppendKey(room[:0], client.Peer(r)))
 }
 
-// match appends a charge for each rule that applies to r to cs, which is empty.
+// match returns a charge for each rule that applies to r. They are made in cs, which is
+// empty, with the enforced ones in front.
 func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) (enforced, shadows charges) {
 	host, forwarded := m.proxies.Host(r)
 	if m.watchProxy.Load() {
@@ -32,18 +33,20 @@ func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) (enforced,
 		v = newView(r, host, forwarded)
 	}
 	var room [8]int
-	n := 0
+	n := 0 // of enforced charges
 	for _, i := range set.index.Find(room[:0], r, v.Request) {
-		if rule := &set.rules[i]; rule.Match == nil || rule.Match(v.Request) || v.sent != nil && v.matchesAsSent(rule) {
-			last := len(cs)
-			cs = append(cs, charge{})
-			cs[last].rule, cs[last].maxWait = rule, rule.MaxWait
-			if m.claim(&cs[last].Claim, rule, v.Request, host); !rule.Shadow {
-				if n < last {
-					cs[n], cs[last] = cs[last], cs[n]
-				}
-				n++
+		rule, last := &set.rules[i], len(cs)
+		if rule.Match != nil && !rule.Match(v.Request) && !v.matchesAsSent(rule) {
+			continue
+		}
+		cs = append(cs, charge{})
+		cs[last].rule, cs[last].maxWait = rule, rule.MaxWait
+		m.claim(&cs[last].Claim, rule, v.Request, host)
+		if !rule.Shadow {
+			if n < last {
+				cs[n], cs[last] = cs[last], cs[n]
 			}
+			n++
 		}
 	}
 	if v.Request != r { // a Key may have read the body, as FormValue does
@@ -62,6 +65,7 @@ func (m *Middleware) reportProxy(r *http.Request, host string) {
 	}
 }
 
+// claim fills c with the limit, cost and key that rule gives r.
 func (m *Middleware) claim(c *sluice.Claim, rule *rule, r *http.Request, host string) {
 	c.Limit, c.N = rule.Limit, 1
 	if rule.Cost != nil {
@@ -113,7 +117,11 @@ func newView(r *http.Request, host string, forwarded bool) view {
 	return v
 }
 
+// matchesAsSent tries Match on the path as it was before cleaning, if that changed it.
 func (v view) matchesAsSent(rule *rule) bool {
+	if v.sent == nil {
+		return false
+	}
 	clean := v.URL
 	v.URL = v.sent
 	matches := rule.Match(v.Request)

@@ -13,9 +13,9 @@ import (
 
 // A client can invent keys until a Store in memory is full, which would lock every
 // new client out. So the last tenth of the room is a reserve. Once it is reached,
-// a rule may add a few more keys, and then counts new ones by address, which a
-// client cannot invent. Those few spare a rule that is not the one being flooded,
-// and keep a rule with one key global.
+// each rule may add a few more keys, and then counts new ones by address, which a
+// client cannot invent. Thanks to those few, a rule that is not being flooded goes
+// on as before, and a rule with one key stays global.
 
 // space is a Store that holds its counts in this process.
 type space struct {

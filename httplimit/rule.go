@@ -22,7 +22,8 @@ import (
 // Its functions are called concurrently, and again for a held request when the
 // rules change. They see a request whose RemoteAddr is the client's, also behind
 // a trusted proxy, and whose path is cleaned ("//a/../login" is "/login"). If
-// cleaning changed the path, Match is tried on the path as sent too.
+// cleaning changed the path, Match is tried on the path as sent too. Pattern does
+// not set the request's PathValue.
 type Rule struct {
 	// Name is required and unique. Counts and Stats belong to it.
 	Name string

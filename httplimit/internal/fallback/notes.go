@@ -17,13 +17,11 @@ const (
 	sweepEvery    = time.Minute
 )
 
-// note is what the shared Store last said of one count.
+// note is what the shared Store last said of one count, and when. The tokens in use
+// are at most used until retryAt, then at most after until resetAt, and then none.
 type note struct {
-	at      time.Duration
-	used    int           // the tokens then in use
-	retryAt time.Duration // from when
-	after   int           // at most this many are in use
-	resetAt time.Duration // from when none is
+	at, retryAt, resetAt time.Duration
+	used, after          int
 }
 
 // inUse returns the most tokens of a window that can still be in use, and when

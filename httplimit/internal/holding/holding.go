@@ -50,9 +50,10 @@ type queue struct {
 	opened  time.Time
 	ended   bool // it is not in the map, and its members are moving out
 
+	// For forecasts:
 	last    sluice.Decision // what the Store last told a member,
 	at      time.Time       // and when
-	covered int64           // the cost that can be admitted after its RetryAfter
+	covered int64           // the cost that fits once last.RetryAfter has passed
 }
 
 // New returns Lines for requests that are counted in store. alone says that

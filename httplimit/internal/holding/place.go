@@ -57,7 +57,8 @@ func (p *Place) Wait(ctx context.Context, w *Want) (Outcome, sluice.Decision, er
 		return outcome, refusal, nil
 	}
 	w.Placed()
-	// A line refuses only its first member for being late. The others get a last try.
+	// A line tells only its first member that it is too late. One further back stops
+	// waiting at its deadline, and asks the Store itself one last time.
 	bounded, cancel := context.WithDeadline(ctx, w.Latest.Add(time.Millisecond))
 	defer cancel()
 	q, t := p.queue, p.ticket
@@ -84,6 +85,7 @@ func (p *Place) Wait(ctx context.Context, w *Want) (Outcome, sluice.Decision, er
 	case q.ended && errors.Is(err, sluice.ErrClosed):
 		err = nil
 	}
+	// The members move out one at a time, from the front, so that they keep their order.
 	ls.end(q)
 	if q.members.Front() != p.member {
 		first := make(chan struct{})
@@ -146,7 +148,7 @@ func (p *Place) Report(d sluice.Decision, storeFailed bool) {
 		q.note(d, p.cost)
 	}
 	q.turns.hear(q.line.Now(), d)
-	// Taking turns was a stopgap. Waiting a second keeps a flapping Store from moving the line often.
+	// If the Store is back, move to a line that charges it, though not more than once a second.
 	if ls.books(q.limit.Rate, storeFailed) && time.Since(q.opened) > time.Second {
 		ls.end(q)
 	}
