@@ -51,7 +51,8 @@ func storeWaitTables() []table {
 		name:  "store-share",
 		title: "Share of the rate for waiters on a Store, at Burst 1",
 		about: "Six goroutines call Wait on a KeyLimiter, again and again. A process stands for a KeyLimiter with a Store and a client " +
-			"of its own; in memory they share the Store. The distant Redis is behind a proxy that delays each round trip.",
+			"of its own; in memory they share the Store. The distant Redis is behind a proxy that delays each round trip. " +
+			"The first 200 ms are left out: a KeyLimiter takes about five round trips to reach a high rate.",
 		unit:   percentOf(),
 		goal:   between(98, 101),
 		setup:  b.setup,
@@ -69,6 +70,9 @@ func storeWaitTables() []table {
 		rows:   commands,
 	}}
 }
+
+// rampUp covers a KeyLimiter's first round trips, in which its runs grow to their full length.
+const rampUp = 200 * time.Millisecond
 
 // stores opens a Store for each of n processes, all with the same empty counts.
 type stores func(n int) (each []sluice.Store, closeAll func())
@@ -113,7 +117,13 @@ func (open stores) waiters(processes int) flow {
 		for i, s := range each {
 			limiters[i] = must(sluice.ForKey(s, "k", sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(l.rate), Burst: l.burst}))
 		}
-		together(l.waiters, func(g int) { grantUntilDone(ctx, limiters[g%processes].Wait, granted) })
+		start := time.Now()
+		settled := func() {
+			if time.Since(start) > rampUp {
+				granted()
+			}
+		}
+		together(l.waiters, func(g int) { grantUntilDone(ctx, limiters[g%processes].Wait, settled) })
 	}
 }
 
