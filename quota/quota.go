@@ -16,7 +16,8 @@ type Config struct {
 	Limits Limits
 	// Store shares the counts, the line of waiters and the pauses with the Quotas of
 	// other processes that have the same Key. It must be a Store of package meter or
-	// redislimit, or embed one. Close it after the Quota. Nil: this process alone.
+	// redislimit, or embed one, whose own Take is then not called. Close it after the
+	// Quota. Nil: this process alone.
 	Store sluice.Store
 	// Key names the upstream's account in the Store, and is required with one.
 	Key string
@@ -65,9 +66,9 @@ func (q *Quota) keeper() *keeper.Keeper { return (*keeper.Keeper)(q) }
 // caller's goroutine. It returns call's error, unless that asks for another try:
 //
 //   - [sluice.RetryAfter] is a refusal. It pauses everybody on the Quota, and on its
-//     Store and Key, and the try gets back every unit but [Calls]. If it names no time
-//     the pause is one interval of the rate, next a second, doubling up to a minute
-//     while the first call after each pause is refused too.
+//     Store and Key, and the try gets back every unit but [Calls], unless it was settled.
+//     If it names no time the pause is one interval of the rate, next a second, doubling
+//     up to a minute while the first call after each pause is refused too.
 //   - [sluice.Backoff] is a failure of this call, which alone waits.
 //
 // Each try is charged anew, and goes ahead of those who wait. When the Attempts are
@@ -123,6 +124,7 @@ func (q *Quota) Close() { q.keeper().Close() }
 // Settle says what a call really cost. ctx is the one that [Quota.Do] gave to the call,
 // or that a pool on a Quota gave to its handler, and that call must not have returned.
 // With any other ctx, or if actual lacks a limited unit, Settle is [sluice.ErrInvalid].
+// Only [Calls] may be left out, and then stays as it was charged.
 //
 // What the estimate overstated is given back, as far as the limit has not recovered it
 // already. An excess is charged now, even if it does not fit. Waiters feel either at

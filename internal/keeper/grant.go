@@ -207,8 +207,12 @@ func (g *Grant) Settle(actual map[string]int) error {
 	if err != nil {
 		return err
 	}
+	_, statesCalls := actual[Calls]
 	for i, n := range cost {
 		s := &g.standing()[i]
+		if g.terms.units[i] == Calls && !statesCalls {
+			continue // a batch that was charged five calls has not become one
+		}
 		change := max(n-s.charged, -s.refundable)
 		s.charged, s.refundable = s.charged+change, s.refundable+min(change, 0)
 		k.line.Correct(&g.ticket, i, change)

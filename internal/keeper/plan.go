@@ -72,7 +72,7 @@ func NewPlan(c Config) (*Plan, error) {
 	case found.Store != nil:
 		p.store = new(line.Booked(found))
 	default:
-		return nil, errs.Invalid("Store", fmt.Sprintf("a %T cannot keep a line or correct a charge; use a Store of package meter or redislimit", c.Store))
+		return nil, errs.Invalid("Store", fmt.Sprintf("this %T is nil, or cannot keep a line and correct a charge; use a Store of package meter or redislimit", c.Store))
 	}
 	return p, nil
 }
