@@ -20,8 +20,9 @@ import (
 //
 // Any other Store is used through Take, also one that embeds one of those. The order
 // then holds within one KeyLimiter, and for the full rate a token bucket's Burst must
-// cover a round trip plus 20 ms. What was granted to a caller who had left goes to
-// the next.
+// cover a round trip plus 20 ms. Take gets the first waiter's context, and should
+// return when that ends, since the waiter stays for it. Its N may be the sum of several
+// waiters' costs. What was granted to a caller who had left goes to the next.
 //
 // While the Store fails nothing is admitted. A waiter keeps trying until the
 // Store has failed for a minute of its wait, then returns the Store's error.

@@ -171,9 +171,10 @@ func TestWaitNAboveBurstWaitsAndIsNotOvertaken(t *testing.T) {
 }
 
 func TestACancelIsNoticedDuringARoundTripAndCostsNothing(t *testing.T) {
-	for _, away := range []func(*meter.Store) sluice.Store{
-		func(s *meter.Store) sluice.Store { return quotatest.NewFar(s, time.Second) },
-		func(s *meter.Store) sluice.Store { return &slowStore{Store: s, delay: time.Second} },
+	for noticed, away := range map[time.Duration]func(*meter.Store) sluice.Store{
+		time.Millisecond: func(s *meter.Store) sluice.Store { return quotatest.NewFar(s, time.Second) },
+		// A user's Take never outlives the Wait whose context it has, even if it ignores that.
+		time.Second: func(s *meter.Store) sluice.Store { return &slowStore{Store: s, delay: time.Second} },
 	} {
 		inBubble(t, func(t *testing.T) {
 			k, start := must(sluice.ForKey(away(quotatest.Memory(t)), "k", bucketOf(sluice.Rate{N: 3, Per: 24 * time.Hour}, 3))), time.Now()
@@ -183,7 +184,7 @@ func TestACancelIsNoticedDuringARoundTripAndCostsNothing(t *testing.T) {
 				return k.WaitN(ctx, n)
 			}
 			require.Equal(t, context.DeadlineExceeded, wait(2, time.Millisecond))
-			assert.Equal(t, time.Millisecond, time.Since(start))
+			assert.Equal(t, noticed, time.Since(start))
 			time.Sleep(time.Minute)
 			for range 3 {
 				require.NoError(t, wait(1, time.Minute))
@@ -232,6 +233,9 @@ func TestAUsersStoreGetsItsCallersContextAndPanics(t *testing.T) {
 			switch ctx.Value(key{}) {
 			case "hang":
 				<-ctx.Done()
+			case "panic late":
+				<-ctx.Done()
+				panic("late")
 			case "panic":
 				panic("boom")
 			}
@@ -244,6 +248,9 @@ func TestAUsersStoreGetsItsCallersContextAndPanics(t *testing.T) {
 		synctest.Wait()
 		require.NoError(t, k.Wait(context.Background()), "the hung request ends with its caller")
 		assert.PanicsWithValue(t, "boom", func() { _ = k.Wait(context.WithValue(context.Background(), key{}, "panic")) })
+		late, cancel := context.WithTimeout(context.WithValue(context.Background(), key{}, "panic late"), time.Second)
+		defer cancel()
+		assert.PanicsWithValue(t, "late", func() { _ = k.Wait(late) })
 		require.NoError(t, k.Wait(context.Background()))
 	})
 }

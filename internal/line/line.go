@@ -38,8 +38,6 @@ type Config struct {
 	// FailFast gives a Store's error to every waiter at once. Otherwise each gets it
 	// when the Store has failed for a minute of its wait.
 	FailFast bool
-	// OnIdle, if set, is called when the Line has ceased to be Busy, maybe repeatedly.
-	OnIdle func()
 }
 
 // A Supply holds the counts that a Line waits for.
@@ -82,9 +80,9 @@ type Line struct {
 	supply Supply
 	stock  *stock // the supply, if there is a Store
 	gate   Gate
-	onIdle func()
 
 	pausedUntil time.Duration
+	deadline    time.Time // no waiter's is sooner; zero if none has one
 	stopped     bool
 	closed      bool
 
@@ -100,7 +98,7 @@ func (l *Line) Init(mu *sync.Mutex, c Config) {
 		l.stock = newStock(l, c)
 		c.Supply = l.stock
 	}
-	l.supply, l.gate, l.onIdle = c.Supply, c.Gate, c.OnIdle
+	l.supply, l.gate = c.Supply, c.Gate
 	l.adopt(c.Limits)
 }
 
@@ -139,9 +137,10 @@ func (l *Line) Wait(ctx context.Context, t *Ticket) error {
 	} else {
 		l.mu.Unlock()
 	}
-	if p, ok := err.(panicError); ok { //nolint:errorlint // never wrapped
-		panic(p.value)
+	if err != nil && t.trip != nil {
+		raise(<-t.trip) // a user's Store must be done with ctx
 	}
+	raise(err)
 	return err
 }
 
@@ -177,16 +176,24 @@ func (l *Line) take(t *Ticket, m pace.Moment) {
 	l.supply.Take(m, t)
 }
 
-// reject returns the error for a ticket that has no hope of starting.
+// reject returns the error for a ticket that has no hope of starting, and otherwise
+// notes its deadline.
 func (l *Line) reject(t *Ticket, now time.Duration) error {
 	if l.closed {
 		return errs.ErrClosed
 	}
-	if left := l.pausedUntil - now; left > 0 && !t.Deadline.IsZero() && time.Until(t.Deadline) <= left {
-		t.Obstacle = Obstacle{Pause: left}
+	if l.withinPause(t.Deadline, now) {
+		t.Obstacle = Obstacle{Pause: l.pausedUntil - now}
 		return context.DeadlineExceeded
 	}
+	if !t.Deadline.IsZero() && (l.deadline.IsZero() || t.Deadline.Before(l.deadline)) {
+		l.deadline = t.Deadline
+	}
 	return nil
+}
+
+func (l *Line) withinPause(deadline time.Time, now time.Duration) bool {
+	return l.pausedUntil > now && !deadline.IsZero() && time.Until(deadline) <= l.pausedUntil-now
 }
 
 func (l *Line) first() *waitq.Waiter[*Ticket] {
@@ -201,12 +208,10 @@ func (l *Line) first() *waitq.Waiter[*Ticket] {
 // failEach fails every waiter for whom verdict returns an error.
 func (l *Line) failEach(verdict func(*Ticket) error) {
 	for i := range l.queues {
-		for w := l.queues[i].Front(); w != nil; {
-			next := w.Next()
+		for w := range l.queues[i].All() {
 			if err := verdict(w.Value); err != nil {
 				l.fail(w, err)
 			}
-			w = next
 		}
 	}
 }
@@ -269,7 +274,10 @@ func (l *Line) pauseUntil(until time.Duration) bool {
 	}
 	l.pausedUntil = until
 	l.loop.Restart()
-	l.failEach(func(t *Ticket) error { return l.reject(t, now) })
+	if l.withinPause(l.deadline, now) {
+		l.deadline = time.Time{}
+		l.failEach(func(t *Ticket) error { return l.reject(t, now) })
+	}
 	return true
 }
 
@@ -282,8 +290,8 @@ func (l *Line) Stop() {
 	l.Serve()
 }
 
-// SetLimits replaces the limits. Waiters keep their order, unless their Caller fails
-// them. One with no Caller keeps its Cost, and fails if that can never fit.
+// SetLimits replaces the limits. Waiters keep their order, unless their Caller, which
+// each must have, fails them.
 func (l *Line) SetLimits(limits []booking.Limit) {
 	m := l.loop.Peek()
 	if l.stopped || !slices.Equal(limits, l.limits) {
@@ -292,12 +300,7 @@ func (l *Line) SetLimits(limits []booking.Limit) {
 		l.adopt(limits)
 		l.loop.Restart()
 	}
-	l.failEach(func(t *Ticket) error {
-		if t.Caller != nil {
-			return t.Caller.Reprice()
-		}
-		return errs.Cost(t.Cost[0], limits[0].Quota())
-	})
+	l.failEach(func(t *Ticket) error { return t.Caller.Reprice() })
 	l.loop.Serve()
 }
 

@@ -22,7 +22,6 @@ type scene struct {
 	line.Line
 	mu    sync.Mutex
 	start time.Time
-	idle  bool
 }
 
 func open(t *testing.T, store sluice.Store) *scene {
@@ -30,7 +29,7 @@ func open(t *testing.T, store sluice.Store) *scene {
 	limit := sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(1), Burst: 1}
 	s.Init(&s.mu, line.Config{
 		Store: line.Open(store), Key: "k", Limits: []booking.Limit{booking.LimitOf(limit)},
-		FailFast: true, OnIdle: func() { s.idle = true },
+		FailFast: true,
 	})
 	t.Cleanup(func() { time.Sleep(time.Second) })
 	return s
@@ -39,7 +38,6 @@ func open(t *testing.T, store sluice.Store) *scene {
 func (s *scene) wait(latest time.Duration) (*line.Ticket, error) {
 	t := &line.Ticket{Cost: []int64{1}, Latest: s.start.Add(latest)}
 	s.mu.Lock()
-	s.idle = false
 	return t, s.Wait(context.Background(), t)
 }
 
@@ -66,7 +64,9 @@ func TestATicketThatCannotStartInTimeIsTurnedAway(t *testing.T) {
 			_, err = s.wait(time.Second)
 			require.NoError(t, err, "the returned charge goes to the next")
 			synctest.Wait()
-			assert.True(t, s.idle)
+			s.mu.Lock()
+			assert.False(t, s.Busy())
+			s.mu.Unlock()
 		})
 	}
 }

@@ -88,11 +88,7 @@ func (l *Line) choose(m pace.Moment) (_ choice, ok bool) {
 
 // rest returns the choice of a Line on which nobody starts before the given time.
 func (l *Line) rest(m pace.Moment, until time.Duration) choice {
-	chore := l.supply.Rest(m)
-	if l.onIdle != nil && !l.Busy() {
-		l.onIdle()
-	}
-	return choice{Due: arith.Never, Chore: min(until, chore)}
+	return choice{Due: arith.Never, Chore: min(until, l.supply.Rest(m))}
 }
 
 // turnAway fails w, and returns true, if the soonest that it can start is past its Latest.

@@ -67,8 +67,16 @@ func (s *stock) order(m pace.Moment, t *Ticket) bool {
 		}
 		room, s.askedSpare = room-n, spare
 	}
-	for i := range s.line.queues {
-		for w := s.line.queues[i].Front(); w != nil && room > 0 && (w.Value.Tier == Lower) == (t.Tier == Lower); w = w.Next() {
+	queues := s.line.queues[:Lower-Again]
+	if t.Tier == Lower {
+		queues = s.line.queues[Lower-Again:]
+	}
+	for i := range queues {
+		if n := int64(queues[i].Len()); n <= covered && t.More == 0 {
+			covered -= n // or each of a crowd that starts together would walk past the rest
+			continue
+		}
+		for w := queues[i].Front(); w != nil && room > 0; w = w.Next() {
 			cost, more := w.Value.Cost, w.Value.More
 			if add(cost, 1, false); more > 0 {
 				add(cost, more/cost[0], false)

@@ -100,7 +100,7 @@ func (s *stock) lead(m pace.Moment) time.Duration {
 	return s.roundTrip + pace.MaxLate/2
 }
 
-// dropUnfit gives back the lots that are too old, and all of them if the next is not for t.
+// dropUnfit gives back the lots that are too old, or that t cannot use.
 func (s *stock) dropUnfit(m pace.Moment, t *Ticket) {
 	// Calls that came due while nobody waited must not gather beyond a bucket's Burst,
 	// or start later than their Margin allows (see margins).
@@ -118,21 +118,32 @@ func (s *stock) dropUnfit(m pace.Moment, t *Ticket) {
 		s.demand.spare = max(s.demand.spare-int64(s.lots.At(0).times), 0)
 		s.refund(s.pop(), false)
 	}
-	if s.calls > 0 && !s.lots.At(0).serves(t, m.Now+s.roundTrip) {
-		s.empty()
+
+	// Lots may have been ordered for waiters who have left. Under overload the first in line
+	// is always about to, so ordering afresh for each would start nobody.
+	nextAnswer := m.Now + s.roundTrip
+	for s.calls > 0 && !s.lots.At(0).serves(t, nextAnswer) {
+		if s.lots.At(0).at > nextAnswer {
+			s.empty()
+		} else {
+			s.refund(s.pop(), false)
+		}
 	}
 }
 
-// serves reports whether t may use one of the lot's calls. Only a spare one may cost
-// more than t: one that was meant for a larger waiter, who has left, may be due later.
-// So may one of a lower tier, unless it is due before the Store could answer again.
+// serves reports whether t may use one of the lot's calls. One that was meant for a
+// larger cost or a lower tier may be due later than t would be. So t takes it only if
+// it is spare, or is due before the Store could answer again.
 func (l *lot) serves(t *Ticket, nextAnswer time.Duration) bool {
 	for i, n := range t.Cost {
-		if n > l.cost[i] || n < l.cost[i] && !l.spare {
+		if n > l.cost[i] {
 			return false
 		}
 	}
-	return l.lower == (t.Tier == Lower) || l.lower && l.at <= nextAnswer
+	if l.lower != (t.Tier == Lower) {
+		return l.lower && l.at <= nextAnswer
+	}
+	return l.spare || l.at <= nextAnswer || slices.Equal(l.cost, t.Cost)
 }
 
 func (s *stock) pop() lot {

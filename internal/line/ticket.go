@@ -38,6 +38,7 @@ type Ticket struct {
 	Count    booking.Count // how the first limit stands in the Store
 
 	ctx     context.Context
+	trip    chan error // the end of the last Take that was given ctx
 	arrived time.Duration
 	holds   uint64          // the Line's, on arrival
 	limits  []booking.Limit // that it was charged to,

@@ -26,7 +26,8 @@ const (
 const longestTrip = time.Second
 
 // A courier takes a Line's requests to the Store, one at a time. Unless the Store is
-// in memory it goes on a goroutine of its own, so a waiter can leave at any moment.
+// in memory it goes on a goroutine of its own, so a waiter can leave at any moment. But
+// a user's Store is lent the first waiter's context, and that waiter stays until Take returns.
 type courier struct {
 	line     *Line
 	store    Store
@@ -64,6 +65,13 @@ type panicError struct{ value any }
 
 func (panicError) Error() string { return "sluice: the store panicked" }
 
+// raise panics if err stands for a panic.
+func raise(err error) {
+	if p, ok := err.(panicError); ok { //nolint:errorlint // never wrapped
+		panic(p.value)
+	}
+}
+
 func (c *courier) init(l *Line, cfg Config) {
 	c.line, c.store, c.failFast = l, cfg.Store.forLine(), cfg.FailFast
 	c.req.Key, c.req.Owner = cfg.Key, rand.Uint64()|1
@@ -94,20 +102,25 @@ func (s *stock) send(t *Ticket) (answered bool) {
 	if s.askedUnder = s.line.limits; s.crowded {
 		req.Horizon *= 2
 	}
-	ctx := context.Background()
 	if t == nil {
 		req.Calls = req.Calls[:0]
-	} else if req.Tier, req.Headroom = int(max(t.Tier, First)), t.Headroom; s.store.plain {
-		ctx = t.ctx // a user's Store may read its values, and hang until it ends
+	} else {
+		req.Tier, req.Headroom = int(max(t.Tier, First)), t.Headroom
 	}
 
+	ctx := context.Background()
 	if s.store.inMemory || s.store.plain && t == nil {
 		err := s.store.book.Book(ctx, req, &s.reply)
 		s.land(s.line.loop.Now(), err)
 		return true
 	}
+	var done chan error
+	if s.store.plain { // it may read the values of the context, and hang until that ends
+		ctx, done = t.ctx, make(chan error, 1)
+		t.trip = done
+	}
 	s.away = true
-	s.trips.Go(func() { s.travel(ctx) })
+	s.trips.Go(func() { s.travel(ctx, done) })
 	return false
 }
 
@@ -132,13 +145,15 @@ func (s *stock) margins(spare bool) []booking.Limit {
 	return limits
 }
 
-// travel makes one round trip, and then serves the line.
-func (s *stock) travel(ctx context.Context) {
+// travel makes one round trip, and then serves the line. For a plain Store, it sends
+// the outcome to done.
+func (s *stock) travel(ctx context.Context, done chan<- error) {
 	l := s.line
+	err := error(panicError{"sluice: the store called runtime.Goexit"})
 	if s.store.plain {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
-		defer cancel()
+		defer func() { cancel(); done <- err }()
 		l.mu.Lock()
 		if s.interrupt = cancel; l.closed {
 			cancel()
@@ -146,7 +161,6 @@ func (s *stock) travel(ctx context.Context) {
 		l.mu.Unlock()
 	}
 	left, asks := l.loop.Now(), len(s.req.Calls) > 0
-	err := error(panicError{"sluice: the store called runtime.Goexit"})
 	defer func() {
 		if v := recover(); v != nil {
 			err = panicError{v}
@@ -199,18 +213,20 @@ func (s *stock) land(at time.Duration, err error) {
 	}
 	o.err, o.backoff = err, min(max(2*o.backoff, firstBackoff), maxBackoff)
 	o.retry = at + o.backoff
-	l.failEach(func(t *Ticket) error {
-		switch end := max(o.began, t.arrived) + patience; {
-		case s.failFast:
-			return err
-		case end > at:
-			o.retry = min(o.retry, end)
-			return nil
+	if s.failFast {
+		if l.failEach(func(*Ticket) error { return err }); !s.hasNews() {
+			o.retry = 0
 		}
-		return fmt.Errorf("sluice: the store has failed for %v: %w", patience, err)
-	})
-	if s.failFast && !s.hasNews() {
-		o.retry = 0
+		return
+	}
+	for i := range l.queues {
+		for w := range l.queues[i].All() {
+			if end := max(o.began, w.Value.arrived) + patience; end > at {
+				o.retry = min(o.retry, end)
+				break // the rest came later
+			}
+			l.fail(w, fmt.Errorf("sluice: the store has failed for %v: %w", patience, err))
+		}
 	}
 }
 
