@@ -188,8 +188,13 @@ func (m *Middleware) refund(ctx context.Context, cs charges, status int) {
 		if err := c.tab.Refund(context.WithoutCancel(ctx), c.slot); err != nil {
 			c.rule.failed.Add(1)
 			m.onError(fmt.Errorf("httplimit: rule %q may count a response with status %d: %w", c.rule.Name, status, err))
-		} else if m.fallback != nil && !c.storeFailed {
+			continue
+		}
+		if m.fallback != nil && !c.storeFailed {
 			m.fallback.Refunded(c.Claim)
+		}
+		if c.rule.waiting.Load() > 0 {
+			m.lines.Refunded(c.Claim)
 		}
 	}
 }

@@ -192,3 +192,42 @@ func TestAHijackIsSeenBehindAnotherWrapper(t *testing.T) {
 	resp.Body.Close()
 	assert.Equal(t, http.StatusSwitchingProtocols, <-statuses)
 }
+
+func TestARefundWakesTheHeld(t *testing.T) {
+	for _, limit := range []sluice.Limit{perMinute(2), {Algorithm: sluice.TokenBucket, Rate: sluice.PerMinute(1), Burst: 2}, bucket(1, 2)} {
+		onEachStore(t, func(t *testing.T, c config) {
+			if c.Store != nil && booking.Of(c.Store).Store == nil {
+				c.Store = newStore(t, 0) // a user's must embed one of ours
+			}
+			s := newSite(t, c, rule{Name: "r", Limit: limit, Count: failed, MaxWait: time.Hour})
+			start := time.Now()
+			var wg sync.WaitGroup
+			for range 6 {
+				wg.Go(func() {
+					s.handle(request("POST /login"), func(http.ResponseWriter, *http.Request) { time.Sleep(100 * time.Millisecond) })
+				})
+			}
+			wg.Wait()
+			assert.InDelta(t, 0.3, time.Since(start).Seconds(), 0.001, "%v: two at a time", limit)
+			assert.Equal(t, uint64(6), s.Stats()["r"].Admitted)
+		})
+	}
+}
+
+func TestARefundOnAnotherServerReachesTheHeldWithinASecond(t *testing.T) {
+	for _, wrapped := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			store := newStore(t, 0)
+			c := config{Store: store.Store}
+			if wrapped {
+				c.Store = store
+			}
+			r := rule{Name: "r", Limit: perMinute(1), Count: failed, MaxWait: time.Hour}
+			go newSite(t, c, r).handle(request("POST /login"), func(http.ResponseWriter, *http.Request) { time.Sleep(2500 * time.Millisecond) })
+			synctest.Wait()
+			start := time.Now()
+			assert.Equal(t, 1, newSite(t, c, r).passed(1))
+			assert.InDelta(t, 3, time.Since(start).Seconds(), 0.5)
+		})
+	}
+}

@@ -83,7 +83,8 @@ func (h *held) await(c *charge) (*charge, error) {
 		patience = h.charges.patience()
 	}
 	outcome, d, err := h.place.Wait(ctx, &holding.Want{
-		Claim: c.Claim, Refusal: c.Decision, Latest: h.start.Add(patience), StoreFailed: c.storeFailed, Outdated: h.set.replaced,
+		Claim: c.Claim, Refusal: c.Decision, Latest: h.start.Add(patience),
+		Refundable: c.rule.Count != nil, StoreFailed: c.storeFailed, Outdated: h.set.replaced,
 		Placed: func() {
 			if h.heldBy(c.rule); h.body == nil {
 				h.body = m.uploads.ReadAhead(h.request)

@@ -233,6 +233,14 @@ func (l *Line) Serve() {
 	l.loop.Serve()
 }
 
+// Recheck is Serve after a refund that did not go through the Line: it asks the Store again.
+func (l *Line) Recheck() {
+	if l.stock != nil {
+		l.stock.refused.cost = nil
+	}
+	l.Serve()
+}
+
 // Correct changes what t, which has started, was charged on its i-th limit, by n.
 // Call Serve afterwards.
 func (l *Line) Correct(t *Ticket, i int, n int64) {

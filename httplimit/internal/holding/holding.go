@@ -76,6 +76,18 @@ func (ls *Lines) Forecast(c sluice.Claim) (_ sluice.Decision, ok bool) {
 	return sluice.Decision{}, false
 }
 
+// Refunded wakes the line for c, whose count has just been given a charge back.
+func (ls *Lines) Refunded(c sluice.Claim) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if q := ls.queues[id{c.Key, c.Limit}]; q != nil {
+		if q.turns != nil {
+			q.turns.due = 0
+		}
+		q.line.Recheck()
+	}
+}
+
 // Restart ends every line. Their members get [Moved].
 func (ls *Lines) Restart() {
 	ls.mu.Lock()
@@ -105,11 +117,11 @@ func (ls *Lines) open(w *Want) *queue {
 	limit.Rate.N = max(limit.Rate.N, 1) // a Line takes no rate of 0
 	config := line.Config{Store: line.Booked(ls.store), Key: w.Key, Limits: []booking.Limit{limit}, FailFast: true}
 	if !ls.books(w.Limit.Rate, w.StoreFailed) {
-		q.turns = new(turns)
+		q.turns = &turns{refundable: w.Refundable}
 		config.Supply = q.turns
 	}
 	if q.line.Init(&ls.mu, config); q.turns != nil {
-		q.turns.due = arith.Add(q.line.Now(), w.Refusal.RetryAfter)
+		q.turns.refused(q.line.Now(), w.Refusal.RetryAfter)
 	}
 	ls.queues[q.id] = q
 	return q

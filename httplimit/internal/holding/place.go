@@ -16,6 +16,7 @@ type Want struct {
 	sluice.Claim
 	Refusal     sluice.Decision // the last; zero if the Store has not been asked
 	Latest      time.Time
+	Refundable  bool            // quota may come back sooner than a refusal says
 	StoreFailed bool            // the last time that it was asked
 	Outdated    <-chan struct{} // closed before the Restart for new rules
 	Placed      func()          // called, under the lock, as the wait begins

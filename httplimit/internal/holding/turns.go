@@ -11,8 +11,8 @@ import (
 	"github.com/sluice/sluice/internal/pace"
 )
 
-// turns is the line.Supply that works on any Store, such as a user's own or one that
-// is failing, which cannot give a charge back. If a line charged it for one rule and another rule then
+// turns is the line.Supply for a Store that cannot give a charge back, such as a user's
+// own or one that is failing. If a line charged it for one rule and another rule then
 // refused, that quota would be lost. So the line only says whose turn it is, and
 // that request puts all its claims to the Store together.
 //
@@ -20,6 +20,8 @@ import (
 // left after the last round covers: one at a time, a line would move no faster than
 // round trips to the Store, whatever the rate.
 type turns struct {
+	refundable bool // as in Want
+
 	due   time.Duration // of the next round
 	out   int           // the turns of this round that have not ended
 	spare int64         // the cost that may still join this round
@@ -51,8 +53,17 @@ func (s *turns) Take(_ pace.Moment, t *line.Ticket) {
 func (s *turns) hear(now time.Duration, d sluice.Decision) {
 	s.spare, s.left = 0, min(s.left, int64(d.Remaining))
 	if d.RetryAfter > 0 {
-		s.due = arith.Add(now, d.RetryAfter)
+		s.refused(now, d.RetryAfter)
 	}
+}
+
+// refused puts the next round off. If another server may refund a charge meanwhile,
+// that is for a second at most, as in a line that charges the Store itself.
+func (s *turns) refused(now, wait time.Duration) {
+	if s.refundable {
+		wait = min(wait, time.Second)
+	}
+	s.due = arith.Add(now, wait)
 }
 
 func (*turns) Rest(pace.Moment) time.Duration          { return arith.Never }
