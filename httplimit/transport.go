@@ -168,12 +168,13 @@ func (t *Transport) acquire(req *http.Request, key string, retry bool) (*keeper.
 //
 // A request that has to dial first can leave far later than any Margin, and then
 // reach the server just before the next ones, which find the connection open. So
-// its charge is moved to the moment when it has a connection.
+// the grant is told when it asks for a connection, and when it has one.
 func (t *Transport) send(req *http.Request, grant *keeper.Grant) (resp *http.Response, err error) {
 	traced := new(struct { // one allocation for both
 		req   http.Request
 		trace httptrace.ClientTrace
 	})
+	traced.trace.GetConn = func(string) { grant.Dialing() }
 	traced.trace.GotConn = func(httptrace.GotConnInfo) { grant.Departed() }
 	traced.req = *req.WithContext(httptrace.WithClientTrace(req.Context(), &traced.trace))
 	defer func() {

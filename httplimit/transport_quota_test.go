@@ -127,6 +127,46 @@ func TestASlowDialGetsNoRequestRefused(t *testing.T) {
 	}
 }
 
+func TestNobodyStartsOnWhatCameBackDuringTheFirstDial(t *testing.T) {
+	for _, limit := range []sluice.Limit{bucket(10, 1), bucket(100, 20), {Algorithm: sluice.SlidingLog, Rate: sluice.Rate{N: 5, Per: 100 * time.Millisecond}}} {
+		for _, shared := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				upstream, err := meter.New(limit)
+				require.NoError(t, err)
+				c := transportConfig{Limit: limit, Base: connect(t, 300*time.Millisecond, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { upstream.Allow() }))}
+				if shared {
+					c.Store = sharedStore(t)
+				}
+				crowd(t, c, 40, 40)
+				assert.Equal(t, sluice.Stats{Admitted: 40}, upstream.Stats(), "%v, shared: %v", limit, shared)
+			})
+		}
+	}
+}
+
+func TestAHostThatNeverAnswersADialHoldsTheOthersUpOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport, err := httplimit.NewTransport(transportConfig{Limit: bucket(10, 1), Base: &http.Transport{
+			DialContext: func(context.Context, string, string) (net.Conn, error) {
+				time.Sleep(30 * time.Second)
+				return nil, errDown
+			},
+		}})
+		require.NoError(t, err)
+		defer transport.Close()
+		start := time.Now()
+		var wg sync.WaitGroup
+		for range 10 {
+			wg.Go(func() {
+				_, err := (&http.Client{Transport: transport}).Get("http://a/") //nolint:bodyclose // there is none
+				assert.ErrorIs(t, err, errDown)
+			})
+		}
+		wg.Wait()
+		assert.InDelta(t, 61, time.Since(start).Seconds(), 1)
+	})
+}
+
 func TestRequestsThatArriveLateAreNotRefused(t *testing.T) {
 	for margin, refused := range map[time.Duration]bool{0: false, -1: true} {
 		synctest.Test(t, func(t *testing.T) {

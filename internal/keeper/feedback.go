@@ -33,6 +33,7 @@ type feedback struct {
 	}
 	probe      probe
 	allowances allowances
+	dials      firstDials
 }
 
 // A probe is one call that goes ahead of the others when nobody knows how many will be
@@ -75,6 +76,8 @@ func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
 		return reset, "the reset of what the upstream says is left"
 	case f.probe.until > now:
 		return f.probe.until, "the answer to the first call after a pause"
+	case f.dials.pending > 0 && now >= f.dials.late:
+		return arith.Never, "the first calls to get their connections"
 	case f.learner != nil:
 		return f.learner.Due(now), "the rate that it has learned"
 	}

@@ -14,10 +14,6 @@ import (
 	"github.com/sluice/sluice/internal/retry"
 )
 
-// leastDelay is the least that Departed heeds. A goroutine may be that late to run at any
-// rate, and a bucket that refills meanwhile would be charged twice.
-const leastDelay = 5 * time.Millisecond
-
 // A Grant is one call that has been charged. Exactly one of Return, Accepted, Ignore
 // and Refused ends it. None of them blocks, or runs the user's code.
 type Grant struct {
@@ -37,12 +33,14 @@ type charge struct {
 	ticket  line.Ticket
 	prices  [4]int64 // spares ticket.Cost an allocation
 	sent    sent
+	dialing bool      // it is one of the firstDials
 	settled []settled // for each limit; nil before Settle
 }
 
 var charges = sync.Pool{New: func() any { return new(charge) }} //nolint:gochecknoglobals // it holds no channel or timer
 
 func (g *Grant) release() {
+	g.endDial()
 	*g.charge = charge{}
 	charges.Put(g.charge)
 	g.charge = nil
@@ -161,27 +159,6 @@ func (g *Grant) Remaining(n int, reset time.Duration) {
 	}
 	if n <= 0 {
 		k.pause(reset)
-	}
-}
-
-// Departed notes that the call leaves only now, as after a dial. Where that has used up
-// much of a limit's Margin, the charge is moved to now, and can no longer be refunded.
-func (g *Grant) Departed() {
-	k := g.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if g.charge == nil {
-		return
-	}
-	delay := k.line.Now() - g.sent.at
-	for i, l := range g.terms.limits {
-		if l.Margin > 0 && delay > max(l.Margin/2, leastDelay) {
-			s := &g.standing()[i]
-			k.line.Correct(&g.ticket, i, -s.refundable)
-			k.line.Correct(&g.ticket, i, s.refundable)
-			s.refundable = 0
-			k.line.Serve()
-		}
 	}
 }
 
