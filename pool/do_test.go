@@ -63,7 +63,7 @@ func TestDoKeepsItsErrorToItself(t *testing.T) {
 				err := outer.Do(bg, 0)
 				assert.True(t, errors.Is(err, errBoom) || errors.As(err, &panicked), "got %v", err)
 				assert.Zero(t, outer.Stats().Retried, "the request for another try got out")
-				assert.NoError(t, inner.Drain(bg))
+				require.NoError(t, inner.Drain(bg))
 				assert.Nil(t, inner.Close())
 			})
 		})

@@ -142,10 +142,10 @@ func TestOnErrorHearsOfPanicsOneAtATimeAndSlowsThePool(t *testing.T) {
 			assert.EqualValues(t, 1, inside.Add(1))
 			defer inside.Add(-1)
 			var panicked *sluice.PanicError
-			assert.ErrorAs(t, e, &panicked)
 			time.Sleep(time.Second)
 			assert.LessOrEqual(t, int(started.Load()), heard+4)
 			heard++
+			assert.ErrorAs(t, e, &panicked)
 			return nil
 		}}, func(_ context.Context, i int) error {
 			if started.Add(1); i%2 == 0 {

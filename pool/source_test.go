@@ -44,13 +44,15 @@ func TestBlockedSourceHoldsUpNoReturn(t *testing.T) {
 			assert.ErrorIs(t, err, context.DeadlineExceeded)
 		},
 		"Map's loop breaks": func(t *testing.T, _ context.Context) {
-			for range pool.Map(bg, cfg, quiet(t), echo(passes)) {
+			for _, err := range pool.Map(bg, cfg, quiet(t), echo(passes)) {
+				require.NoError(t, err)
 				break
 			}
 		},
 		"Map's loop panics": func(t *testing.T, _ context.Context) {
 			assert.Panics(t, func() {
-				for range pool.Map(bg, cfg, quiet(t), echo(passes)) {
+				for _, err := range pool.Map(bg, cfg, quiet(t), echo(passes)) {
+					require.NoError(t, err)
 					panic("oops")
 				}
 			})

@@ -77,7 +77,7 @@ func TestMinHoldsWhileTheFirstTierFillsTheQuota(t *testing.T) {
 				var d *priority.Dispatcher[call]
 				d = underQuota(t, priority.Config[call]{Limits: limits(0, tier{}, lower), Workers: workers},
 					func(ctx context.Context, c call) error { return d.Submit(ctx, c.tier, c) })
-				for _, tier := range strings.Split(items, "") {
+				for tier := range strings.SplitSeq(items, "") {
 					require.NoError(t, d.Submit(ctx, tier, call{tier, 1}))
 				}
 				sleep(time.Second)

@@ -38,5 +38,5 @@ func TestHeapMatchesAMap(t *testing.T) {
 		require.Equal(t, v, *h.Min())
 		require.Equal(t, v, h.Pop())
 	}
-	require.EqualValues(t, int64(math.MaxInt64), h.MinKey())
+	require.Equal(t, int64(math.MaxInt64), h.MinKey())
 }
