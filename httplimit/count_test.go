@@ -223,7 +223,8 @@ func TestARefundOnAnotherServerReachesTheHeldWithinASecond(t *testing.T) {
 				c.Store = store
 			}
 			r := rule{Name: "r", Limit: perMinute(1), Count: failed, MaxWait: time.Hour}
-			go newSite(t, c, r).handle(request("POST /login"), func(http.ResponseWriter, *http.Request) { time.Sleep(2500 * time.Millisecond) })
+			other := newSite(t, c, r)
+			go other.handle(request("POST /login"), func(http.ResponseWriter, *http.Request) { time.Sleep(2500 * time.Millisecond) })
 			synctest.Wait()
 			start := time.Now()
 			assert.Equal(t, 1, newSite(t, c, r).passed(1))
