@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/growth"
@@ -70,10 +71,10 @@ func TestWorkGrowsNoFasterThanTheCrowd(t *testing.T) {
 		},
 		"all are let in at once": func(t *testing.T, n int) {
 			q := open(t, "1000k/s", quota.Config{Store: quotatest.Memory(t)})
-			assert.NoError(t, q.SetLimits(quota.MustParse("0/s")))
+			require.NoError(t, q.SetLimits(quota.MustParse("0/s")))
 			defer each(n, func(int) { assert.NoError(t, q.Wait(bg)) })()
 			synctest.Wait()
-			assert.NoError(t, q.SetLimits(quota.MustParse("1000k/s")))
+			require.NoError(t, q.SetLimits(quota.MustParse("1000k/s")))
 		},
 		"each gives up on a Store that is down": func(t *testing.T, n int) {
 			far := quotatest.NewFar(quotatest.Memory(t), 0)
@@ -88,7 +89,7 @@ func TestWorkGrowsNoFasterThanTheCrowd(t *testing.T) {
 
 func TestSettleLeavesCallsAloneUnlessItStatesThem(t *testing.T) {
 	play(t, "5/s, 100 tokens/s", noMargin, func(s *scene) {
-		assert.NoError(s.t, s.Do(bg, quota.Cost{quota.Calls: 5, "tokens": 50}, func(ctx context.Context) error {
+		require.NoError(s.t, s.Do(bg, quota.Cost{quota.Calls: 5, "tokens": 50}, func(ctx context.Context) error {
 			return quota.Settle(ctx, tokens(10))
 		}))
 		s.expect(bg, tokens(1), nil, time.Second)

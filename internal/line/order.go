@@ -25,7 +25,8 @@ type demand struct {
 	lastStart time.Duration
 }
 
-// note hears of a start. Callers who come back within grace want more than they get.
+// note hears of a start. A caller who came within grace of the last start is taken to be
+// in a loop, and adds to the spare calls.
 func (d *demand) note(t *Ticket, now, grace time.Duration) {
 	switch away := t.arrived - d.lastStart; {
 	case d.cost == nil || away > pace.MaxLate:
@@ -45,13 +46,14 @@ func (d *demand) note(t *Ticket, now, grace time.Duration) {
 // order lists in the next request the calls that the stock lacks, and reports whether
 // there are any. t is the first waiter.
 func (s *stock) order(m pace.Moment, t *Ticket) bool {
-	if s.store.plain && s.calls > 0 {
+	if s.store.takeOnly && s.calls > 0 {
 		return false // it charges only what can start now, so there is no asking ahead
 	}
 	room, covered := s.batch, int64(s.calls)
 	if s.line.gate != nil {
 		room = min(room, s.line.gate.Room(m.Now, s.lead(m))-s.calls)
 	}
+	// The stock covers the first calls that are wanted. add orders the rest, while there is room.
 	calls := s.req.Calls[:0]
 	add := func(cost []int64, times int64, spare bool) {
 		skipped := min(covered, times)
@@ -73,7 +75,7 @@ func (s *stock) order(m pace.Moment, t *Ticket) bool {
 	}
 	for i := range queues {
 		if n := int64(queues[i].Len()); n <= covered && t.More == 0 {
-			covered -= n // or each of a crowd that starts together would walk past the rest
+			covered -= n // in one step, since this runs for each caller who starts
 			continue
 		}
 		for w := queues[i].Front(); w != nil && room > 0; w = w.Next() {
@@ -99,7 +101,7 @@ func (s *stock) spare(m pace.Moment) int64 {
 		return 0
 	}
 	worthIt := min(growth*(s.roundTrip+m.Late), s.horizon())
-	if s.store.plain {
+	if s.store.takeOnly {
 		worthIt = s.roundTrip
 	}
 	interval := s.interval(d.cost)
@@ -110,7 +112,7 @@ func (s *stock) spare(m pace.Moment) int64 {
 	return d.spare
 }
 
-// interval returns the time between calls of a cost under the fastest limit. On a plain
+// interval returns the time between calls of a cost under the fastest limit. On a user's
 // Store, to which spare calls cannot go back, it is that under the slowest.
 func (s *stock) interval(cost []int64) time.Duration {
 	fastest, slowest := int64(arith.Never), int64(0)
@@ -120,7 +122,7 @@ func (s *stock) interval(cost []int64) time.Duration {
 			fastest, slowest = min(fastest, interval), max(slowest, interval)
 		}
 	}
-	if s.store.plain {
+	if s.store.takeOnly {
 		return time.Duration(max(slowest, 1))
 	}
 	return time.Duration(max(fastest, 1))

@@ -1,6 +1,7 @@
 package line
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -18,14 +19,14 @@ import (
 // So while callers keep coming back at once, the stock also gets spare calls, and is
 // refilled before it runs out. What nobody uses within pace.MaxLate goes back.
 type stock struct {
-	courier
+	sender
 	lots  ring.Ring[lot] // in the order of their times
 	calls int            // in all the lots
 	batch int            // the most calls to ask for next
 
 	demand demand
-	// crowded says that other processes had booked nearly the whole horizon. The next
-	// request then reaches twice as far, or the same could happen every time.
+	// crowded says that the last request got few calls, because other processes had booked
+	// nearly the whole horizon. The next reaches twice as far, or it could be so every time.
 	crowded bool
 
 	refused refusal
@@ -55,9 +56,11 @@ type refusal struct {
 }
 
 func newStock(l *Line, c Config) *stock {
-	s := &stock{batch: leastBatch}
-	s.init(l, c)
-	return s
+	if c.Store.takeOnly {
+		c.Store.book = &taker{c.Store.take, map[booking.CountID]*known{}}
+	}
+	req := booking.Request{Key: c.Key, Owner: rand.Uint64() | 1}
+	return &stock{sender: sender{line: l, store: c.Store, failFast: c.FailFast, req: req}, batch: leastBatch}
 }
 
 // Offer implements Supply.
@@ -77,14 +80,14 @@ func (s *stock) Offer(m pace.Moment, t *Ticket) Offer {
 		askAt = max(askAt, s.lots.At(s.lots.Len()-1).at-s.lead(m)-s.roundTrip/2)
 	}
 	switch {
-	case s.away:
+	case s.inFlight:
 	case s.outage.retry > m.Now:
 		o.Chore = s.outage.retry
 	case askAt <= m.Now && s.order(m, t):
 		o.Repeat = s.send(t)
-	case s.hasNews():
-		// News alone gives up the line's place. But a correction clears the refusal, so if the
-		// line needs that place, the case above has sent the news with an order.
+	case s.hasUpdates():
+		// A request with no calls gives up the line's place in the Store. None is lost here: a
+		// correction clears the refusal, so a line that needs calls has taken the case above.
 		o.Repeat = s.send(nil)
 	case askAt > m.Now:
 		o.Chore = askAt
@@ -94,7 +97,7 @@ func (s *stock) Offer(m pace.Moment, t *Ticket) Offer {
 
 // lead returns how long before it needs calls the line should ask for them.
 func (s *stock) lead(m pace.Moment) time.Duration {
-	if s.roundTrip+m.Late == 0 || s.store.plain {
+	if s.roundTrip+m.Late == 0 || s.store.takeOnly {
 		return 0
 	}
 	return s.roundTrip + pace.MaxLate/2
@@ -161,7 +164,7 @@ func (s *stock) empty() {
 
 // refund gives back a lot, and with tail, says that those after it go back too.
 func (s *stock) refund(l lot, tail bool) {
-	if l.spare && s.store.plain {
+	if l.spare && s.store.takeOnly {
 		return // they would stay in this process, and start on top of a whole Burst later
 	}
 	if tail {
@@ -207,10 +210,10 @@ func (s *stock) Rest(m pace.Moment) time.Duration {
 		s.empty()
 	}
 	s.refused.cost = nil
-	if !s.away && (s.hasNews() || s.placed) && s.outage.retry <= m.Now {
+	if !s.inFlight && (s.hasUpdates() || s.placed) && s.outage.retry <= m.Now {
 		s.send(nil)
 	}
-	if !s.away && s.hasNews() {
+	if !s.inFlight && s.hasUpdates() {
 		chore = min(chore, s.outage.retry)
 	}
 	return chore
@@ -228,4 +231,4 @@ func (s *stock) Change(pace.Moment, []booking.Limit) {
 	s.refused.cost, s.demand = nil, demand{}
 }
 
-func (s *stock) busy() bool { return s.away || s.calls > 0 || s.hasNews() }
+func (s *stock) busy() bool { return s.inFlight || s.calls > 0 || s.hasUpdates() }

@@ -14,7 +14,7 @@ import (
 type Store struct {
 	book     booking.Store
 	inMemory bool
-	plain    bool // it is used through take
+	takeOnly bool // each Line makes a taker to be its book
 	take     takeFunc
 }
 
@@ -73,20 +73,13 @@ func Open[
 		}
 		return allowed, err
 	}
-	return Store{plain: true, take: take}
+	return Store{takeOnly: true, take: take}
 }
 
 type decision struct {
 	Allowed                bool
 	Remaining              int
 	RetryAfter, ResetAfter time.Duration
-}
-
-func (s Store) forLine() Store {
-	if s.plain {
-		s.book = &taker{take: s.take}
-	}
-	return s
 }
 
 // A taker does for one Line what it can of booking.Store with Take and TakeAll. It
@@ -106,9 +99,6 @@ type known struct {
 }
 
 func (t *taker) count(l *booking.Limit) *known {
-	if t.counts == nil {
-		t.counts = map[booking.CountID]*known{}
-	}
 	if t.counts[l.ID()] == nil {
 		t.counts[l.ID()] = new(known)
 	}

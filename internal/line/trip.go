@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -25,17 +24,18 @@ const (
 // longestTrip caps the estimate of a round trip, and so how far ahead calls are charged.
 const longestTrip = time.Second
 
-// A courier takes a Line's requests to the Store, one at a time. Unless the Store is
-// in memory it goes on a goroutine of its own, so a waiter can leave at any moment. But
-// a user's Store is lent the first waiter's context, and that waiter stays until Take returns.
-type courier struct {
+// A sender is the part of a stock that sends requests to the Store, one at a time. Unless
+// the Store is in memory, each goes on a goroutine of its own, so a waiter can leave at any
+// moment. But a user's Store is lent the first waiter's context, and that waiter stays
+// until Take returns.
+type sender struct {
 	line     *Line
 	store    Store
 	failFast bool
 
-	away       bool // req and reply belong to the goroutine
+	inFlight   bool // req and reply belong to the goroutine
 	trips      sync.WaitGroup
-	interrupt  context.CancelFunc // of a trip to a plain Store
+	interrupt  context.CancelFunc // of a trip to a user's Store
 	req        booking.Request
 	reply      booking.Reply
 	askedUnder []booking.Limit // the Line's limits when req was sent
@@ -44,12 +44,12 @@ type courier struct {
 	roundTrip  time.Duration
 	outage     outage
 
-	// The news is what the Store has yet to hear. After a failure, the part of it that
-	// is in req goes again with the same Seq, so that it is applied once.
+	// Updates are the corrections and the pause that the Store has yet to hear. After a
+	// failure, those in req go again with the same Seq, so that they are applied once.
 	corrections []booking.Correction
 	pauseEnd    time.Duration // 0: none
 	sentPause   time.Duration // the end of the one in req
-	unconfirmed bool          // req holds news,
+	unconfirmed bool          // req holds updates,
 	firstSent   time.Duration // which first went then
 }
 
@@ -72,22 +72,18 @@ func raise(err error) {
 	}
 }
 
-func (c *courier) init(l *Line, cfg Config) {
-	c.line, c.store, c.failFast = l, cfg.Store.forLine(), cfg.FailFast
-	c.req.Key, c.req.Owner = cfg.Key, rand.Uint64()|1
-}
+// horizon returns how far ahead calls are to be charged.
+func (s *sender) horizon() time.Duration { return s.roundTrip + pace.MaxLate }
 
-func (c *courier) horizon() time.Duration { return c.roundTrip + pace.MaxLate }
-
-func (c *courier) hasNews() bool { return c.unconfirmed || len(c.corrections) > 0 || c.pauseEnd > 0 }
+func (s *sender) hasUpdates() bool { return s.unconfirmed || len(s.corrections) > 0 || s.pauseEnd > 0 }
 
 func (s *stock) sharePause(until time.Duration) {
-	if s.empty(); !s.store.plain {
+	if s.empty(); !s.store.takeOnly {
 		s.pauseEnd = until
 	}
 }
 
-// send takes the news to the Store, and the calls that were ordered for t unless that
+// send takes the updates to the Store, and the calls that were ordered for t unless that
 // is nil. It reports whether the answer has come already.
 func (s *stock) send(t *Ticket) (answered bool) {
 	req, now := &s.req, s.line.loop.Last().Now
@@ -109,18 +105,18 @@ func (s *stock) send(t *Ticket) (answered bool) {
 	}
 
 	ctx := context.Background()
-	if s.store.inMemory || s.store.plain && t == nil {
+	if s.store.inMemory || s.store.takeOnly && t == nil {
 		err := s.store.book.Book(ctx, req, &s.reply)
-		s.land(s.line.loop.Now(), err)
+		s.endTrip(s.line.loop.Now(), err)
 		return true
 	}
 	var done chan error
-	if s.store.plain { // it may read the values of the context, and hang until that ends
+	if s.store.takeOnly { // it may read the values of the context, and hang until that ends
 		ctx, done = t.ctx, make(chan error, 1)
 		t.trip = done
 	}
-	s.away = true
-	s.trips.Go(func() { s.travel(ctx, done) })
+	s.inFlight = true
+	s.trips.Go(func() { s.makeTrip(ctx, done) })
 	return false
 }
 
@@ -145,12 +141,12 @@ func (s *stock) margins(spare bool) []booking.Limit {
 	return limits
 }
 
-// travel makes one round trip, and then serves the line. For a plain Store, it sends
+// makeTrip makes one round trip, and then serves the line. For a user's Store, it sends
 // the outcome to done.
-func (s *stock) travel(ctx context.Context, done chan<- error) {
+func (s *stock) makeTrip(ctx context.Context, done chan<- error) {
 	l := s.line
 	err := error(panicError{"sluice: the store called runtime.Goexit"})
-	if s.store.plain {
+	if s.store.takeOnly {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer func() { cancel(); done <- err }()
@@ -169,27 +165,28 @@ func (s *stock) travel(ctx context.Context, done chan<- error) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.loop.Peek()
-		s.away = false
+		s.inFlight = false
 		if took := min(at-left, longestTrip); err == nil && s.roundTrip == 0 {
 			s.roundTrip = took
 		} else if err == nil && asks {
 			s.roundTrip += (took - s.roundTrip) / 4
 		}
 		if err != nil && abandoned {
-			s.unconfirmed = false // a plain Store's news never leaves the process
+			s.unconfirmed = false // a taker has applied them
 		} else {
-			s.land(at, err)
+			s.endTrip(at, err)
 		}
 		l.loop.Serve()
 	}()
 	err = s.store.book.Book(ctx, &s.req, &s.reply)
 }
 
-// land deals with the end of a trip.
-func (s *stock) land(at time.Duration, err error) {
+// endTrip deals with the end of a trip. An error that will not pass fails the first waiter.
+// Any other starts or prolongs an outage.
+func (s *stock) endTrip(at time.Duration, err error) {
 	if err == nil {
 		s.outage, s.unconfirmed = outage{}, false
-		s.placed = !s.store.plain && len(s.req.Calls) > 0 && len(s.reply.Grants) == 0
+		s.placed = !s.store.takeOnly && len(s.req.Calls) > 0 && len(s.reply.Grants) == 0
 		s.receive(at)
 		return
 	}
@@ -198,7 +195,7 @@ func (s *stock) land(at time.Duration, err error) {
 	_, panicked := err.(panicError) //nolint:errorlint // never wrapped
 	final := panicked || errors.Is(err, errs.ErrClosed) || errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrTooLarge)
 	s.placed, s.refused.cost = false, nil // a place lapses by itself
-	if s.unconfirmed = s.unconfirmed && !s.store.plain; final || l.closed || s.unconfirmed && at-s.firstSent >= patience {
+	if s.unconfirmed = s.unconfirmed && !s.store.takeOnly; final || l.closed || s.unconfirmed && at-s.firstSent >= patience {
 		s.unconfirmed, s.corrections, s.pauseEnd = false, nil, 0
 	}
 	if final {
@@ -214,7 +211,7 @@ func (s *stock) land(at time.Duration, err error) {
 	o.err, o.backoff = err, min(max(2*o.backoff, firstBackoff), maxBackoff)
 	o.retry = at + o.backoff
 	if s.failFast {
-		if l.failEach(func(*Ticket) error { return err }); !s.hasNews() {
+		if l.failEach(func(*Ticket) error { return err }); !s.hasUpdates() {
 			o.retry = 0
 		}
 		return
@@ -230,7 +227,7 @@ func (s *stock) land(at time.Duration, err error) {
 	}
 }
 
-// close lets the news go once more, whatever the backoff.
+// close lets the updates go once more, whatever the backoff.
 func (s *stock) close() {
 	if s.outage.retry = 0; s.interrupt != nil {
 		s.interrupt()
