@@ -80,7 +80,7 @@ func TestWorkGrowsNoFasterThanTheCrowd(t *testing.T) {
 			far := quotatest.NewFar(quotatest.Memory(t), 0)
 			far.Down.Store(true)
 			q := open(t, "1000k/s", quota.Config{Store: far})
-			each(n, func(int) { assert.ErrorIs(t, q.Wait(bg), quotatest.ErrDown) })()
+			each(3*n, func(int) { assert.ErrorIs(t, q.Wait(bg), quotatest.ErrDown) })() // a step past a waiter is cheap
 		},
 	} {
 		t.Run(name, func(t *testing.T) { growth.AssertLinear(t, 500, work) })
