@@ -1,6 +1,7 @@
 package redislimit_test
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -63,46 +64,43 @@ func TestCancelledTakeBesideBookings(t *testing.T) {
 	})
 }
 
-func TestNoMixOfRefundsExceedsTheLimit(t *testing.T) {
+// Redis must never think a bucket full sooner than the charges that stand would leave it.
+func TestNoMixOfRefundsMintsTokens(t *testing.T) {
 	t.Parallel()
-	server := redistest.Start(t)
+	const interval = 100 * time.Millisecond
+	type charge struct {
+		start  time.Time
+		n      int
+		refund func()
+	}
+	server, limit := redistest.Start(t), claim(sluice.TokenBucket, "k", 10, 10*interval)
 	client := server.Client()
-	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
-		type charge struct {
-			start  time.Time
-			n      int
-			refund func()
-		}
-		for seed := range uint64(map[bool]int{true: 20, false: 3}[a == sluice.TokenBucket]) {
-			s, pass := clocked(t, server, client)
-			random, limit := rand.New(rand.NewPCG(seed, 0)), claim(a, "k", 10, time.Second)
-			var charges []charge
-			now := pass(0)
-			for range 200 {
-				c := costing(limit, 1+random.IntN(6))
-				switch random.IntN(6) {
-				case 0:
-					now = pass(time.Duration(random.IntN(500)) * time.Millisecond)
-				case 1, 2:
-					charges = append(charges, charge{now, c.N, s.TakeAndLeave(c)})
-				case 3, 4:
-					wait, refund := bookOne(t, s, c, time.Duration(seed%3)*100*time.Millisecond)
-					charges = append(charges, charge{now.Add(wait), c.N, refund})
-				default:
-					if i := len(charges) - 1 - random.IntN(4); i >= 0 {
-						charges[i].refund()
-						charges = slices.Delete(charges, i, i+1)
-					}
+	for seed := range uint64(250) { // short runs, since refunds that fall short would hide one that mints
+		s, pass := clocked(t, server, client)
+		random, now := rand.New(rand.NewPCG(seed, 0)), pass(0)
+		var charges []charge
+		for step := range 12 {
+			switch c := costing(limit, 1+random.IntN(7)); random.IntN(5) {
+			case 0:
+				now = pass(time.Duration(random.IntN(700)) * time.Millisecond)
+			case 1:
+				charges = append(charges, charge{now, c.N, s.TakeAndLeave(c)})
+			case 2:
+				wait, refund := bookOne(t, s, c, time.Duration(seed%3)*interval)
+				charges = append(charges, charge{now.Add(wait), c.N, refund})
+			default:
+				if i := len(charges) - 1 - random.IntN(3); i >= 0 {
+					charges[i].refund()
+					charges[i].refund = nil
 				}
-				charges = slices.DeleteFunc(charges, func(c charge) bool { return c.refund == nil }) // refused
 			}
-			var starts []time.Time
+			charges = slices.DeleteFunc(charges, func(c charge) bool { return c.refund == nil }) // refused or refunded
+			slices.SortStableFunc(charges, func(a, b charge) int { return a.start.Compare(b.start) })
+			full := time.Duration(math.MinInt64)
 			for _, c := range charges {
-				starts = append(starts, slices.Repeat([]time.Time{c.start}, c.n)...)
+				full = max(full, c.start.Sub(now)) + time.Duration(c.n)*interval
 			}
-			slices.SortFunc(starts, time.Time.Compare)
-			require.NotEmpty(t, starts)
-			assertWithin(t, starts, limit.Limit, 0)
+			require.GreaterOrEqual(t, peek(t, s, limit).ResetAfter, full, "seed %d, step %d", seed, step)
 		}
-	})
+	}
 }
