@@ -31,21 +31,18 @@ func (s *Store) takeApart(caller context.Context, ds []script.Demand, charge boo
 
 	allowed := false
 	answers, errs := round(false)
-	if charge && cmp.Or(errs...) == nil && !slices.ContainsFunc(answers, func(r *link.Request) bool { return !script.Fits(r) }) {
+	if charge && allFit(answers, errs) {
 		var charged, refunds []*link.Request
 		charged, errs = round(true)
+		allowed = allFit(charged, errs)
 		for i, r := range charged {
-			if errs[i] == nil && script.Fits(r) {
-				refunds = append(refunds, r.Undo(r)...)
+			if !allowed && errs[i] == nil && script.Fits(r) {
+				refunds = append(refunds, r.Undo(r)...) // and the look's answer stands
 			} else {
 				answers[i] = r
 			}
 		}
-		if allowed = len(refunds) == len(parts); allowed {
-			answers = charged
-		} else {
-			s.link.Post(ctx, refunds...)
-		}
+		s.link.Post(ctx, refunds...)
 	}
 	if err := cmp.Or(errs...); errors.Is(err, context.DeadlineExceeded) && caller.Err() == nil {
 		return s.link.TimedOut
@@ -57,4 +54,8 @@ func (s *Store) takeApart(caller context.Context, ds []script.Demand, charge boo
 		script.Receipts(charges, part, answers[i])
 	}
 	return nil
+}
+
+func allFit(rs []*link.Request, errs []error) bool {
+	return cmp.Or(errs...) == nil && !slices.ContainsFunc(rs, func(r *link.Request) bool { return !script.Fits(r) })
 }

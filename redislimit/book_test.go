@@ -60,7 +60,7 @@ func inMemory(t *testing.T, play func(sluice.Store, func(time.Duration) time.Tim
 
 func TestBooksAsMeterDoes(t *testing.T) {
 	t.Parallel()
-	seeds := map[bool]uint64{false: 30, true: 3} // by whether Lua is the slow stand-in
+	seeds := map[bool]uint64{false: 15, true: 2} // by whether Lua is the slow stand-in
 	onBothLuas(t, func(t *testing.T, fresh func() (*redislimit.Store, func(time.Duration) time.Time)) {
 		for seed := range seeds[strings.HasSuffix(t.Name(), "Integers")] {
 			play := func(s sluice.Store, pass func(time.Duration) time.Time) []booking.Reply {

@@ -1,10 +1,12 @@
 package redislimit
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
@@ -26,4 +28,16 @@ func (s *Store) UseClockKey(client redis.UniversalClient, key string) {
 func (r *Replica) Accounts() int {
 	free, total := r.local.Room()
 	return total - free
+}
+
+// TakeAndLeave is a Take whose caller has left. If it was charged, it returns the refund,
+// for the test to make at a time of its choosing.
+func (s *Store) TakeAndLeave(c sluice.Claim) (refund func()) {
+	ctx := context.Background()
+	ds, _ := script.Demands(ctx, nil, []sluice.Claim{c})
+	r := s.request(ds, true, nil)
+	if s.link.Call(ctx, r) != nil || !script.Fits(r) {
+		return nil
+	}
+	return func() { s.link.Post(ctx, r.Undo(r)...) }
 }

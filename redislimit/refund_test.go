@@ -1,6 +1,7 @@
 package redislimit_test
 
 import (
+	"context"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -61,6 +62,14 @@ func TestCancelledTakeBesideBookings(t *testing.T) {
 		take(t, s, c)
 		cancel()
 		assert.Equal(t, time.Second, peek(t, s, c).ResetAfter, "a later Take does not inherit half a token's refill")
+
+		s, pass = fresh()
+		cancels := []func(){s.TakeAndLeave(c), s.TakeAndLeave(c), s.TakeAndLeave(c)}
+		pass(20 * time.Millisecond)
+		for _, cancel := range cancels {
+			cancel()
+		}
+		assert.Equal(t, 20, remaining(t, s, c), "Takes that are cancelled together cost nothing")
 	})
 }
 
@@ -82,7 +91,7 @@ func TestNoMixOfRefundsMintsTokens(t *testing.T) {
 		for step := range 12 {
 			switch c := costing(limit, 1+random.IntN(7)); random.IntN(5) {
 			case 0:
-				now = pass(time.Duration(random.IntN(700)) * time.Millisecond)
+				now = pass(time.Duration(random.IntN(70)) * interval / 10)
 			case 1:
 				charges = append(charges, charge{now, c.N, s.TakeAndLeave(c)})
 			case 2:
@@ -103,4 +112,22 @@ func TestNoMixOfRefundsMintsTokens(t *testing.T) {
 			require.GreaterOrEqual(t, peek(t, s, limit).ResetAfter, full, "seed %d, step %d", seed, step)
 		}
 	}
+}
+
+func TestCloseMakesTheRefundsThatAreDue(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		bubble(t, 10*time.Millisecond, func(t *testing.T, f *fake, other *redislimit.Store) {
+			// Close comes before the charges are answered, and after.
+			for _, closeAt := range []time.Duration{2 * time.Millisecond, 12 * time.Millisecond} {
+				s, c := newStore(t, f.client(), redislimit.Config{}), claim(a, closeAt.String(), 10, long)
+				ctx, cancel := context.WithTimeout(bg, time.Millisecond)
+				_, err := s.Take(ctx, c)
+				cancel()
+				require.ErrorIs(t, err, context.DeadlineExceeded)
+				time.Sleep(closeAt - time.Millisecond)
+				s.Close()
+				assert.Equal(t, 10, remaining(t, other, c))
+			}
+		})
+	})
 }

@@ -61,7 +61,8 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 //
 // It waits for Redis only if the claim fits its limit and the Slack is used up, until
 // an exchange frees some. It refuses instead if exchanges fail or take longer than
-// Timeout, after twenty of them, or if SyncEvery is over ten times Timeout.
+// Timeout, after 2/Slack of them (at least twenty), or if SyncEvery is over ten
+// times Timeout.
 //
 // The errors are ctx's, [sluice.ErrInvalid], [sluice.ErrTooLarge], [sluice.ErrClosed],
 // and [sluice.ErrFull] for a new key past two million.

@@ -102,6 +102,16 @@ func TestReplicaOutOfSlackWaitsForAnExchange(t *testing.T) {
 	})
 }
 
+func TestSmallSlackStillAdmitsAWholeQuotaAtOnce(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		r := newReplica(t, newFake(t).client(), redislimit.ReplicaConfig{Replicas: 2, Slack: 0.02})
+		together(upTo(99), func(i int) {
+			assert.True(t, take(t, r, claim(sluice.TokenBucket, "k", 99, long)).Allowed, "claim %d", i)
+		})
+	})
+}
+
 func TestWaitForSlackEnds(t *testing.T) {
 	t.Parallel()
 	for cause, want := range map[string]struct {

@@ -163,6 +163,7 @@ func (s *Store) Stats() sluice.Stats {
 }
 
 // Close fails waiting and later calls with [sluice.ErrClosed]. It returns when the
-// round trips under way have ended: on a frozen server, after Timeout. It
-// leaves the client open, and may be called repeatedly and concurrently.
+// round trips under way have ended, and cancelled calls have been refunded. Each of
+// the two takes at most Timeout. It leaves the client open, and may be called
+// repeatedly and concurrently.
 func (s *Store) Close() { s.link.Close() }

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,6 +41,7 @@ type Link struct {
 	cancel context.CancelFunc
 	work   chan *batch // to a parked sender
 	wg     sync.WaitGroup
+	done   chan struct{} // closed when the first Close returns
 
 	mu    sync.Mutex              // also guards the nodes and their batches
 	nodes map[*redis.Client]*node // under nil: for keys whose server is unknown
@@ -54,6 +56,7 @@ func New(client redis.UniversalClient, source string, timeout time.Duration) *Li
 		source:   source,
 		hash:     redis.NewScript(source).Hash(),
 		work:     make(chan *batch),
+		done:     make(chan struct{}),
 		nodes:    make(map[*redis.Client]*node),
 	}
 	if c, plain := client.(*redis.Client); plain {
@@ -221,16 +224,35 @@ func (l *Link) send(b *batch) {
 // Closed reports whether Close has been called.
 func (l *Link) Closed() bool { return l.ctx.Err() != nil }
 
-// Close wakes every caller and joins every goroutine.
+// Close wakes every caller and joins every goroutine. What was posted still gets one
+// try, or a program that cancels its calls and then closes would lose their refunds.
 func (l *Link) Close() {
 	l.mu.Lock()
-	if !l.Closed() {
-		l.cancel() // under the lock, so that nothing is sent after it
-		for _, n := range l.nodes {
-			n.dispatch() // drops what is queued
-		}
-		close(l.work)
+	if l.Closed() {
+		l.mu.Unlock()
+		<-l.done
+		return
 	}
+	defer close(l.done)
+	l.cancel() // under the lock, so that no batch leaves after it
+	for _, n := range l.nodes {
+		n.dispatch() // drops what is queued
+	}
+	close(l.work)
 	l.mu.Unlock()
 	l.wg.Wait()
+
+	parting := make(map[*node][]*Request)
+	l.mu.Lock()
+	for _, n := range l.nodes {
+		parting[n] = n.parting
+	}
+	l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), l.Timeout)
+	defer cancel()
+	for n, posted := range parting {
+		for rs := range slices.Chunk(posted, MaxBatch) {
+			_ = l.exchange(ctx, n.client, rs) // nobody is left to tell
+		}
+	}
 }

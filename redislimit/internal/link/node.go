@@ -36,7 +36,8 @@ type node struct {
 
 	queue   ring.Ring[*batch]
 	flights []*batch
-	prompt  bool // the last round trip took a small part of the timeout
+	prompt  bool       // the last round trip took a small part of the timeout
+	parting []*Request // posted, and left for Close to send
 
 	failures int   // round trips in a row
 	outage   error // not nil while a prober runs
@@ -69,6 +70,7 @@ func (n *node) add(r *Request) {
 	switch {
 	case n.link.Closed():
 		r.err = sluice.ErrClosed
+		n.keepIfPosted(r)
 		return
 	case n.outage != nil:
 		r.err, n.lastKey = n.outage, r.Keys[0]
@@ -114,8 +116,19 @@ func (n *node) next() *batch {
 			return b
 		}
 		b.cancel()
+		if n.link.Closed() {
+			n.keepIfPosted(b.requests...)
+		}
 	}
 	return nil
+}
+
+func (n *node) keepIfPosted(rs ...*Request) {
+	for _, r := range rs {
+		if r.posted {
+			n.parting = append(n.parting, r)
+		}
+	}
 }
 
 func (b *batch) hurryLater() {

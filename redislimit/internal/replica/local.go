@@ -14,10 +14,6 @@ import (
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// maxWaits is the most exchanges that a claim waits for. With the default Slack, a
-// whole quota claimed at once gets through in that many.
-const maxWaits = 20
-
 // Take decides the claims, all or none. If they lack nothing but Slack, it waits for
 // an exchange to free some.
 func (r *Replica) Take(ctx context.Context, cs []sluice.Claim, out []sluice.Decision) error {
@@ -25,7 +21,9 @@ func (r *Replica) Take(ctx context.Context, cs []sluice.Claim, out []sluice.Deci
 	if err != nil {
 		return err
 	}
-	for waits := maxWaits; ; waits-- {
+	// An exchange frees at least half the Slack, so a whole quota that is claimed at once
+	// gets through in this many.
+	for waits := max(2/r.cfg.Slack, 20); ; waits-- {
 		exchanged, err := r.try(ctx, cs, ds, out, waits > 0)
 		if exchanged == nil {
 			return err

@@ -58,10 +58,14 @@ local function bucket()
   -- This is for a take, which leaves no history. Tokens that have come back since, or
   -- will by the time upTo, may be its own, so they are taken off. If the rate has
   -- changed, their number is unknown.
+  --
+  -- Progress of under a tenth of a token stays. Takes that are cancelled together would
+  -- each take off the same progress, and leave a slow limit a whole token short.
   local function refund(c, n, rate, per, at, upTo)
     local back, part = muldiv(math.max(c.at, upTo or 0, at) - at, rate, 0, per)
     if back < n and c.rate == rate and c.per == per then
-      release(c, n - back - (part > c.part and 1 or 0), (c.part - part) % per)
+      local oneMore = part > c.part
+      release(c, n - back - (oneMore and 1 or 0), (oneMore or part >= per / 10) and (c.part - part) % per or c.part)
     end
   end
 
