@@ -100,6 +100,9 @@ func (c *Controller) Start(now, late time.Duration) Call {
 	idle := from - c.next
 	c.last, c.next = now, after(from, interval)
 	c.lull = min(max(c.lull+idle.Seconds()-interval, 0), warmUp)
+	if c.flying == 0 && idle.Seconds() >= warmUp {
+		c.latency.excess = 0 // no queue of ours outlasts a lull
+	}
 	c.latency.noteLateness(late.Seconds(), interval)
 	c.sent++
 	c.flying++

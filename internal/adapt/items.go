@@ -14,7 +14,7 @@ const (
 // History is kept with an item between its tries. It is zero for a fresh item.
 type History struct {
 	seq             int64  // of its last refused try
-	accepted, fresh uint32 // the counts in items, then
+	accepted, fresh uint32 // items.accepted and items.fresh at that refusal
 	ordinal         uint32 // items.fresh at its first refusal
 	refusals        uint8
 	strikes         uint8 // refusals that the limit does not explain
@@ -30,7 +30,7 @@ type Verdict struct {
 type items struct {
 	newest          int64  // the latest call to have been accepted
 	accepted, fresh uint32 // calls accepted, and items refused for the first time; they wrap
-	rateBefore      bound  // the rate before the latest run of those
+	rateBefore      bound  // the rate before the latest run of first refusals
 	refusing        bool   // that run goes on: no call has been accepted since
 }
 

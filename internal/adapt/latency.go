@@ -19,7 +19,8 @@ const (
 	jitter = 0.005
 )
 
-// latency watches for a queue at the upstream.
+// latency watches for a queue at the upstream. It compares each answer with gauge calls:
+// the first few calls, or those sent during a drain, which meet no queue of ours.
 type latency struct {
 	mean float64
 	// opening caps the calls in flight at those sent before the first answer, and one more for
@@ -28,7 +29,7 @@ type latency struct {
 	timed    int           // answers in mean, up to samples
 	unloaded float64       // mean of the gauge calls answered so far
 	late     float64       // see noteLateness
-	gauged   int           // how many those are
+	gauged   int           // gauge calls answered so far
 	ungauged int           // gauge calls still to be sent
 	gaugedAt time.Duration // when the last one was
 	from     int64         // calls up to this one were sent before the last drain

@@ -46,7 +46,7 @@ func (l *ledger) hold() float64 { return min(longestHold, l.busy/2) }
 type closure struct {
 	gap    float64 // between probes; 0 while the upstream is open
 	since  time.Duration
-	lasted float64 // at least
+	lasted float64 // how long it is known to have lasted
 }
 
 func (c *closure) active() bool { return c.gap > 0 }
@@ -55,7 +55,7 @@ func (c *closure) active() bool { return c.gap > 0 }
 func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
 	l := &c.ledger
 	l.refused++
-	abrupt := call.seq <= l.lastRefused+1
+	inARow := call.seq <= l.lastRefused+1
 	l.lastRefused = call.seq
 	if call.seq <= l.cutAt {
 		return
@@ -77,6 +77,7 @@ func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
 	// Calls still in flight count as accepted, since refusals come back sooner.
 	sent := float64(call.seq - l.mark.sent)
 	accepted := sent - float64(l.refused-l.mark.refused)
+	// Crowded: several were refused, each with more calls in flight than is usual.
 	crowded := c.noise.debt > 1 && l.usualFlying > 0 && l.leastFlying > l.usualFlying+0.5
 	l.mark, l.cutAt, c.noise.debt = mark{call.busy, call.seq, l.refused}, c.sent, 0
 	switch {
@@ -95,7 +96,7 @@ func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
 		// A bucket saves what we left unused, so the mean is its limit. A window, which
 		// refuses calls in a row, saves nothing: after a quiet span, its limit is nearer the
 		// latest rate.
-		if abrupt && span > horizon && !c.noise.steady() {
+		if inARow && span > horizon && !c.noise.steady() {
 			estimate = (estimate + from) / 2
 		}
 		c.cutRate(from, estimate)
@@ -125,7 +126,7 @@ func (c *Controller) probeLater(now time.Duration, wait float64) {
 // minute before gave. Neither is much too high in the other case, so take the higher.
 func (c *Controller) reopen(now time.Duration) {
 	l, lasted := &c.ledger, c.closure.lasted
-	if l.recent >= 2 { // or this probe is all that is known
+	if l.recent >= 2 { // otherwise only this probe was ever accepted, and there is no rate to go by
 		proven := l.recent / minute
 		l.pass(lasted)
 		c.cutRate(c.rate.value, max(proven, l.recent/l.recentSpan))

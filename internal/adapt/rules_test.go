@@ -182,6 +182,21 @@ func TestAStallIsNoQueue(t *testing.T) {
 	assert.Greater(t, tl.serve(5*second, always(50*ms)), 490)
 }
 
+func TestSlowAnswersEitherSideOfALullAreNoQueue(t *testing.T) {
+	for _, lull := range []time.Duration{2 * second, 10 * minute} {
+		tl := newTimeline(100)
+		tl.serve(minute, always(50*ms))
+		tl.serve(20*ms, always(200*ms)) // a batch ends with stragglers
+		for _, a := range tl.flying {
+			tl.now = a.at
+			tl.Accepted(a.at, a.call)
+		}
+		tl.flying, tl.now = nil, tl.now+lull
+		tl.serve(200*ms, always(200*ms)) // and the next has to connect again
+		assert.Greater(t, tl.serve(5*second, always(50*ms)), 450, lull)
+	}
+}
+
 func TestAnUpstreamThatTurnsSlowerIsNoQueue(t *testing.T) {
 	tl := newTimeline(100)
 	tl.serve(minute, always(50*ms))
