@@ -227,6 +227,47 @@ func TestEachKeyLearnsItsOwnLimitAndKeepsItWhileIdle(t *testing.T) {
 	})
 }
 
+func TestRetryAfterPausesOneKeyUnderASharedAdaptiveLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var refused atomic.Int64
+		k := openKeyed(t, pool.Config{Workers: 4, Rate: sluice.PerSecond(100), Adaptive: true}, pool.PerKey{Workers: 2, Queue: 8},
+			func(_ context.Context, i int) error {
+				if i < 0 {
+					refused.Add(1)
+					return sluice.RetryAfter(10*time.Minute, errTooMany)
+				}
+				return nil
+			})
+		keepFull(oneKey{k, "open"})
+		pass(10 * time.Second)
+		before := k.Stats().Completed
+		require.NoError(t, k.Submit(bg, "closed", -1))
+		pass(10 * time.Second)
+		assert.EqualValues(t, 1, refused.Load())
+		assert.Greater(t, k.Stats().Completed-before, uint64(900))
+	})
+}
+
+func TestASharedLimitJudgesAnItemApartFromItsKeysLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var down atomic.Bool
+		rate := sluice.PerSecond(100)
+		k := openKeyed(t, pool.Config{Workers: 4, Queue: 1000, Rate: rate, Adaptive: true}, pool.PerKey{Rate: rate, Adaptive: true},
+			func(context.Context, int) error {
+				if down.Load() {
+					return sluice.RetryAfter(0, errTooMany)
+				}
+				return nil
+			})
+		submit(t, oneKey{k, "a"}, upTo(1000)...)
+		pass(time.Minute)
+		down.Store(true)
+		require.NoError(t, k.Submit(bg, "b", 0))
+		pass(time.Minute)
+		assert.Less(t, k.Stats().Rate, 1.0, "nothing was accepted meanwhile, so the item is not at fault")
+	})
+}
+
 func TestManyAdaptiveKeysCostNoGoroutinesAndAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const keys = 100_000

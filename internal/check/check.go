@@ -15,7 +15,7 @@ import (
 const (
 	MaxRate     = 10_000_000 // a second
 	MaxBurst    = 1 << 20
-	MaxCapacity = 1 << 24 // of any queue, and of a crew of workers
+	MaxCapacity = 1 << 24 // of any queue, and of Workers
 )
 
 // Invalid returns the error for a bad field.

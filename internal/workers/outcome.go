@@ -62,37 +62,40 @@ func (e *Engine[T]) tellLimits(w *worker[T], err error) adapt.Verdict {
 		return verdict
 	}
 	now, refused := e.loop.Last().Now, w.again != nil && !w.again.Backoff
-	var before adapt.History // each limit judges the refusal from the same past
 	var pause time.Duration
+	var overall, ofKey *adapt.History
 	if refused {
-		before, pause = w.job.refusals, w.again.After
+		pause, overall, ofKey = w.again.After, &w.job.refusals, &w.job.keyRefusals
 	}
 	switch {
 	case w.grant == nil:
 	case err == nil:
 		w.grant.Accepted()
 	case refused:
-		verdict = w.grant.Refused(pause, !e.cfg.PauseKey, &w.job.refusals)
+		verdict = w.grant.Refused(pause, !e.cfg.PauseKey, overall)
 	default:
 		w.grant.Ignore()
 	}
 	if pause > e.cfg.Retry.Longest() {
 		pause = 0 // not obeyed here, though a Quota goes by its own MaxPause
 	}
-	tell := func(c *adapt.Controller, call *adapt.Call) {
+	tell := func(c *adapt.Controller, call *adapt.Call, wait time.Duration, item *adapt.History) {
 		switch {
 		case c == nil:
 		case err == nil:
 			c.Accepted(now, *call)
 		case refused:
-			w.job.refusals = before
-			verdict = c.Refused(now, *call, pause, &w.job.refusals)
+			verdict = c.Refused(now, *call, wait, item)
 		default:
 			c.Ignore(now, *call)
 		}
 	}
-	tell(e.pace.learned, &w.poolCall)
-	tell(w.keyLearner, &w.keyCall)
+	if e.cfg.PauseKey {
+		tell(e.pace.learned, &w.poolCall, 0, overall) // the other keys do not wait
+	} else {
+		tell(e.pace.learned, &w.poolCall, pause, overall)
+	}
+	tell(w.keyLearner, &w.keyCall, pause, ofKey)
 	w.queue.lastAnswer = now
 	return verdict
 }

@@ -76,8 +76,9 @@ type job[T any] struct {
 // A record is what only some jobs need. It is nil for a job that came from Submit,
 // has no cost and has not yet been put back.
 type record[T any] struct {
-	tries, attempts int // handler calls so far, and those that count toward Attempts
-	refusals        adapt.History
+	tries, attempts int           // handler calls so far, and those that count toward Attempts
+	refusals        adapt.History // as the overall limit, or the Quota, saw them
+	keyRefusals     adapt.History // as its key's limit did
 	cost            map[string]int
 	caller          *caller[T] // of Do
 	withdrawn       bool
