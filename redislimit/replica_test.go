@@ -53,13 +53,21 @@ func newSite(t *testing.T) site {
 
 // greedy has the replicas take all they can, and returns when each claim was admitted.
 func greedy(t *testing.T, replicas []*redislimit.Replica, c sluice.Claim, span time.Duration) (at []time.Time) {
-	for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(7 * time.Millisecond) {
-		for _, r := range replicas {
-			for take(t, r, c).Allowed {
-				at = append(at, time.Now())
+	var mu sync.Mutex
+	var wg sync.WaitGroup
+	end := time.Now().Add(span)
+	for _, r := range replicas {
+		wg.Go(func() { // or else one that waits for Slack would keep the others idle
+			for ; time.Now().Before(end); time.Sleep(7 * time.Millisecond) {
+				for time.Now().Before(end) && take(t, r, c).Allowed {
+					mu.Lock()
+					at = append(at, time.Now())
+					mu.Unlock()
+				}
 			}
-		}
+		})
 	}
+	wg.Wait()
 	return at
 }
 
