@@ -123,6 +123,9 @@ func parseLimit(text string) (unit string, limit sluice.Limit, err error) {
 	if rate.Unit == "" {
 		return Calls, limit, nil
 	}
+	if again, err := ratetext.Parse(withoutOptions("1 " + rate.Unit + "/s")); err != nil || again.Unit != rate.Unit {
+		return "", limit, fmt.Errorf("the unit %q holds a word that means something else in a limit", rate.Unit)
+	}
 	return rate.Unit, limit, nil
 }
 

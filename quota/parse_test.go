@@ -98,6 +98,8 @@ func FuzzParse(f *testing.F) {
 	for text := range spellings {
 		f.Add(text)
 	}
+	f.Add("0per 0/s")
+	f.Add("1burst x/s")
 	f.Fuzz(func(t *testing.T, text string) {
 		limits, err := quota.Parse(text)
 		if err != nil {
