@@ -39,7 +39,7 @@ func TestSurvivorsKeepToTheQuota(t *testing.T) {
 	}
 	assert.Equal(t, 4, seconds, out.String())
 	assert.LessOrEqual(t, float64(total), bound)
-	assert.Positive(t, a+b, "the survivors' jobs in the last second")
+	assert.Positive(t, a+b, "the survivors' jobs in the last second:\n%s", &out)
 	assert.Zero(t, c, "the victim's")
 }
 

@@ -27,8 +27,10 @@ type Store interface {
 }
 
 const (
-	// Lease is how long a place lasts, plus the Horizon, after its owner last asked.
-	Lease = 3 * time.Second
+	// A place lapses when its owner is late to ask again: by MinLease and all the Retries
+	// that it was told, but at most by MaxLease, and in both cases by a Horizon more. So
+	// a long wait survives a stall, and a process that dies in a short one costs little.
+	MinLease, MaxLease = 200 * time.Millisecond, 2 * time.Second
 	// Renew is the longest Retry.
 	Renew = time.Second
 	// Reach is how many horizons ahead the first call of a Request may be charged.

@@ -267,11 +267,15 @@ func (ln *Line) wait(t *turn, reply *booking.Reply, mine int) {
 	if req.Owner == 0 {
 		return
 	}
+	lease := booking.MinLease + req.Horizon
 	if mine < 0 {
 		mine, ln.places = len(ln.places), append(ln.places, place{owner: req.Owner, tier: req.Tier})
+	} else {
+		lease = ln.places[mine].expires - ln.places[mine].askBy
 	}
 	p := &ln.places[mine]
-	p.askBy, p.expires, p.wants = t.now+reply.Retry, t.now+booking.Lease+req.Horizon, p.wants[:0]
+	p.askBy, p.wants = t.now+reply.Retry, p.wants[:0]
+	p.expires = p.askBy + min(lease+reply.Retry, booking.MaxLease+req.Horizon)
 	for i, n := range cost {
 		p.wants = append(p.wants, want{t.accounts[i].id, n})
 	}

@@ -109,17 +109,30 @@ func largeCallIsNotOvertaken(f fixture) {
 }
 
 func deadOwnersPlaceLapses(f fixture) {
-	l, start := bucket(10, 10), time.Now()
-	f.charge(l, 10)
-	assert.Zero(f, f.granted(ask(1, l, 10, 1)))
-	asks := 0
-	for reply := f.book(ask(2, l, 1, 1)); len(reply.Grants) == 0; reply = f.book(ask(2, l, 1, 1)) {
-		require.Less(f, time.Since(start), 4*time.Second)
-		time.Sleep(reply.Retry)
-		asks++
+	for _, c := range []struct {
+		limit    booking.Limit
+		renewals int
+		lapses   time.Duration // after its owner last asked
+	}{
+		{bucket(10, 1), 0, 340 * ms}, // told to come back in 60 ms
+		{bucket(1, 60), 0, 2220 * ms},
+		{bucket(1, 60), 5, 3020 * ms},
+	} {
+		f.charge(c.limit, c.limit.Quota())
+		for i := range 1 + c.renewals {
+			time.Sleep(min(time.Duration(i), 1) * booking.Renew)
+			require.Zero(f, f.granted(ask(1, c.limit, c.limit.Quota(), 1)))
+		}
+		died, asks := time.Now(), 0
+		for reply := f.book(ask(2, c.limit, 1, 1)); len(reply.Grants) == 0; reply = f.book(ask(2, c.limit, 1, 1)) {
+			require.Less(f, time.Since(died), min(c.lapses+booking.Renew, 2*c.lapses))
+			time.Sleep(reply.Retry)
+			asks++
+		}
+		assert.GreaterOrEqual(f, time.Since(died), c.lapses)
+		assert.Less(f, asks, 40, "it polls ever more slowly")
+		time.Sleep(2 * time.Minute)
 	}
-	assert.GreaterOrEqual(f, time.Since(start), booking.Lease)
-	assert.Less(f, asks, 40, "it polls ever more slowly")
 }
 
 func pauseHoldsEverybody(f fixture) {

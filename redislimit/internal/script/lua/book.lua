@@ -8,7 +8,8 @@
 --     call:       times, and a cost for each limit
 --   Reply: what is left of the pause, the wait, and when to ask again; for each limit
 --   the tokens in use, its wait and its reset; for each grant its times, wait and serial.
-local LEASE, RENEW, REACH, MAX_GRANTS, RETRY_FOR, NEVER = 3000000, 1000000, 3, 4096, 120000000, 9007199254740992
+local MIN_LEASE, MAX_LEASE, RENEW, RETRY_FOR = 200000, 2000000, 1000000, 120000000
+local REACH, MAX_GRANTS, NEVER = 3, 4096, 9007199254740992
 local owner, seq, pause, horizon, tier, nCounts, nLimits, nCorrections, nCalls = unpack(args, 1, 9)
 local firstLimit = 10 + 2 * nCounts
 local firstCorrection = firstLimit + 5 * nLimits
@@ -151,7 +152,7 @@ end
 local last, paused = grant(), max(line.pause - now, 0)
 reply[r + 1] = paused
 if nCalls > 0 and last == firstGrant then
-  local wait, place = paused, {owner, tier, 0, now + LEASE + horizon}
+  local wait, place = paused, {owner, tier, 0, 0}
   for i, l in ipairs(limits) do
     l.wait = waitFor(i, args[firstCall + i], 1)
     wait, place[3 + 2 * i], place[4 + 2 * i] = max(wait, l.wait), accounts[i].id, args[firstCall + i]
@@ -161,7 +162,9 @@ if nCalls > 0 and last == firstGrant then
     retry = max(retry, min(floor(horizon / 4), wait), floor(overdue / 4), 1000)
   end
   retry = min(retry, RENEW)
-  reply[r + 2], reply[r + 3], place[3] = wait, retry, now + retry
+  local lease = mine and places[mine][4] - places[mine][3] or MIN_LEASE + horizon
+  reply[r + 2], reply[r + 3] = wait, retry
+  place[3], place[4] = now + retry, now + retry + min(lease + retry, MAX_LEASE + horizon)
   if owner > 0 then
     places[mine or #places + 1] = place
   end
