@@ -27,10 +27,12 @@ type Store interface {
 }
 
 const (
-	// A place lapses when its owner is late to ask again: by MinLease and all the Retries
-	// that it was told, but at most by MaxLease, and in both cases by a Horizon more. So
-	// a long wait survives a stall, and a process that dies in a short one costs little.
-	MinLease, MaxLease = 200 * time.Millisecond, 2 * time.Second
+	// MinLease is how late the owner of a place may be to ask again before it lapses, plus
+	// the Horizon and every Retry that it was told. So a long wait survives a stall, and a
+	// process that dies during a short one holds up the others only briefly.
+	MinLease = 200 * time.Millisecond
+	// MaxLease is the most that those Retries raise MinLease to.
+	MaxLease = 2 * time.Second
 	// Renew is the longest Retry.
 	Renew = time.Second
 	// Reach is how many horizons ahead the first call of a Request may be charged.
