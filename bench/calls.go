@@ -138,13 +138,18 @@ func allocTable() table {
 	line := func(label string, us probe, peers ...entry) row {
 		return row{label: label, entries: slices.Insert(peers, 0, ours("Sluice", us))}
 	}
+	submit := func(label string, us probe, peers ...entry) row {
+		r := line(label, us, peers...)
+		r.goal = atMost(0.05)
+		return r
+	}
 	blocked := func(open bucketMaker, l demand) probe { return flow(open.callers).allocs(l) }
 	return table{
 		name:  "allocs",
 		title: "Allocations for each call, once warm",
 		brief: true,
 		about: "Counted over the whole process, to the nearest hundredth. In the paced rows 16 waiters share 10,000 calls a second, " +
-			"so nearly every call blocks.",
+			"so nearly every call blocks. Each item has a context of its own, and a worker makes up to 256 at a time.",
 		unit:   count(),
 		goal:   atMost(0),
 		rounds: 1,
@@ -156,10 +161,10 @@ func allocTable() table {
 			line("WaitN(10), paced", blocked(tokenchanBucket, batches), peer("x/time", blocked(xtimeBucket, batches))),
 			line("Gate.Wait, paced", flow(gateFlow).allocs(crowd)),
 			line("Push, paced", flow(queueFlow).allocs(crowd)),
-			line("Pool.Submit, unpaced", allocs(submissions(sluiceCrew, 4, 1)), peer("pond", allocs(submissions(pondCrew(), 4, 1)))),
-			line("Pool.Submit, paced", flow(poolFlow).allocs(crowd)),
-			line("Keyed.Submit, paced", flow(keyedFlow).allocs(crowd)),
-			line("Dispatcher.Submit, paced", flow(dispatcherFlow).allocs(crowd)),
+			submit("Pool.Submit, unpaced", allocs(submissions(sluiceCrew, 4, 1)), peer("pond", allocs(submissions(pondCrew(), 4, 1)))),
+			submit("Pool.Submit, paced", flow(poolFlow).allocs(crowd)),
+			submit("Keyed.Submit, paced", flow(keyedFlow).allocs(crowd)),
+			submit("Dispatcher.Submit, paced", flow(dispatcherFlow).allocs(crowd)),
 		},
 	}
 }

@@ -49,8 +49,8 @@ func doTable() table {
 	t := table{
 		name:  "do",
 		title: "Pool.Do, for each call",
-		about: "Each caller hands a tiny item to a pool of 8 workers and waits for its error, with a context that can be cancelled. " +
-			"pond runs through SubmitErr and Wait, which takes no context. The figure is the elapsed time over all calls.",
+		about: "Each caller hands a tiny item to a pool of 8 workers and waits for its error. pond runs through SubmitErr and Wait, which " +
+			"take no context. The figure is the elapsed time over all calls. For a lone caller, most of it is two goroutine switches, on either side.",
 		unit: nanoseconds(),
 		goal: leadOver("pond", 2),
 	}
@@ -67,17 +67,28 @@ func doTable() table {
 				}, stop
 			}
 		}
-		t.rows = append(t.rows, row{label: counted(callers, "caller"), entries: []entry{ours("Pool", calls(sluiceDo)), peer("pond", calls(pondDo))}})
+		for _, cancellable := range []bool{false, true} {
+			label := counted(callers, "caller")
+			if cancellable {
+				label += " who can be cancelled"
+			}
+			t.rows = append(t.rows, row{label: label, entries: []entry{ours("Pool", calls(sluiceDo(cancellable))), peer("pond", calls(pondDo))}})
+		}
 	}
 	return t
 }
 
-func sluiceDo() (func() error, func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	p := must(pool.New(context.Background(), pool.Config{Workers: 8}, handler(func() {})))
-	return func() error { return p.Do(ctx, 0) }, func() {
-		defer cancel()
-		p.Close()
+func sluiceDo(cancellable bool) func() (func() error, func()) {
+	return func() (func() error, func()) {
+		ctx, cancel := context.WithCancel(context.Background())
+		if !cancellable {
+			ctx = context.Background()
+		}
+		p := must(pool.New(context.Background(), pool.Config{Workers: 8}, handler(func() {})))
+		return func() error { return p.Do(ctx, 0) }, func() {
+			defer cancel()
+			p.Close()
+		}
 	}
 }
 

@@ -196,3 +196,39 @@ func TestPanicWithARetryAfterIsNotObeyedByAnEnclosingPool(t *testing.T) {
 		assert.Equal(t, 1, tries)
 	})
 }
+
+// The context is made lazily, so each way of looking at it is tried as the first.
+func TestDoContextEndsAlikeHoweverItIsFirstUsed(t *testing.T) {
+	looks := map[string]func(context.Context){
+		"not at all": func(context.Context) {},
+		"Done":       func(ctx context.Context) { ctx.Done() },
+		"Err":        func(ctx context.Context) { _ = ctx.Err() },
+	}
+	for name, look := range looks {
+		for _, byPool := range []bool{false, true} {
+			t.Run(name, func(t *testing.T) {
+				both(t, func(t *testing.T, k kind) {
+					ofPool, stopPool := context.WithCancelCause(bg)
+					ofCaller, leave := context.WithCancelCause(bg)
+					defer stopPool(nil)
+					defer leave(nil)
+					p := k.openUnder(ofPool, t, pool.Config{Workers: 1}, func(ctx context.Context, _ int) error {
+						if look(ctx); byPool {
+							stopPool(errBoom)
+						} else {
+							leave(errBoom)
+						}
+						time.Sleep(ms)
+						assert.Equal(t, errBoom, context.Cause(ctx))
+						child, cancel := context.WithCancel(ctx)
+						defer cancel()
+						assert.Equal(t, errBoom, context.Cause(child))
+						<-ctx.Done()
+						return ctx.Err()
+					})
+					require.ErrorIs(t, p.Do(ofCaller, 0), context.Canceled)
+				})
+			})
+		}
+	}
+}

@@ -84,7 +84,7 @@ func (c *Controller) Rate() float64 {
 }
 
 // Due returns when the next call may start. Any answer may change that.
-func (c *Controller) Due(time.Duration) time.Duration {
+func (c *Controller) Due() time.Duration {
 	if float64(c.flying+1) <= c.latency.mostFlying(c.window.value) {
 		return c.next
 	}
@@ -142,7 +142,7 @@ func (c *Controller) Accepted(now time.Duration, call Call) {
 }
 
 // Ignore ends a call that says nothing of the limit, such as a cancelled one.
-func (c *Controller) Ignore(_ time.Duration, call Call) {
+func (c *Controller) Ignore(call Call) {
 	c.flying--
 	c.latency.returnGauge(call)
 }
@@ -151,7 +151,7 @@ func (c *Controller) Ignore(_ time.Duration, call Call) {
 // owner obeys, or 0 if none was named. item is the record of the item that was tried,
 // or nil if it has none.
 func (c *Controller) Refused(now time.Duration, call Call, wait time.Duration, item *History) Verdict {
-	c.Ignore(now, call)
+	c.Ignore(call)
 	if wait > 0 {
 		c.pausedUntil = max(c.pausedUntil, arith.Add(now, wait))
 		c.next = max(c.next, c.pausedUntil)

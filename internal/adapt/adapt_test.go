@@ -20,8 +20,8 @@ func TestLateTimersLoseNoCalls(t *testing.T) {
 	var now time.Duration
 	var calls int
 	for now < 20*second {
-		now = c.Due(now) + ms
-		for c.Due(now) <= now {
+		now = c.Due() + ms
+		for c.Due() <= now {
 			c.Accepted(now, c.Start(now, ms))
 			if now >= 10*second {
 				calls++
@@ -40,19 +40,19 @@ func TestHungCallsDoNotStopTheRest(t *testing.T) {
 		tl.Accepted(tl.now, first)
 	}
 	tl.start()
-	assert.Equal(t, tl.now+second, tl.Due(tl.now))
+	assert.Equal(t, tl.now+second, tl.Due())
 }
 
 func TestANewCeilingReachesTheNextCall(t *testing.T) {
 	tl := settledAt(100)
 	tl.SetCeiling(arith.Rate{N: 1, Per: time.Hour})
-	assert.Equal(t, tl.now+time.Hour, tl.Due(tl.now))
+	assert.Equal(t, tl.now+time.Hour, tl.Due())
 	tl.SetCeiling(perSecond(100))
-	assert.Equal(t, tl.now+100*ms, tl.Due(tl.now))
+	assert.Equal(t, tl.now+100*ms, tl.Due())
 
 	tl.refuse(minute, nil)
 	tl.SetCeiling(perSecond(1))
-	assert.Equal(t, tl.now+minute, tl.Due(tl.now), "but does not end a pause")
+	assert.Equal(t, tl.now+minute, tl.Due(), "but does not end a pause")
 }
 
 func TestStateIsSmall(t *testing.T) {
@@ -75,7 +75,7 @@ func TestRandomAnswersBreakNothing(t *testing.T) {
 		var items [5]adapt.History
 		var notBefore time.Duration
 		for range 1000 {
-			if len(flying) == 0 || random.IntN(2) == 0 && tl.Due(tl.now) <= tl.now+minute {
+			if len(flying) == 0 || random.IntN(2) == 0 && tl.Due() <= tl.now+minute {
 				flying = append(flying, tl.start())
 				require.GreaterOrEqual(t, tl.now, notBefore, "seed %d", seed)
 				notBefore = tl.now + ceiling.Per/time.Duration(ceiling.N) - time.Microsecond
@@ -89,7 +89,7 @@ func TestRandomAnswersBreakNothing(t *testing.T) {
 				tl.Refused(tl.now, flying[i], wait, &items[random.IntN(len(items))])
 				notBefore = max(notBefore, tl.now+wait)
 			case n == 39:
-				tl.Ignore(tl.now, flying[i])
+				tl.Ignore(flying[i])
 			default:
 				tl.Accepted(tl.now, flying[i])
 			}
@@ -97,7 +97,7 @@ func TestRandomAnswersBreakNothing(t *testing.T) {
 			require.True(t, tl.Rate() > 0 && tl.Rate() <= top, "seed %d: rate %v", seed, tl.Rate())
 		}
 		for _, call := range flying {
-			tl.Ignore(tl.now, call)
+			tl.Ignore(call)
 		}
 		tl.accept(1)
 		tl.acceptFor(10 * minute)
@@ -108,5 +108,5 @@ func TestRandomAnswersBreakNothing(t *testing.T) {
 func TestTheLongestWaitDoesNotOverflow(t *testing.T) {
 	tl := settledAt(10)
 	tl.refuse(math.MaxInt64, nil)
-	assert.Equal(t, arith.Never, tl.Due(tl.now))
+	assert.Equal(t, arith.Never, tl.Due())
 }

@@ -211,7 +211,7 @@ func TestADrainEndsThoughItsCallsHang(t *testing.T) {
 	tl := newTimeline(1000)
 	tl.serve(20*second, always(100*ms))
 	tl.serve(300*ms, always(300*ms))
-	for tl.Due(tl.now) < tl.now+10*ms { // until it drains
+	for tl.Due() < tl.now+10*ms { // until it drains
 		tl.serve(ms, always(300*ms))
 	}
 	hung := 0

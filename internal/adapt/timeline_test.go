@@ -43,7 +43,7 @@ func settledAt(ceiling int) *timeline {
 }
 
 func (tl *timeline) start() adapt.Call {
-	tl.now = max(tl.now, tl.Due(tl.now))
+	tl.now = max(tl.now, tl.Due())
 	return tl.Start(tl.now, tl.late)
 }
 
@@ -80,7 +80,7 @@ func (tl *timeline) run(d time.Duration, admit func() bool) (accepted, refused i
 // serve makes calls for d, each accepted after its latency, and returns how many started.
 func (tl *timeline) serve(d time.Duration, latency func() time.Duration) (started int) {
 	for end := tl.now + d; ; {
-		switch due := max(tl.now, tl.Due(tl.now)); {
+		switch due := max(tl.now, tl.Due()); {
 		case len(tl.flying) > 0 && tl.flying[0].at <= min(due, end):
 			tl.now = tl.flying[0].at
 			tl.Accepted(tl.now, tl.flying[0].call)

@@ -79,7 +79,7 @@ func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
 	case f.dials.pending > 0 && now >= f.dials.late:
 		return arith.Never, "the first calls to get their connections"
 	case f.learner != nil:
-		return f.learner.Due(now), "the rate that it has learned"
+		return f.learner.Due(), "the rate that it has learned"
 	}
 	return now, ""
 }
@@ -115,12 +115,12 @@ func (f *feedback) start(m pace.Moment) sent {
 }
 
 // unsent ends a call that never left.
-func (f *feedback) unsent(now time.Duration, s *sent) {
+func (f *feedback) unsent(s *sent) {
 	if f.flying--; s.number == f.started && s.number > f.probe.through {
 		f.probe.until = 0
 	}
 	if f.learner != nil {
-		f.learner.Ignore(now, s.call)
+		f.learner.Ignore(s.call)
 	}
 }
 
@@ -146,7 +146,7 @@ func (f *feedback) answered(now time.Duration, s *sent, accepted bool) {
 	case accepted:
 		f.learner.Accepted(now, s.call)
 	default:
-		f.learner.Ignore(now, s.call)
+		f.learner.Ignore(s.call)
 	}
 }
 

@@ -90,7 +90,7 @@ func (g *Grant) Return() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	defer g.release()
-	k.feedback.unsent(k.line.Now(), &g.sent)
+	k.feedback.unsent(&g.sent)
 	k.line.Return(&g.ticket)
 }
 

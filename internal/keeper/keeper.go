@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -19,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/spin"
 )
 
 // ErrRetired is the error of a Keeper whose Retire has returned true.
@@ -29,7 +29,7 @@ var ErrRetired = errors.New("keeper: retired")
 type Keeper struct {
 	plan *Plan
 
-	mu       sync.Mutex
+	mu       spin.Mutex
 	terms    *terms
 	line     line.Line
 	counts   *limit.Set // nil with a Store
@@ -49,7 +49,7 @@ func (p *Plan) Keeper(key string) *Keeper {
 		k.counts = limit.NewSet(c.Limits)
 		c.Supply = (*local)(k.counts)
 	}
-	k.line.Init(&k.mu, c)
+	k.line.Init(&k.mu.Mutex, c)
 	if p.adaptive {
 		k.feedback.learner = new(adapt.New(p.terms.calls, k.line.Now()))
 	}

@@ -6,6 +6,10 @@ package minheap
 // keep is the capacity that a heap never shrinks below.
 const keep = 1024
 
+// fanOut is how many children an entry has. Each move writes to a value's Index, which in a
+// large heap is a cache miss, and four children halve the moves that two would take.
+const fanOut = 4
+
 // Index is where a value stands in one Heap, which keeps it up to date. The zero
 // Index is in no heap.
 type Index struct{ plusOne int32 }
@@ -75,12 +79,15 @@ func (h *Heap[K, V]) place(i int, e entry[K, V]) {
 		all[i] = all[from]
 		all[i].index.plusOne, i = int32(i+1), from
 	}
-	for i > 0 && e.before(&all[(i-1)/2]) {
-		move((i - 1) / 2)
+	for i > 0 && e.before(&all[(i-1)/fanOut]) {
+		move((i - 1) / fanOut)
 	}
-	for child := 2*i + 1; child < len(all); child = 2*i + 1 {
-		if child+1 < len(all) && all[child+1].before(&all[child]) {
-			child++
+	for first := fanOut*i + 1; first < len(all); first = fanOut*i + 1 {
+		child := first
+		for other := first + 1; other < min(first+fanOut, len(all)); other++ {
+			if all[other].before(&all[child]) {
+				child = other
+			}
 		}
 		if !all[child].before(&e) {
 			break

@@ -19,7 +19,7 @@ func Play(s *Server, ceiling arith.Rate, end time.Duration, watch func(now time.
 	for now := time.Duration(0); now < end; {
 		first, due := 0, arith.Never
 		for i := range clients {
-			if at := clients[i].Due(now); at < due {
+			if at := clients[i].Due(); at < due {
 				first, due = i, at
 			}
 		}

@@ -6,8 +6,8 @@ import (
 	"github.com/sluice/sluice/internal/retry"
 )
 
-// contextsPerBatch is how many handlers' contexts a worker allocates at once.
-const contextsPerBatch = 64
+// A worker allocates its handlers' contexts in batches that double from firstBatch to lastBatch.
+const firstBatch, lastBatch = 4, 256
 
 // engineKey is the context key under which an Engine finds its own handlers. It has a
 // size, so that each Engine's has an address of its own.
@@ -19,6 +19,7 @@ type scope struct {
 	key     *engineKey
 	current *itemContext // of the handler that is running, if any
 	spare   []itemContext
+	batch   int // the length that spare last had when new
 }
 
 // An itemContext is the context of one call of a handler. Only its address tells it
@@ -29,7 +30,8 @@ type itemContext struct{ *scope }
 // open makes the context of the next handler.
 func (s *scope) open() {
 	if len(s.spare) == 0 {
-		s.spare = make([]itemContext, contextsPerBatch)
+		s.batch = min(max(2*s.batch, firstBatch), lastBatch)
+		s.spare = make([]itemContext, s.batch)
 		for i := range s.spare {
 			s.spare[i].scope = s
 		}
@@ -78,10 +80,10 @@ func (c *doContext) Value(key any) any {
 func (w *worker[T]) handlerContext() context.Context {
 	var ctx context.Context = w.current
 	if c := w.job.caller(); c != nil {
-		if c.cancel != nil {
-			ctx = c.ctx
+		if c.canEnd {
+			ctx = &c.ctx
 		}
-		ctx = &doContext{ctx, c.ctx, w.current}
+		ctx = &doContext{ctx, &c.ctx, w.current}
 	}
 	if w.job.record != nil && w.job.tries > 0 {
 		ctx = context.WithValue(ctx, retry.AttemptKey{}, w.job.tries+1)

@@ -195,8 +195,8 @@ func (e *Engine[T]) stop() {
 	e.stopped, e.unfinished = true, e.unfinished || e.waiting > 0
 	e.cancel(e.err)
 	for w := range e.workers {
-		if c := w.job.caller(); c != nil && c.cancel != nil && w.step == handling {
-			c.cancel(context.Cause(e.ctx))
+		if c := w.job.caller(); c != nil && c.canEnd && w.step == handling {
+			c.ctx.cancel(context.Cause(e.ctx))
 		}
 	}
 	e.idle = 0

@@ -87,7 +87,7 @@ func (e *Engine[T]) tellLimits(w *worker[T], err error) adapt.Verdict {
 		case refused:
 			verdict = c.Refused(now, *call, wait, item)
 		default:
-			c.Ignore(now, *call)
+			c.Ignore(*call)
 		}
 	}
 	if e.cfg.PauseKey {

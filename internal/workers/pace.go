@@ -50,7 +50,7 @@ func (p *Pace) Rate() float64 {
 func (p *Pace) due(now time.Duration) time.Duration {
 	due := max(p.resume, p.bucket.TokenAt(p.burst))
 	if p.learned != nil && due <= now {
-		return p.learned.Due(now)
+		return p.learned.Due()
 	}
 	return due
 }

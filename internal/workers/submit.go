@@ -20,9 +20,8 @@ type submission[T any] struct {
 
 // A caller waits in Do for one job.
 type caller[T any] struct {
-	own      context.Context         // as given to Do
-	ctx      context.Context         // own, but the Engine can cancel it too
-	cancel   context.CancelCauseFunc // nil, and ctx is own, if own never ends
+	ctx      lazyContext // as given to Do, but the Engine can cancel it too
+	canEnd   bool        // the context given to Do can; otherwise the handler ends with the Engine's
 	deadline time.Time
 	waiter   *waitq.Waiter[submission[T]]
 	accepted time.Duration
@@ -68,9 +67,8 @@ func (e *Engine[T]) Do(ctx context.Context, tier, key string, item T) error {
 		caller[T]
 	}{}
 	r, c := &both.record, &both.caller
-	if r.caller, c.own, c.ctx = c, ctx, ctx; ctx.Done() != nil {
-		c.ctx, c.cancel = context.WithCancelCause(ctx)
-		defer c.cancel(nil)
+	if r.caller, c.ctx.Context, c.canEnd = c, ctx, ctx.Done() != nil; c.canEnd {
+		defer c.ctx.cancel(nil)
 		c.deadline, _ = ctx.Deadline()
 	}
 	if e.cfg.Cost != nil {
@@ -193,10 +191,10 @@ func (e *Engine[T]) turnAway(q *Queue[T], r *record[T], err error) {
 
 // ended returns the error of a caller whose context has ended, or is just about to.
 func (c *caller[T]) ended() error {
-	if c.cancel == nil {
+	if !c.canEnd {
 		return nil
 	}
-	if err := c.own.Err(); err != nil || c.deadline.IsZero() || time.Until(c.deadline) > 0 {
+	if err := c.ctx.Context.Err(); err != nil || c.deadline.IsZero() || time.Until(c.deadline) > 0 {
 		return err
 	}
 	return context.DeadlineExceeded
