@@ -96,28 +96,42 @@ func TestRefusalsThatNameNoTimePauseEverLonger(t *testing.T) {
 	})
 }
 
+// ban has callers take turns at qs for three minutes, the first of which refuses every call.
+func ban(callers int, qs ...*quota.Quota) (banned, passed int64) {
+	start := time.Now()
+	ctx, cancel := context.WithTimeout(bg, 3*time.Minute)
+	defer cancel()
+	var refused, accepted atomic.Int64
+	crowd(callers, func(i int) error {
+		_ = qs[i%len(qs)].Do(ctx, nil, func(context.Context) error {
+			if time.Sleep(30 * ms); time.Since(start) < time.Minute {
+				refused.Add(1)
+				return sluice.RetryAfter(0, errRefused)
+			}
+			accepted.Add(1)
+			return nil
+		})
+		return ctx.Err()
+	})
+	return refused.Load(), accepted.Load()
+}
+
 func TestABanCostsFewCalls(t *testing.T) {
 	for _, limits := range []string{"5/s", "5/s burst 8"} {
 		everywhere(t, func(t *testing.T, store sluice.Store) {
-			q, start := open(t, limits, quota.Config{Store: store}), time.Now()
-			ctx, cancel := context.WithTimeout(bg, 3*time.Minute)
-			defer cancel()
-			var banned, passed atomic.Int64
-			crowd(8, func(int) error {
-				_ = q.Do(ctx, nil, func(context.Context) error {
-					if time.Sleep(30 * ms); time.Since(start) < time.Minute {
-						banned.Add(1)
-						return sluice.RetryAfter(0, errRefused)
-					}
-					passed.Add(1)
-					return nil
-				})
-				return ctx.Err()
-			})
-			assert.LessOrEqual(t, banned.Load(), int64(16))
-			assert.Greater(t, passed.Load(), int64(500), "it recovers")
+			banned, passed := ban(8, open(t, limits, quota.Config{Store: store}))
+			assert.LessOrEqual(t, banned, int64(16))
+			assert.Greater(t, passed, int64(500), "it recovers")
 		})
 	}
+}
+
+func TestProcessesTakeTurnsToProbeABan(t *testing.T) {
+	everywhere(t, func(t *testing.T, store sluice.Store) {
+		banned, passed := ban(3, fleet(t, "5/s", quota.Config{Store: store})...)
+		assert.LessOrEqual(t, banned, int64(18), "with a probe from each for every pause, it would be 20")
+		assert.Greater(t, passed, int64(400), "it recovers")
+	})
 }
 
 func TestAdaptiveFindsAHiddenLimit(t *testing.T) {

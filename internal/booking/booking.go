@@ -75,6 +75,9 @@ type Request struct {
 	// Headroom is the part of each limit, 0 to 1, that the calls must leave unused.
 	// A cost above the rest waits for the whole limit.
 	Headroom float64
+	// Probe pauses the key for this long from the start of the first call, if that is
+	// granted. Of several owners who each want to send one call ahead, only one then does.
+	Probe time.Duration
 }
 
 // Call is a number of calls with the same cost.

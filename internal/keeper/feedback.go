@@ -101,6 +101,15 @@ func (f *feedback) Room(now, span time.Duration) int {
 	return max(room, 1)
 }
 
+// Probe implements line.Gate. The others cannot hear the answer, so they wait out the whole
+// grace. That is worth it only in a ban that has outlasted its first, short pause.
+func (f *feedback) Probe() time.Duration {
+	if f.ban.pauses > 1 && f.probe.wanted && f.probe.until == 0 {
+		return f.probe.grace
+	}
+	return 0
+}
+
 func (f *feedback) start(m pace.Moment) sent {
 	f.started++
 	f.flying++

@@ -64,6 +64,9 @@ func (ln *Line) Book(now time.Duration, req *booking.Request, reply *booking.Rep
 	t := turn{req: req, accounts: accounts, now: now, ahead: append(make([]int64, 0, 8), make([]int64, len(accounts))...)}
 	mine := ln.lookAhead(&t)
 	ln.grant(&t, reply)
+	if len(reply.Grants) > 0 && req.Probe > 0 {
+		ln.pause = arith.Add(now+reply.Grants[0].Wait, req.Probe)
+	}
 	if len(req.Calls) > 0 && len(reply.Grants) == 0 {
 		ln.wait(&t, reply, mine)
 	} else if mine >= 0 {

@@ -69,6 +69,8 @@ type Gate interface {
 	Due(now time.Duration) (at time.Duration, reason string)
 	// Room returns the most callers that may start within span.
 	Room(now, span time.Duration) int
+	// Probe returns how long other processes should wait after the next caller starts, or 0.
+	Probe() time.Duration
 }
 
 // Line is a line of callers who wait for the limits of one key.

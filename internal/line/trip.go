@@ -103,6 +103,9 @@ func (s *stock) send(t *Ticket) (answered bool) {
 	} else {
 		req.Tier, req.Headroom = int(max(t.Tier, First)), t.Headroom
 	}
+	if s.line.gate != nil {
+		req.Probe = s.line.gate.Probe()
+	}
 
 	ctx := context.Background()
 	if s.store.inMemory || s.store.takeOnly && t == nil {

@@ -23,6 +23,7 @@ func bookingTimelines() map[string]func(fixture) {
 		"LargeCallIsNotOvertaken":          largeCallIsNotOvertaken,
 		"DeadOwnersPlaceLapses":            deadOwnersPlaceLapses,
 		"PauseHoldsEverybody":              pauseHoldsEverybody,
+		"AProbeGoesAlone":                  aProbeGoesAlone,
 		"BucketRefundsItsLeastUse":         bucketRefundsItsLeastUse,
 		"TakeCannotHideARefill":            takeCannotHideARefill,
 		"CallsInFlightAreAllRefunded":      callsInFlightAreAllRefunded,
@@ -146,6 +147,15 @@ func pauseHoldsEverybody(f fixture) {
 	assert.Equal(f, booking.Reply{Paused: 3 * time.Second, Wait: 3 * time.Second, Retry: booking.Renew, Counts: []booking.Count{{Remaining: 10}}}, reply)
 	time.Sleep(3*time.Second - 10*ms)
 	assert.Equal(f, []time.Duration{10 * ms, 10 * ms}, waits(f.book(ask(2, l, 1, 2))))
+}
+
+func aProbeGoesAlone(f fixture) {
+	first, second := ask(1, bucket(10, 10), 1, 1), ask(2, bucket(10, 10), 1, 1)
+	first.Probe, second.Probe = time.Second, time.Hour
+	f.book(booking.Request{Pause: 10 * ms})
+	assert.Equal(f, []time.Duration{10 * ms}, waits(f.book(first)))
+	assert.Zero(f, f.granted(second))
+	assert.Equal(f, 1010*ms, f.book(booking.Request{}).Paused, "a probe that was not granted pauses nobody")
 }
 
 func bucketRefundsItsLeastUse(f fixture) {

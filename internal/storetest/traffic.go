@@ -103,6 +103,9 @@ func (tr *traffic) book() {
 	if rng.IntN(60) == 0 {
 		req.Pause = 150 * ms
 	}
+	if tr.seq%47 == 0 {
+		req.Probe = 30 * ms
+	}
 	tr.correct(&req)
 	for range pick(rng, 0, 1, 1, 1, 2) {
 		call := booking.Call{Times: pick(rng, 1, 1, 3, 12)}

@@ -80,7 +80,7 @@ func book(prefix, key string, req *booking.Request) *link.Request {
 	}
 	r.Args = slices.Concat([]int64{
 		int64(req.Owner%MaxCount + min(req.Owner, 1)), int64(req.Seq), roundUp(req.Pause), int64(req.Horizon / time.Microsecond), int64(req.Tier),
-		int64(len(ids)), int64(len(req.Limits)), int64(len(req.Corrections)), int64(len(req.Calls)),
+		roundUp(req.Probe), int64(len(ids)), int64(len(req.Limits)), int64(len(req.Corrections)), int64(len(req.Calls)),
 	}, counts, rest)
 
 	// While a slot moves, Redis serves a request on one key only. Calls then go on with no

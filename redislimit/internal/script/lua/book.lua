@@ -1,6 +1,6 @@
 -- Carries out a booking.Request, as Line.Book in package limit does.
 --   Keys: the counts, those of the limits first; then the line.
---   Arguments: owner, seq, pause, horizon, tier, and how many counts, limits,
+--   Arguments: owner, seq, pause, horizon, tier, probe, and how many counts, limits,
 --   corrections and calls there are. Then for each
 --     count:      its id and algorithm
 --     limit:      rate, per, margin, quota, headroom
@@ -10,14 +10,14 @@
 --   the tokens in use, its wait and its reset; for each grant its times, wait and serial.
 local MIN_LEASE, MAX_LEASE, RENEW, RETRY_FOR = 200000, 2000000, 1000000, 120000000
 local REACH, MAX_GRANTS, NEVER = 3, 4096, 9007199254740992
-local owner, seq, pause, horizon, tier, nCounts, nLimits, nCorrections, nCalls = unpack(args, 1, 9)
-local firstLimit = 10 + 2 * nCounts
+local owner, seq, pause, horizon, tier, probe, nCounts, nLimits, nCorrections, nCalls = unpack(args, 1, 10)
+local firstLimit = 11 + 2 * nCounts
 local firstCorrection = firstLimit + 5 * nLimits
 local firstCall = firstCorrection + 7 * nCorrections
 
 local line, accounts, limits, byID = loadLine(width > nCounts and keys[k + width]), {}, {}, {}
 for i = 1, nCounts do
-  accounts[i] = account(line, args[8 + 2 * i], count(keys[k + i], args[9 + 2 * i]))
+  accounts[i] = account(line, args[9 + 2 * i], count(keys[k + i], args[10 + 2 * i]))
 end
 
 local function isNews()
@@ -37,7 +37,7 @@ end
 
 if (nCorrections > 0 or pause > 0) and isNews() then
   for e = firstCorrection, firstCall - 1, 7 do
-    local l = {kind = args[9 + 2 * args[e + 3]], rate = args[e], per = args[e + 1], margin = args[e + 2]}
+    local l = {kind = args[10 + 2 * args[e + 3]], rate = args[e], per = args[e + 1], margin = args[e + 2]}
     correct(line, accounts[args[e + 3]], l, args[e + 4], args[e + 5], args[e + 6])
   end
   line.pause = max(line.pause, now + pause)
@@ -45,7 +45,7 @@ end
 
 for i = 1, nLimits do
   local e = firstLimit + 5 * (i - 1)
-  local l = {kind = args[9 + 2 * i], rate = args[e], per = args[e + 1], margin = args[e + 2],
+  local l = {kind = args[10 + 2 * i], rate = args[e], per = args[e + 1], margin = args[e + 2],
     quota = args[e + 3], headroom = args[e + 4], ahead = 0, wait = 0}
   limits[i], byID[accounts[i].id] = l, l
   adopt(accounts[i], l, line.serial)
@@ -151,6 +151,9 @@ for i = r + 1, firstGrant do -- a table that is filled in order stays an array
 end
 local last, paused = grant(), max(line.pause - now, 0)
 reply[r + 1] = paused
+if last > firstGrant and probe > 0 then
+  line.pause = now + reply[firstGrant + 2] + probe
+end
 if nCalls > 0 and last == firstGrant then
   local wait, place = paused, {owner, tier, 0, 0}
   for i, l in ipairs(limits) do
