@@ -175,7 +175,7 @@ func (t *Transport) send(req *http.Request, grant *keeper.Grant) (resp *http.Res
 		trace httptrace.ClientTrace
 	})
 	traced.trace.GetConn = func(string) { grant.Dialing() }
-	traced.trace.GotConn = func(httptrace.GotConnInfo) { grant.Departed() }
+	traced.trace.GotConn = func(c httptrace.GotConnInfo) { grant.Departed(!c.Reused) }
 	traced.req = *req.WithContext(httptrace.WithClientTrace(req.Context(), &traced.trace))
 	defer func() {
 		if resp == nil || err != nil { // also if Base panics
@@ -190,6 +190,9 @@ func (t *Transport) send(req *http.Request, grant *keeper.Grant) (resp *http.Res
 // report ends a grant with what its response says. For a refusal it returns the
 // wait that was named, if any.
 func report(resp *http.Response, host *keeper.Keeper, grant *keeper.Grant, history *adapt.History) (wait time.Duration, refused bool) {
+	if resp.Close {
+		grant.HungUp()
+	}
 	wait, asked := ParseRetryAfter(resp)
 	switch status := resp.StatusCode; {
 	case asked && status >= http.StatusBadRequest:

@@ -144,6 +144,30 @@ func TestNobodyStartsOnWhatCameBackDuringTheFirstDial(t *testing.T) {
 	}
 }
 
+func TestAHostThatClosesEveryConnectionGetsItsRate(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		for _, byClient := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				upstream, err := meter.New(bucket(10, 1))
+				require.NoError(t, err)
+				base := connect(t, 150*time.Millisecond, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					if upstream.Allow(); !byClient {
+						w.Header().Set("Connection", "close")
+					}
+				}))
+				base.DisableKeepAlives = byClient
+				c, start := transportConfig{Limit: bucket(10, 1), Base: base}, time.Now()
+				if shared {
+					c.Store = sharedStore(t)
+				}
+				crowd(t, c, 8, 200)
+				assert.Equal(t, sluice.Stats{Admitted: 200}, upstream.Stats())
+				assert.Less(t, time.Since(start), 22*time.Second)
+			})
+		}
+	}
+}
+
 func TestAHostThatNeverAnswersADialHoldsTheOthersUpOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		transport, err := httplimit.NewTransport(transportConfig{Limit: bucket(10, 1), Base: &http.Transport{

@@ -55,9 +55,12 @@ func (g *Grant) endDial() {
 	}
 }
 
-// Departed notes that the call leaves only now, as after a dial. Where that has used up
-// much of a limit's Margin, the charge is moved to now, and can no longer be refunded.
-func (g *Grant) Departed() {
+// Departed notes that the call leaves only now, and whether on a new connection. Where that has
+// used up much of a limit's Margin, the charge is moved to now, and can no longer be refunded.
+//
+// But if every call has to dial, none can catch up with another, and the charge stays. Moving
+// it would halve the rate of a bucket that refills during a dial.
+func (g *Grant) Departed(dialed bool) {
 	k := g.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -65,6 +68,9 @@ func (g *Grant) Departed() {
 		return
 	}
 	defer g.endDial() // after the charge has moved
+	if g.dialed = dialed; dialed && k.feedback.alwaysDials {
+		return
+	}
 	delay := k.line.Now() - g.sent.at
 	for i, l := range g.terms.limits {
 		if l.Margin > 0 && delay > max(l.Margin/2, leastDelay) {
@@ -75,4 +81,11 @@ func (g *Grant) Departed() {
 			k.line.Serve()
 		}
 	}
+}
+
+// HungUp notes, before the Grant ends, that the call's connection will not be used again.
+func (g *Grant) HungUp() {
+	g.keeper.mu.Lock()
+	defer g.keeper.mu.Unlock()
+	g.hungUp = true
 }

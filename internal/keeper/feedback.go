@@ -34,6 +34,8 @@ type feedback struct {
 	probe      probe
 	allowances allowances
 	dials      firstDials
+	// alwaysDials says that the last call to end had a connection for itself alone.
+	alwaysDials bool
 }
 
 // A probe is one call that goes ahead of the others when nobody knows how many will be

@@ -33,14 +33,17 @@ type charge struct {
 	ticket  line.Ticket
 	prices  [4]int64 // spares ticket.Cost an allocation
 	sent    sent
-	dialing bool      // it is one of the firstDials
 	settled []settled // for each limit; nil before Settle
+
+	dialing        bool // it is one of the firstDials
+	dialed, hungUp bool // its connection was new, and is not kept
 }
 
 var charges = sync.Pool{New: func() any { return new(charge) }} //nolint:gochecknoglobals // it holds no channel or timer
 
 func (g *Grant) release() {
 	g.endDial()
+	g.keeper.feedback.alwaysDials = g.dialed && g.hungUp
 	*g.charge = charge{}
 	charges.Put(g.charge)
 	g.charge = nil

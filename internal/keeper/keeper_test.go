@@ -195,10 +195,10 @@ func TestACallThatLeavesLateCountsFromThen(t *testing.T) {
 	play(t, "1/s", keeper.Config{}, func(s scene) {
 		g := s.grant(call, 0)
 		time.Sleep(20 * ms)
-		g.Departed()
+		g.Departed(true)
 		g = s.grant(call, 1050*ms)
 		time.Sleep(150 * ms)
-		g.Departed()
+		g.Departed(true)
 		s.grant(call, 2250*ms)
 	})
 }
