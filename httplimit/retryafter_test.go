@@ -47,6 +47,8 @@ var retryAfterCases = []struct {
 	{"success", 202, "Retry-After: 7", notAsked},
 	{"date by our clock", 429, "Retry-After: Sat, 01 Jan 2000 00:01:00 GMT", time.Minute},
 	{"date by the server's clock", 429, "Date: Sun, 02 Jan 2000 00:00:00 GMT|Retry-After: Sun, 02 Jan 2000 00:00:09 GMT", 9 * time.Second},
+	{"date in UTC", 429, "Retry-After: Sat, 01 Jan 2000 00:01:00 UTC", time.Minute},
+	{"date with an offset", 429, "X-RateLimit-Reset: Sat, 01 Jan 2000 01:01:00 +0100", time.Minute},
 	{"past date", 429, "Retry-After: Fri, 31 Dec 1999 00:00:00 GMT", 0},
 	{"far date", 429, "Retry-After: Fri, 31 Dec 9999 00:00:00 GMT", math.MaxInt64},
 	{"milliseconds", 429, "Retry-After-Ms: 250", 250 * time.Millisecond},

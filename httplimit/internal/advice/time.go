@@ -26,7 +26,8 @@ func number(text string) (float64, bool) {
 // duration reads a number of the given unit.
 func duration(text string, unit time.Duration) (time.Duration, bool) {
 	n, ok := number(text)
-	if n *= float64(unit); n >= float64(arith.Never) {
+	n *= float64(unit)
+	if n >= float64(arith.Never) {
 		return arith.Never, ok
 	}
 	return time.Duration(math.Round(n)), ok
@@ -52,12 +53,13 @@ func untilReset(h http.Header, text string) (time.Duration, bool) {
 	return until(h, time.UnixMilli(int64(math.Round(min(n, 1<<53))))), true
 }
 
-// untilDate reads an HTTP date, or a time in ISO 8601, where seconds are optional.
+// untilDate reads a time in ISO 8601, where seconds are optional, or an HTTP date. That
+// should end in GMT, but servers that format it with time.RFC1123 write UTC.
 func untilDate(h http.Header, text string) (time.Duration, bool) {
 	if text == "" {
 		return 0, false
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700"} {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "Mon, 02 Jan 2006 15:04:05 UTC", time.RFC1123Z} {
 		if t, err := time.Parse(layout, text); err == nil {
 			return until(h, t), true
 		}
