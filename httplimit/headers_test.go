@@ -21,6 +21,11 @@ func TestAProxiedResponseHasOneSetOfHeadersTheTighter(t *testing.T) {
 			w.Header().Set("X-RateLimit-Limit", "10")
 			w.Header().Set("X-RateLimit-Remaining", left)
 		}
+		if r.Form.Has("upgrade") {
+			w.Header().Set("Connection", "Upgrade")
+			w.Header().Set("Upgrade", "chat")
+			w.WriteHeader(http.StatusSwitchingProtocols)
+		}
 		if r.Form.Has("refuse") {
 			w.WriteHeader(http.StatusTooManyRequests)
 		}
@@ -36,9 +41,13 @@ func TestAProxiedResponseHasOneSetOfHeadersTheTighter(t *testing.T) {
 	for query, want := range map[string][][]string{
 		"": ours, "left=500": ours, "left=9": ours, "left=many": ours, "refuse": ours,
 		"left=2.0": theirs, "left=50&refuse": {{"10"}, {"50"}, nil},
+		"upgrade": ours, "left=500&upgrade": ours, "left=2.0&upgrade": theirs,
 	} {
 		for _, first := range []string{"", "100", "103"} {
-			resp, err := gateway.Client().Get(gateway.URL + "?first=" + first + "&" + query)
+			r, err := http.NewRequest(http.MethodGet, gateway.URL+"?first="+first+"&"+query, nil)
+			require.NoError(t, err)
+			r.Header = header("Connection: Upgrade", "Upgrade: chat")
+			resp, err := gateway.Client().Do(r)
 			require.NoError(t, err)
 			resp.Body.Close()
 			h := resp.Header

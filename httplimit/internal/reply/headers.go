@@ -21,11 +21,20 @@ const (
 // this array, where Header.Set would allocate for each.
 type headers [3]string
 
+// Positions in headers.
+const (
+	limit = iota
+	remaining
+	reset
+)
+
+func names() [3]string { return [...]string{limitName, remainingName, resetName} }
+
 func (v *headers) fill(quota string, d *sluice.Decision) {
 	var room [40]byte
 	text := strconv.AppendInt(room[:0], int64(d.Remaining), 10)
 	both := string(strconv.AppendInt(text, seconds(d.ResetAfter), 10))
-	v[0], v[1], v[2] = quota, both[:len(text)], both[len(text):]
+	v[limit], v[remaining], v[reset] = quota, both[:len(text)], both[len(text):]
 }
 
 func (v *headers) set(h http.Header) {
@@ -53,34 +62,35 @@ func seconds(d time.Duration) int64 {
 	return int64(arith.Add(d, time.Second-1) / time.Second)
 }
 
-// keepTighter leaves one set of headers in h: v, or the handler's if that has less
-// remaining or is a refusal. It reports whether the handler had a set.
-func (v *headers) keepTighter(h http.Header, status int) bool {
-	names, theirs, found := [...]string{limitName, remainingName, resetName}, [3][]string{}, false
-	for i, name := range names {
+// others returns the values that a handler has put in h, where v was set before.
+func (v *headers) others(h http.Header) (theirs headers) {
+	for i, name := range names() {
 		values := h[name]
-		if len(values) > 0 && &values[0] == &v[i] || len(values) > 1 && values[0] == v[i] {
+		untouched := len(values) == 1 && &values[0] == &v[i] // an equal value may be the handler's
+		addedTo := len(values) > 1 && values[0] == v[i]
+		if untouched || addedTo {
 			values = values[1:]
 		}
-		theirs[i], found = values, found || len(values) > 0
-	}
-	if !found {
-		return false
-	}
-	tighter := status == http.StatusTooManyRequests
-	if len(theirs[1]) > 0 {
-		ours, _ := strconv.ParseFloat(v[1], 64)
-		left, err := strconv.ParseFloat(theirs[1][0], 64)
-		tighter = tighter || err == nil && left < ours
-	}
-	if !tighter {
-		v.set(h)
-		return true
-	}
-	for i, name := range names {
-		if delete(h, name); len(theirs[i]) > 0 {
-			h[name] = theirs[i][:1]
+		if len(values) > 0 {
+			theirs[i] = values[0]
 		}
 	}
-	return true
+	return theirs
+}
+
+// tighterThan reports whether v has less remaining than ours.
+func (v *headers) tighterThan(ours *headers) bool {
+	left, err := strconv.ParseFloat(v[remaining], 64)
+	oursLeft, _ := strconv.ParseFloat(ours[remaining], 64)
+	return err == nil && left < oursLeft
+}
+
+// replace is set for a handler's headers, of which some may be missing.
+func (v *headers) replace(h http.Header) {
+	for i, name := range names() {
+		delete(h, name)
+		if v[i] != "" {
+			h[name] = []string{v[i]}
+		}
+	}
 }

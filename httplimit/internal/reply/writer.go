@@ -40,10 +40,25 @@ func (w *Writer) commit(status int) {
 		return
 	}
 	w.status = status
-	if w.exposed && w.headers[0] != "" {
-		if h := w.under.Header(); !w.headers.keepTighter(h, status) && w.informed {
-			w.headers.set(h)
-		}
+	if w.exposed {
+		w.leaveOneSet()
+	}
+}
+
+// leaveOneSet chooses between our X-RateLimit headers and the handler's. With less
+// remaining, or on a 429, the handler's win.
+func (w *Writer) leaveOneSet() {
+	if w.headers[limit] == "" {
+		return
+	}
+	h := w.under.Header()
+	theirs := w.headers.others(h)
+	switch {
+	case theirs == headers{} && !w.informed: // ours are there, unless the handler took them off
+	case theirs != headers{} && (w.status == http.StatusTooManyRequests || theirs.tighterThan(&w.headers)):
+		theirs.replace(h)
+	default:
+		w.headers.set(h)
 	}
 }
 
@@ -98,6 +113,10 @@ func (p plain) Unwrap() http.ResponseWriter { return p.w.under }
 
 func (p plain) Header() http.Header {
 	p.w.exposed = true
+	if p.w.status == http.StatusSwitchingProtocols {
+		// A ReverseProxy hijacks, adds the upstream's headers, and then asks for the Header to send it.
+		p.w.leaveOneSet()
+	}
 	return p.w.under.Header()
 }
 
