@@ -3,6 +3,7 @@ package rulefile
 import (
 	"fmt"
 	"net/netip"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -102,7 +103,7 @@ func parseValues(field string, from filter.Source, n *yaml.Node) (filter.Conditi
 		if err != nil {
 			return err
 		}
-		if why := mistake(text); why != "" {
+		if why := mistake(from, text); why != "" {
 			return badValue(field, text, fmt.Sprintf("%s. If requests do carry this very text, write {literal: %q}", why, text))
 		}
 		values.Add(text)
@@ -112,17 +113,25 @@ func parseValues(field string, from filter.Source, n *yaml.Node) (filter.Conditi
 
 var (
 	negation   = regexp.MustCompile(`^(!|<>|(?i:not) )`)
-	expression = regexp.MustCompile(`\*|^[~^]|\$$|^[<>=]=? |^[<>]=?\d|\.\+|\\[dwsb.]|^\(.*\|.*\)$`)
+	expression = regexp.MustCompile(`\*|^[~^]|\$$|\$\{|^[<>=]=? |^==\w|^[<>]=?\d|\.\+|\\[dwsb.]|^\(.*\|.*\)$`)
 	separator  = regexp.MustCompile(`\s*(?:,|\|\|?| or | OR )\s*`)
 )
 
 // mistake says why text, compared whole, cannot be what its author meant, or returns "".
-func mistake(text string) string {
+func mistake(from filter.Source, text string) string {
+	_, notNetwork := netip.ParsePrefix(text)
+	decoded, notEncoded := url.QueryUnescape(text)
 	switch {
+	case from.Kind == filter.Header && notNetwork == nil:
+		return fmt.Sprintf(`values are compared whole: for the clients in a network, write "ip: %s"`, text)
+	case from.Kind == filter.Query && notEncoded == nil && strings.Contains(text, "%"):
+		return fmt.Sprintf("a query is compared after decoding: write %q", decoded)
+	case from == filter.Source{Kind: filter.Header, Name: "Host"} && (strings.Contains(text, "/") || text[0] == '.'):
+		return "want the whole name of one host, as in api.example.com"
 	case negation.MatchString(text):
 		return "that " + doesNotNegate
 	case expression.MatchString(strings.ReplaceAll(text, "*/*", "")):
-		return "values are compared whole, with no wildcards or operators: list each one, as in [Googlebot/2.1, bingbot/2.0]"
+		return "values are compared whole, with no wildcards, operators or variables: list each one, as in [Googlebot/2.1, bingbot/2.0]"
 	case separator.MatchString(text) && !strings.ContainsAny(text, `(;="`): // as in a User-Agent
 		return "for any of several values, write [" + separator.ReplaceAllString(text, ", ") + "]"
 	}

@@ -179,9 +179,15 @@ func TestARuleThatWouldLimitNothingIsAnErrorWithTheWayToWriteIt(t *testing.T) {
 		"write DELETE":              {"match: DEL /e", "match: delte /e"},
 		`write \{name\}`:            {"match: /u/<id>", "match: /u/[0-9]+", "match: /login$", "match: ^/login", `match: /u/\d+`, "match: /(a|b)", "match: /u/.+", "match: /u/%s", "unless: {path: /u/*}"},
 		`write \[free, trial\]`:     {"when:\n    header:A: free, trial", "when: {header:A: free|trial}", "unless: {query:a: free or trial}"},
-		"compared whole":            {`when: {header:A: "*bot*"}`, `when: {header:A: "*"}`, "when: {header:A: ^bot}", `when: {query:n: ">100"}`, "when: {header:Accept: image/*}"},
+		"compared whole":            {`when: {header:A: "*bot*"}`, `when: {header:A: "*"}`, "when: {header:A: ^bot}", `when: {header:A: "${PLAN}"}`, "when: {header:A: ==free}", `when: {query:n: ">100"}`, "when: {header:Accept: image/*}"},
 		"use unless":                {`when: {header:A: "!pro"}`, "when: {header:A: ! pro}", "when:\n    header:A: !pro", "when: {header:A: [é, ! pro]}", "when: {header:A: ! [a]}", "when: {header:A: not pro}", `when: {header:A: "!= pro"}`, "match: ! /a"},
 		`\[brackets\]`:              {"when: {header:A: free, trial}", "when: {ip: 10.0.0.*}", "count: 401, 403", "count: 600", "count: 100", "key: header:X-*", "key: query:a+ip"},
+		"by its whole name":         {"match: POST:/login", "match: .example.com/", "match: bücher.example/", "match: a.com,b.com/", "match: “/a”"},
+		"whole name of one host":    {"when: {header:host: https://a.com}", "unless: {header:Host: .a.com}"},
+		`write "unless`:             {"match: not /a"},
+		"leave out the scheme":      {"match: WS /chat"},
+		`write "ip: 10.0.0.0/8"`:    {"when: {header:X-Real-IP: 10.0.0.0/8}"},
+		`write "a@b c"`:             {"when: {query:to: a%40b+c}"},
 		"nothing would be limited":  {"unless: {}", "unless: {path: /}"},
 		`want conditions, as in "p`: {"unless: /healthz"},
 	} {
@@ -200,6 +206,7 @@ func TestWhatOnlyLooksLikeAMistakeLoads(t *testing.T) {
 		"match: PROPFIND /dav/", "match: PURGE /", "match: M-SEARCH /", "match: /odata/$metadata", "match: /Items(1)", "match: /c++", "match: /a%24", `match: "[::1]/a"`,
 		"match: /f/{rest...}", "when: {header:A: !!str 5}", "when: {header:A: hi!} # ! no tag", "when: {'query:page[size]': 1}",
 		`when: {header:User-Agent: "Mozilla/5.0 (KHTML, like Gecko)"}`, "count: 4xx\nexempt:",
+		"match: my_api:8080/", "match: xn--bcher-kva.example./", "when: {query:off: [100%, a+b, {literal: '%40'}]}", "when: {header:A: dG9rZW4==}",
 	} {
 		_, err := load(t, named("a")+"  "+field)
 		assert.NoError(t, err, field)

@@ -15,6 +15,7 @@ import (
 
 var (
 	oneMethod = regexp.MustCompile(`^[A-Z0-9_-]*$`)
+	oneHost   = regexp.MustCompile(`^(([\w-]+\.)*[\w-]+\.?|\[[^\]]+\]|)(:\d+)?$`)
 	wildcards = regexp.MustCompile(`\{[^{}]*\}`)
 	// A regular expression, or a placeholder such as <id> or %s. Parentheses and a
 	// leading $ are left alone, since OData has them in its paths.
@@ -27,6 +28,10 @@ func checkMethod(method string) error {
 		return errors.New("want at most one method and then one path; write a space in a path as %20")
 	case slices.Contains([]string{"*", ".*", "ANY", "ALL"}, method):
 		return errors.New("leave the method out to match every method")
+	case method == "NOT" || method == "EXCEPT":
+		return errors.New(`to leave requests out, write "unless: {path: /a}"`)
+	case slices.Contains([]string{"HTTP", "HTTPS", "WS", "WSS"}, method):
+		return errors.New("leave out the scheme")
 	case !oneMethod.MatchString(method):
 		return errors.New(`invalid method: want only one; for several, write "when: {path: [POST /a, PUT /a]}"`)
 	}
@@ -82,11 +87,13 @@ func checkTarget(text string) error {
 }
 
 func checkHost(host string) error {
-	if name := Hostname(host); host != "" && name != "localhost" && !strings.ContainsAny(host, ".:") {
+	switch {
+	case host == "":
+	case !oneHost.MatchString(host):
+		return errors.New(`start the path with /, after at most "METHOD " and one host by its whole name, as in "POST api.example.com/login"; ` +
+			"write a name that is not ASCII in its xn-- form")
+	case Hostname(host) != "localhost" && !strings.ContainsAny(host, ".:"):
 		return fmt.Errorf("start the path with /, or write %q if that is a host", host+".")
-	}
-	if strings.ContainsAny(host, `<>|,!\()$`) {
-		return errors.New("want one host, by its name")
 	}
 	return nil
 }
