@@ -7,15 +7,19 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
+	"os/signal"
 	"path/filepath"
-	"sync"
+	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/examples/gateway/redisurl"
@@ -30,10 +34,11 @@ import (
 var sampleRules []byte
 
 // run serves until ctx ends, and then lets the requests in progress finish.
-func run(ctx context.Context, o options, reload <-chan os.Signal, out io.Writer, log *slog.Logger) (err error) {
+func run(ctx context.Context, o options, out io.Writer, log *slog.Logger) error {
 	if o.check {
 		return check(o.rules, out)
 	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // so that it never ends the process; see watch
 	sample := o.rules == ""
 	if sample {
 		dir, err := os.MkdirTemp("", "gateway")
@@ -80,35 +85,40 @@ func run(ctx context.Context, o options, reload <-chan os.Signal, out io.Writer,
 		return err
 	}
 
-	servers := newServers(ctx, log)
-	defer func() { err = errors.Join(err, servers.stop()) }()
 	if o.upstream == nil {
-		addr, err := servers.start("upstream", "127.0.0.1:0", http.HandlerFunc(greet))
-		if err != nil {
-			return err
-		}
-		o.upstream = &url.URL{Scheme: "http", Host: addr}
+		builtIn := httptest.NewServer(http.HandlerFunc(greet))
+		defer builtIn.Close()
+		o.upstream = &url.URL{Scheme: "http", Host: builtIn.Listener.Addr().String()}
 	}
-	if o.metrics != "" {
-		if _, err := servers.start("metrics", o.metrics, metricsHandler(limits)); err != nil {
-			return err
-		}
-	}
-	addr, err := servers.start("gateway", o.listen, limits.Wrap(newProxy(o.upstream, o.trusted, warn)))
+	listener, err := net.Listen("tcp", o.listen)
 	if err != nil {
-		return err
+		return fmt.Errorf("-listen: %w", err)
 	}
+	defer listener.Close()
+
+	group, ctx := errgroup.WithContext(ctx) // ctx now also ends if a server fails
+	if o.metrics != "" {
+		metrics, err := net.Listen("tcp", o.metrics)
+		if err != nil {
+			return fmt.Errorf("-metrics: %w", err)
+		}
+		log.Info("listening", "metrics", metrics.Addr())
+		group.Go(func() error { return serve(ctx, metrics, metricsHandler(limits), log) })
+	}
+	log.Info("listening", "gateway", listener.Addr())
+	group.Go(func() error { return serve(ctx, listener, limits.Wrap(newProxy(o.upstream, o.trusted, warn)), log) })
 	if sample {
-		fmt.Fprintf(out, "The sixth login in a minute is refused. Try:\n\n  curl -i -X POST 'http://%s/login?try=[1-6]'\n\nEdit %s to change the rules.\n", addr, o.rules)
+		fmt.Fprintf(out, "The sixth login in a minute is refused. Try:\n\n  curl -i -X POST 'http://%s/login?try=[1-6]'\n\nEdit %s to change the rules.\n", listener.Addr(), o.rules)
 	}
 
-	watch(servers.ctx, o.rules, limits, reload, log) // until a signal, or until a server fails
+	watch(ctx, o.rules, limits, log)
 	log.Info("stopping")
-	return nil
+	return group.Wait()
 }
 
-// watch applies the rule file when it changes, and at once on a signal to reload.
-func watch(ctx context.Context, path string, limits *httplimit.Middleware, reload <-chan os.Signal, log *slog.Logger) {
+// watch applies the rule file whenever it changes, until ctx ends. SIGHUP restarts the
+// Watch, which begins by reading the file.
+func watch(ctx context.Context, path string, limits *httplimit.Middleware, log *slog.Logger) {
 	apply := func(rules []httplimit.Rule) error {
 		err := limits.SetRules(rules)
 		if err == nil {
@@ -117,17 +127,9 @@ func watch(ctx context.Context, path string, limits *httplimit.Middleware, reloa
 		return err
 	}
 	for ctx.Err() == nil {
-		watching, stop := context.WithCancel(ctx)
-		var watcher sync.WaitGroup
-		watcher.Go(func() { // each Watch begins by reading the file
-			_ = rulefile.Watch(watching, path, apply, func(err error) { log.Error("the old rules stay", "error", err) })
-		})
-		select {
-		case <-reload:
-		case <-ctx.Done():
-		}
+		untilHangUp, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
+		_ = rulefile.Watch(untilHangUp, path, apply, func(err error) { log.Error("the old rules stay", "error", err) })
 		stop()
-		watcher.Wait()
 	}
 }
 

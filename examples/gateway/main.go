@@ -41,9 +41,7 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for requests to finish
-	hangUps := make(chan os.Signal, 1)
-	signal.Notify(hangUps, syscall.SIGHUP)
-	if err := run(ctx, o, hangUps, os.Stdout, slog.Default()); err != nil {
+	if err := run(ctx, o, os.Stdout, slog.Default()); err != nil {
 		fmt.Fprintln(os.Stderr, "gateway:", err)
 		os.Exit(1)
 	}
@@ -75,6 +73,9 @@ func (o *options) trust(list string) error {
 		network, err := netip.ParsePrefix(s)
 		if err != nil {
 			return fmt.Errorf("%q is not an address, or a network such as 10.0.0.0/8", s)
+		}
+		if network.Addr().Is4In6() { // a peer's address is never written so
+			network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-96)
 		}
 		o.trusted = append(o.trusted, network)
 	}

@@ -38,10 +38,9 @@ func parse(args ...string) (o options, err error) {
 
 // process is a running gateway, and what it has written.
 type process struct {
-	t      *testing.T
-	url    string
-	stop   func()
-	reload chan os.Signal
+	t    *testing.T
+	url  string
+	stop func()
 
 	mu     sync.Mutex
 	output strings.Builder
@@ -70,8 +69,8 @@ func start(t *testing.T, args ...string) *process {
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	p := &process{t: t, reload: make(chan os.Signal), stop: func() { cancel(); running.Wait() }}
-	running.Go(func() { assert.NoError(t, run(ctx, o, p.reload, p, slog.New(slog.NewTextHandler(p, nil)))) })
+	p := &process{t: t, stop: func() { cancel(); running.Wait() }}
+	running.Go(func() { assert.NoError(t, run(ctx, o, p, slog.New(slog.NewTextHandler(p, nil)))) })
 	t.Cleanup(p.stop)
 	p.url = "http://" + p.await(`gateway=(\S+)`)
 	return p
@@ -118,7 +117,11 @@ func TestOnlyATrustedProxyIsBelieved(t *testing.T) {
 		fmt.Fprint(w, r.Header.Get("X-Forwarded-For"))
 	}))
 	defer upstream.Close()
-	for trusted, want := range map[string]string{"10.0.0.0/8": "200 127.0.0.1", "10.0.0.0/8, 127.0.0.1": "200 192.0.2.1, 127.0.0.1"} {
+	for trusted, want := range map[string]string{
+		"10.0.0.0/8":            "200 127.0.0.1",
+		"10.0.0.0/8, 127.0.0.1": "200 192.0.2.1, 127.0.0.1",
+		"::ffff:127.0.0.0/104":  "200 192.0.2.1, 127.0.0.1",
+	} {
 		p := start(t, "-upstream", upstream.URL, "-trusted-proxies", trusted)
 		assert.Equal(t, want, call("GET", p.url, "192.0.2.1"))
 	}
@@ -159,8 +162,8 @@ func TestABadStartSaysWhy(t *testing.T) {
 	}
 	o := options{rules: filepath.Join(t.TempDir(), "rules.yaml")}
 	require.NoError(t, os.WriteFile(o.rules, []byte("rules: [{name: a}]"), 0o600))
-	require.ErrorIs(t, run(context.Background(), o, nil, io.Discard, slog.New(slog.DiscardHandler)), sluice.ErrInvalid)
-	assert.ErrorContains(t, run(context.Background(), options{listen: "no port"}, nil, io.Discard, slog.New(slog.DiscardHandler)), "gateway server")
+	require.ErrorIs(t, run(context.Background(), o, io.Discard, slog.New(slog.DiscardHandler)), sluice.ErrInvalid)
+	assert.ErrorContains(t, run(context.Background(), options{listen: "no port"}, io.Discard, slog.New(slog.DiscardHandler)), "-listen")
 }
 
 func file(t *testing.T, text string) string {
@@ -176,7 +179,7 @@ func once(t *testing.T, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()
 	var out strings.Builder
-	err = run(ctx, o, nil, &out, slog.New(slog.DiscardHandler))
+	err = run(ctx, o, &out, slog.New(slog.DiscardHandler))
 	return out.String(), err
 }
 
@@ -193,7 +196,11 @@ func TestCheckReadsTheRulesAndExits(t *testing.T) {
 func TestAHangUpReloads(t *testing.T) {
 	p := start(t, "-rules", file(t, "rules: []"))
 	p.await("rules applied")
-	p.reload <- syscall.SIGHUP
+	self, err := os.FindProcess(os.Getpid())
+	require.NoError(t, err)
+	if err := self.Signal(syscall.SIGHUP); err != nil {
+		t.Skip("this system has no SIGHUP:", err)
+	}
 	p.await("(?s)rules applied.*rules applied")
 	assert.Equal(t, 1, p.logins(1))
 }

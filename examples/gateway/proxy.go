@@ -15,6 +15,7 @@ import (
 func newProxy(upstream *url.URL, trusted []netip.Prefix, warn func(error)) *httputil.ReverseProxy {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.Proxy = nil
+	transport.DisableCompression = true                              // or it would ask for gzip in the client's name
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 512, 512 // the default of 2 runs out of ports under load
 	transport.ResponseHeaderTimeout = time.Minute
 
@@ -38,9 +39,12 @@ func newProxy(upstream *url.URL, trusted []netip.Prefix, warn func(error)) *http
 			}
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			if r.Context().Err() == nil {
-				warn(fmt.Errorf("upstream: %w", err))
+			if r.Context().Err() != nil {
+				// The client has left, and the upstream may have acted all the same. With a
+				// 502, a rule that counts failed logins would refund the guess. A panic counts.
+				panic(http.ErrAbortHandler)
 			}
+			warn(fmt.Errorf("upstream: %w", err))
 			status := http.StatusBadGateway
 			if cause, ok := errors.AsType[net.Error](err); ok && cause.Timeout() {
 				status = http.StatusGatewayTimeout

@@ -15,6 +15,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/httplimit/rulefile"
 )
 
 // pipes is a Listener in memory, which a synctest bubble can wait on.
@@ -42,12 +45,17 @@ func connect(t *testing.T, transport *http.Transport, server *http.Server) {
 	t.Cleanup(func() { assert.NoError(t, server.Close()) })
 }
 
-// through gets a response from upstream by way of the gateway's server and proxy.
-func through(t *testing.T, upstream http.HandlerFunc) *http.Response {
-	proxy, client := newProxy(&url.URL{Scheme: "http", Host: "upstream"}, nil, func(error) {}), new(http.Transport)
+// gateway returns a client's way to upstream, through the gateway's server, wrap and its proxy.
+func gateway(t *testing.T, wrap func(http.Handler) http.Handler, upstream http.HandlerFunc) *http.Transport {
+	proxy, client := newProxy(&url.URL{Scheme: "http", Host: "upstream"}, nil, func(error) {}), &http.Transport{DisableCompression: true}
 	connect(t, proxy.Transport.(*http.Transport), &http.Server{Handler: upstream})
-	connect(t, client, newServer(proxy, slog.New(slog.DiscardHandler)))
-	resp, err := (&http.Client{Transport: client}).Get("http://gateway/")
+	connect(t, client, newServer(wrap(proxy), slog.New(slog.DiscardHandler)))
+	return client
+}
+
+// through gets a response from upstream by way of a gateway with no limits.
+func through(t *testing.T, upstream http.HandlerFunc) *http.Response {
+	resp, err := (&http.Client{Transport: gateway(t, func(h http.Handler) http.Handler { return h }, upstream)}).Get("http://gateway/")
 	require.NoError(t, err)
 	t.Cleanup(func() { resp.Body.Close() })
 	return resp
@@ -57,6 +65,32 @@ func TestAnUpstreamThatIsTooSlowIsA504AndOneThatFailsA502(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		assert.Equal(t, http.StatusGatewayTimeout, through(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }).StatusCode)
 		assert.Equal(t, http.StatusBadGateway, through(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }).StatusCode)
+	})
+}
+
+func TestAGuessCountsThoughItsClientHangsUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rules, err := rulefile.Load(file(t, "rules: [{name: logins, count: 401, rate: 2/h}]"))
+		require.NoError(t, err)
+		limits, err := httplimit.New(httplimit.Config{Rules: rules})
+		require.NoError(t, err)
+		defer limits.Close()
+		client := &http.Client{Timeout: time.Second, Transport: gateway(t, limits.Wrap, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })}
+		for range 2 {
+			_, err := client.Get("http://gateway/")
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			synctest.Wait()
+		}
+		resp, err := client.Get("http://gateway/")
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		assert.Equal(t, http.StatusTooManyRequests, resp.StatusCode)
+	})
+}
+
+func TestNoEncodingIsAskedForInTheClientsName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		through(t, func(_ http.ResponseWriter, r *http.Request) { assert.Empty(t, r.Header["Accept-Encoding"]) })
 	})
 }
 
