@@ -20,24 +20,34 @@ import (
 // Under overload the first in line is always about to give up, so the Store's answer
 // comes for somebody who has left.
 func TestAnOverloadOfImpatientCallersStillUsesTheQuota(t *testing.T) {
-	for limits, most := range map[string]float64{"10k tokens/s burst 5k": 105_000, "10k tokens/s": 100_000, "100k tokens/s burst 10k": 1_010_000} {
-		t.Run(limits, func(t *testing.T) {
+	for _, c := range []struct {
+		limits           string
+		processes, least int // a call costs from one to three times the least
+		want             int
+	}{
+		{"10k tokens/s burst 5k", 1, 500, 90_000},
+		{"10k tokens/s", 1, 500, 85_000},
+		{"100k tokens/s burst 10k", 1, 500, 860_000},
+		{"2k tokens/s burst 60", 1, 10, 16_000},
+		{"2k tokens/s burst 60", 3, 10, 16_000},
+	} {
+		t.Run(c.limits, func(t *testing.T) {
 			everywhere(t, func(t *testing.T, store sluice.Store) {
-				q, rng := open(t, limits, quota.Config{Store: store}), rand.New(rand.NewPCG(1, 2))
-				upstream := quotatest.NewUpstream(quota.MustParse(limits))
+				qs, rng := fleet(t, c.limits, quota.Config{Store: store}), rand.New(rand.NewPCG(1, 2))
+				upstream := quotatest.NewUpstream(quota.MustParse(c.limits))
 				var callers sync.WaitGroup
-				for range 3000 {
-					n := 500 + rng.IntN(1000)
+				for i := range 3000 {
+					n := c.least + rng.IntN(2*c.least)
 					callers.Go(func() {
 						ctx, cancel := context.WithTimeout(bg, time.Second)
 						defer cancel()
-						_ = q.Do(ctx, tokens(n), func(context.Context) error { upstream.Arrive(n); return nil })
+						_ = qs[i%c.processes].Do(ctx, tokens(n), func(context.Context) error { upstream.Arrive(n); return nil })
 					})
 					time.Sleep(3 * ms)
 				}
 				callers.Wait()
 				assert.Zero(t, upstream.Refused())
-				assert.Greater(t, float64(upstream.Accepted("tokens")), 0.85*most)
+				assert.Greater(t, upstream.Accepted("tokens"), c.want)
 			})
 		})
 	}

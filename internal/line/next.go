@@ -35,7 +35,8 @@ func (c *callers) GaveUp(t *Ticket, m pace.Moment) {
 		t.Obstacle.Pause = max(c.pausedUntil-m.Now, 1)
 	}
 	if c.stock != nil {
-		t.Obstacle.Failure, c.stock.demand.spare = c.stock.outage.err, 0
+		t.Obstacle.Failure = c.stock.outage.err
+		c.stock.gaveUp(t)
 	}
 	(*Line)(c).leave(t)
 }

@@ -79,8 +79,12 @@ func (s *stock) order(m pace.Moment, t *Ticket) bool {
 			continue
 		}
 		for w := queues[i].Front(); w != nil && room > 0; w = w.Next() {
+			if s.overloaded && covered == 0 && w.Next() != nil && w.Value.expiresWithin(s.roundTrip) {
+				continue
+			}
 			cost, more := w.Value.Cost, w.Value.More
-			if add(cost, 1, false); more > 0 {
+			add(cost, 1, false)
+			if more > 0 {
 				add(cost, more/cost[0], false)
 				add([]int64{more % cost[0]}, min(more%cost[0], 1), false)
 			}

@@ -28,6 +28,9 @@ type stock struct {
 	// crowded says that the last request got few calls, because other processes had booked
 	// nearly the whole horizon. The next reaches twice as far, or it could be so every time.
 	crowded bool
+	// overloaded says that the first waiter has given up since the last order, and the next
+	// has another cost. See gaveUp.
+	overloaded bool
 
 	refused refusal
 	counts  booking.Count // of the first limit,
@@ -93,6 +96,20 @@ func (s *stock) Offer(m pace.Moment, t *Ticket) Offer {
 		o.Chore = askAt
 	}
 	return o
+}
+
+// gaveUp hears of a waiter whose context has ended.
+//
+// Under overload the first in line is always about to give up. Where costs differ, a call
+// that was charged ahead then suits nobody, and a bucket cannot take it back once another
+// process has booked behind it. Every request would push the next further out, until nobody
+// started at all. So the next order is only for calls that can start at once, and for
+// waiters whose deadlines outlast the round trip.
+func (s *stock) gaveUp(t *Ticket) {
+	s.demand.spare = 0
+	if next := s.line.first(); next != nil && t.arrived <= next.Value.arrived && !slices.Equal(t.Cost, next.Value.Cost) {
+		s.overloaded = true
+	}
 }
 
 // lead returns how long before it needs calls the line should ask for them.

@@ -45,6 +45,10 @@ type Ticket struct {
 	taken   []int64         // and how much
 }
 
+func (t *Ticket) expiresWithin(d time.Duration) bool {
+	return !t.Deadline.IsZero() && time.Until(t.Deadline) < d
+}
+
 // Caller is the owner's side of a Ticket. It is called with the mutex held.
 type Caller interface {
 	// Start hears that the ticket has been charged.

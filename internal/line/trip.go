@@ -95,13 +95,16 @@ func (s *stock) send(t *Ticket) (answered bool) {
 		}
 	}
 	req.Pause, req.Limits, req.Horizon = max(s.sentPause-now, 0), s.margins(t != nil && s.askedSpare), s.horizon()
-	if s.askedUnder = s.line.limits; s.crowded {
-		req.Horizon *= 2
-	}
+	s.askedUnder = s.line.limits
 	if t == nil {
 		req.Calls = req.Calls[:0]
 	} else {
 		req.Tier, req.Headroom = int(max(t.Tier, First)), t.Headroom
+		if s.overloaded {
+			req.Horizon, s.overloaded = 0, false
+		} else if s.crowded {
+			req.Horizon *= 2
+		}
 	}
 	if s.line.gate != nil {
 		req.Probe = s.line.gate.Probe()
