@@ -129,7 +129,8 @@ func (q *Quota) Close() { q.keeper().Close() }
 // What the estimate overstated is given back, as far as the limit has not recovered it
 // already. An excess is charged now, even if it does not fit. Waiters feel either at
 // once in this process, and within a second in others. Settle does not block, and may
-// be called again with a new total.
+// be called again with a new total. But only the estimate can be given back, and only
+// once: an excess stays charged, whatever a later total says.
 func Settle(ctx context.Context, actual Cost) error {
 	g := keeper.From(ctx)
 	if g == nil {

@@ -134,6 +134,22 @@ func TestProcessesTakeTurnsToProbeABan(t *testing.T) {
 	})
 }
 
+func TestSlowRefusalsDoNotProlongABan(t *testing.T) {
+	everywhere(t, func(t *testing.T, store sluice.Store) {
+		q := open(t, "5/s", quota.Config{Store: store})
+		require.NoError(t, q.Do(bg, nil, func(ctx context.Context) error {
+			if sluice.Attempt(ctx) > 3 {
+				return nil
+			}
+			time.Sleep(10 * time.Second)
+			return sluice.RetryAfter(0, errRefused)
+		}))
+		ctx, cancel := context.WithTimeout(bg, 1100*ms)
+		defer cancel()
+		assert.NoError(t, q.Wait(ctx))
+	})
+}
+
 func TestAdaptiveFindsAHiddenLimit(t *testing.T) {
 	everywhere(t, func(t *testing.T, store sluice.Store) {
 		server := upstream.New(upstream.Named("bucket"), 50, 50*ms, 1)

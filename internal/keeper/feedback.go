@@ -15,6 +15,8 @@ const (
 	// probeGrace is added to twice the time that an answer last took to come. A call that
 	// has run for longer than that was most likely let in.
 	probeGrace = 100 * time.Millisecond
+	// longestSharedProbe is the longest that a probe pauses a Store's key.
+	longestSharedProbe = time.Second
 )
 
 // feedback is what the upstream's answers have taught a Keeper. As the Gate of its line,
@@ -104,10 +106,11 @@ func (f *feedback) Room(now, span time.Duration) int {
 }
 
 // Probe implements line.Gate. The others cannot hear the answer, so they wait out the whole
-// grace. That is worth it only in a ban that has outlasted its first, short pause.
+// grace, even if the ban is over. That is worth it only in a ban that has outlasted its first,
+// short pause, and only for a moment: refusals that took 10 s would stop everybody for 20.
 func (f *feedback) Probe() time.Duration {
 	if f.ban.pauses > 1 && f.probe.wanted && f.probe.until == 0 {
-		return f.probe.grace
+		return min(f.probe.grace, longestSharedProbe)
 	}
 	return 0
 }
