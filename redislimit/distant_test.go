@@ -68,6 +68,18 @@ func TestReplicasBehindASlowLinkThatIsCut(t *testing.T) {
 	}
 }
 
+func TestReplicaAdmitsClaimsBackToBackPastItsSlack(t *testing.T) {
+	t.Parallel()
+	cfg := redislimit.ReplicaConfig{Config: redislimit.Config{Timeout: patient}, Replicas: 3}
+	r := newReplica(t, redistest.Start(t).Client(), cfg)
+	for _, l := range []sluice.Limit{
+		{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(10), Burst: 20},
+		{Algorithm: sluice.SlidingWindow, Rate: sluice.PerMinute(60)},
+	} {
+		assert.Equal(t, 20, admitted(t, r, sluice.Claim{Key: "k", Limit: l}, 20), l)
+	}
+}
+
 func TestReplicaSettlesManyKeys(t *testing.T) {
 	t.Parallel()
 	server, cfg := redistest.Start(t), redislimit.Config{Timeout: patient}
