@@ -232,3 +232,28 @@ func TestDoContextEndsAlikeHoweverItIsFirstUsed(t *testing.T) {
 		}
 	}
 }
+
+func TestDoContextKeepsWhicheverEndCameFirst(t *testing.T) {
+	for name, tc := range map[string]struct {
+		poolStops  time.Duration
+		err, cause error
+	}{
+		"the pool's":   {time.Second, context.Canceled, errBoom},
+		"the caller's": {3 * time.Second, context.DeadlineExceeded, context.DeadlineExceeded},
+	} {
+		t.Run(name, func(t *testing.T) {
+			both(t, func(t *testing.T, k kind) {
+				ofPool, stopPool := context.WithCancelCause(bg)
+				time.AfterFunc(tc.poolStops, func() { stopPool(errBoom) })
+				ofCaller, cancel := context.WithTimeout(bg, 2*time.Second)
+				defer cancel()
+				p := k.openUnder(ofPool, t, pool.Config{Workers: 1}, func(ctx context.Context, _ int) error {
+					time.Sleep(time.Minute)
+					assert.Equal(t, tc.err, ctx.Err())
+					return context.Cause(ctx)
+				})
+				assert.Equal(t, tc.cause, p.Do(ofCaller, 0))
+			})
+		})
+	}
+}
