@@ -2,7 +2,9 @@ package pool_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"testing"
 	"time"
@@ -145,4 +147,21 @@ func TestNestedPoolKeepsItsRetriesToItself(t *testing.T) {
 		require.ErrorIs(t, p.Drain(bg), errBoom)
 		assert.Equal(t, []int{1, 2}, inner)
 	})
+}
+
+func TestFinalErrorKeepsWhatWrappedTheRequestToRetry(t *testing.T) {
+	wrapper := &fs.PathError{Op: "upload", Err: sluice.Backoff(time.Second, errBoom)}
+	beside := &fs.PathError{Op: "upload", Err: errBoom}
+	for want, returned := range map[*fs.PathError]error{
+		wrapper: wrapper,
+		beside:  errors.Join(beside, sluice.RetryAfter(time.Second, nil)),
+	} {
+		both(t, func(t *testing.T, k kind) {
+			inner := k.open(t, pool.Config{Workers: 1, Attempts: 2}, func(context.Context, int) error { return returned })
+			outer := k.open(t, pool.Config{Workers: 1}, inner.Do)
+			got, _ := errors.AsType[*fs.PathError](outer.Do(bg, 0))
+			assert.Same(t, want, got)
+			assert.Zero(t, outer.Stats().Retried)
+		})
+	}
 }

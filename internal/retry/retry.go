@@ -66,8 +66,8 @@ func (p Policy) Wait(err error, again *Error, used int) (wait time.Duration, fin
 func (p Policy) Longest() time.Duration { return cmp.Or(p.MaxPause, time.Hour) }
 
 // Final returns err, which asks for another try, as the error of a call that gets
-// none. It wraps the cause and any further reasons, but not the request, which an
-// enclosing pool would obey. It calls no method of err, so it may run under a lock.
+// none. It matches all that err and any further reasons do, except the request, which
+// an enclosing pool would obey. It calls no method of err, so it may run under a lock.
 func Final(why string, err error, reasons ...error) error { return &gaveUpError{why, err, reasons} }
 
 type gaveUpError struct {
@@ -78,8 +78,13 @@ type gaveUpError struct {
 
 func (e *gaveUpError) Error() string { return fmt.Sprintf("sluice: gave up %s: %v", e.why, e.last) }
 
-func (e *gaveUpError) Is(target error) bool {
-	return errors.Is(e.last, target) || errors.Is(errors.Join(e.reasons...), target)
+func (e *gaveUpError) all() error { return errors.Join(e.last, errors.Join(e.reasons...)) }
+
+func (e *gaveUpError) Is(target error) bool { return errors.Is(e.all(), target) }
+
+func (e *gaveUpError) As(target any) bool {
+	_, isRequest := target.(**Error)
+	return !isRequest && errors.As(e.all(), target)
 }
 
 func (e *gaveUpError) Unwrap() error { return Cause(e.last) }
