@@ -6,7 +6,8 @@ import (
 	"github.com/sluice/sluice/internal/retry"
 )
 
-// A worker allocates its handlers' contexts in batches that double from firstBatch to lastBatch.
+// A worker allocates its handlers' contexts in batches that double from firstBatch to lastBatch,
+// so that a busy worker seldom allocates, and one that runs a single item wastes little.
 const firstBatch, lastBatch = 4, 256
 
 // engineKey is the context key under which an Engine finds its own handlers. It has a
@@ -77,6 +78,7 @@ func (c *doContext) Value(key any) any {
 	return c.item.Value(key)
 }
 
+// handlerContext returns the context for w's item. It runs without the lock.
 func (w *worker[T]) handlerContext() context.Context {
 	var ctx context.Context = w.current
 	if c := w.job.caller(); c != nil {
@@ -85,7 +87,7 @@ func (w *worker[T]) handlerContext() context.Context {
 		}
 		ctx = &doContext{ctx, &c.ctx, w.current}
 	}
-	if w.job.record != nil && w.job.tries > 0 {
+	if w.job.wasTried() {
 		ctx = context.WithValue(ctx, retry.AttemptKey{}, w.job.tries+1)
 	}
 	if w.grant != nil {

@@ -5,12 +5,31 @@ import (
 	"github.com/sluice/sluice/internal/pace"
 )
 
+// evict takes the oldest job out of q. It returns the job, unless it came from Do, whose
+// caller gets ErrDropped.
+func (e *Engine[T]) evict(q *Queue[T]) (_ leftover[T], ok bool) {
+	r := q.oldest().record
+	if r.caller() != nil {
+		e.turnAway(q, r, sluice.ErrDropped)
+		return leftover[T]{}, false
+	}
+	return leftover[T]{q, e.take(q, r)}, true
+}
+
+// empty evicts every job of q.
+func (e *Engine[T]) empty(q *Queue[T]) (jobs []leftover[T]) {
+	for q.waiting > 0 {
+		if j, ok := e.evict(q); ok {
+			jobs = append(jobs, j)
+		}
+	}
+	return jobs
+}
+
 // shed drops the oldest item of q, for its caller or OnDrop to hear of.
 func (e *Engine[T]) shed(q *Queue[T]) {
-	if j := q.oldest(); j.caller() != nil {
-		e.turnAway(q, j.record, sluice.ErrDropped)
-	} else {
-		e.drops.Push(leftover[T]{q, e.take(q, j.record)})
+	if j, ok := e.evict(q); ok {
+		e.drops.Push(j)
 		q.Group.stats.Dropped++
 		q.Group.unreported++
 		if e.drops.Len() == 1 {
@@ -31,7 +50,8 @@ func (e *Engine[T]) reportDrop() {
 		if panicked != nil {
 			e.fail(&d.job, panicked)
 		}
-		if e.drops.Pop(); e.drops.Len() > 0 {
+		e.drops.Pop()
+		if e.drops.Len() > 0 {
 			e.wg.Go(e.reportDrop)
 		}
 		e.observe()
@@ -49,9 +69,9 @@ func (e *Engine[T]) Remove(find func() *Queue[T]) (items []T) {
 		if q == nil {
 			return
 		}
-		removed := e.empty(nil, q, sluice.ErrDropped)
+		removed := e.empty(q)
 		q.Group.stats.Dropped += uint64(len(removed))
-		for _, o := range inOrder(removed) {
+		for _, o := range sortBySeq(removed) {
 			items = append(items, o.item)
 		}
 		e.Changed(q)

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/minheap"
 	"github.com/sluice/sluice/internal/pace"
 )
 
@@ -21,16 +19,6 @@ type ending[T any] struct {
 	err        error
 	unfinished bool          // a Shutdown left accepted items unstarted
 	left       []leftover[T] // failed or interrupted, for Close
-
-	// With FailInOrder: the seq of the earliest item that failed, and from then on the
-	// running items, latest first, so that each further failure visits only those it stops.
-	cutoff int64
-	latest minheap.Heap[int64, watched[T]]
-}
-
-type watched[T any] struct {
-	worker *worker[T]
-	seq    int64
 }
 
 // Done is closed when the Engine has stopped and its goroutines have been joined.
@@ -65,7 +53,7 @@ func (e *Engine[T]) end(ctx context.Context, call string, begin func()) error {
 	if fromHandler {
 		return errFromHandler(call)
 	}
-	_ = e.Update(func(pace.Moment) { begin() }) // one that has stopped has been through both
+	_ = e.Update(func(pace.Moment) { begin() }) // it fails only if there is nothing left to begin
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -88,31 +76,19 @@ func (e *Engine[T]) Close() (todo map[string][]T) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for q := range e.cfg.Order.Queues() {
-		e.left = e.empty(e.left, q, nil)
+		e.left = append(e.left, e.empty(q)...)
 	}
 	if len(e.left) > 0 {
 		todo = make(map[string][]T)
 	}
-	for _, o := range inOrder(e.left) {
+	for _, o := range sortBySeq(e.left) {
 		todo[o.queue.name()] = append(todo[o.queue.name()], o.item)
 	}
 	e.left = nil
 	return todo
 }
 
-// empty takes every job out of q. Callers of Do get err, and the rest are appended to jobs.
-func (e *Engine[T]) empty(jobs []leftover[T], q *Queue[T], err error) []leftover[T] {
-	for q.waiting > 0 {
-		if j := q.oldest(); j.caller() != nil {
-			e.turnAway(q, j.record, err)
-		} else {
-			jobs = append(jobs, leftover[T]{q, e.take(q, j.record)})
-		}
-	}
-	return jobs
-}
-
-func inOrder[T any](jobs []leftover[T]) []leftover[T] {
+func sortBySeq[T any](jobs []leftover[T]) []leftover[T] {
 	slices.SortFunc(jobs, func(a, b leftover[T]) int { return cmp.Compare(a.seq, b.seq) })
 	return jobs
 }
@@ -120,11 +96,14 @@ func inOrder[T any](jobs []leftover[T]) []leftover[T] {
 // keep sets a job aside for Close to return.
 func (e *Engine[T]) keep(q *Queue[T], j *job[T]) { e.left = append(e.left, leftover[T]{q, *j}) }
 
+// interrupted reports that j's handler, if it is running, has been cancelled.
+func (e *Engine[T]) interrupted(j *job[T]) bool { return e.hasStopped() || j.seq >= e.cutoff }
+
 // fail ends the work because of an error that came of j. During a Shutdown it lets the
 // other handlers finish.
 func (e *Engine[T]) fail(j *job[T], err error) {
 	switch {
-	case e.hasStopped() || j.seq >= e.cutoff:
+	case e.interrupted(j):
 	case e.cfg.FailInOrder != nil:
 		e.failInOrder(j, err)
 	case e.closing:
@@ -133,26 +112,6 @@ func (e *Engine[T]) fail(j *job[T], err error) {
 		e.err = err
 		e.stop()
 	}
-}
-
-func (e *Engine[T]) failInOrder(j *job[T], err error) {
-	if e.cutoff == math.MaxInt64 {
-		for w := range e.workers {
-			e.watch(w)
-		}
-	}
-	e.cutoff, e.err = j.seq, err
-	e.seal()
-	for -e.latest.MinKey() > j.seq {
-		if o := e.latest.Pop(); o.worker.job.seq == o.seq && o.worker.step != waitingForLimiter {
-			o.worker.cancel(err)
-		}
-	}
-	e.cfg.FailInOrder(j.item, err)
-}
-
-func (e *Engine[T]) watch(w *worker[T]) {
-	e.latest.Set(new(minheap.Index), -w.job.seq, 0, watched[T]{w, w.job.seq})
 }
 
 // seal turns away new and blocked submitters, except the Engine's own handlers.
@@ -184,7 +143,7 @@ func (e *Engine[T]) stopStarting() {
 
 // stopIfFinished stops a sealed Engine that has nothing more to wait for.
 func (e *Engine[T]) stopIfFinished() bool {
-	if !e.stopped && e.running+e.drops.Len() == 0 && (e.closing || e.waiting == 0) {
+	if !e.stopped && e.running == 0 && e.drops.Len() == 0 && (e.closing || e.waiting == 0) {
 		e.stop()
 	}
 	return e.stopped
@@ -192,7 +151,8 @@ func (e *Engine[T]) stopIfFinished() bool {
 
 func (e *Engine[T]) stop() {
 	e.stopStarting()
-	e.stopped, e.unfinished = true, e.unfinished || e.waiting > 0
+	e.stopped = true
+	e.unfinished = e.unfinished || e.waiting > 0
 	e.cancel(e.err)
 	for w := range e.workers {
 		if c := w.job.caller(); c != nil && c.canEnd && w.step == handling {
@@ -203,17 +163,17 @@ func (e *Engine[T]) stop() {
 	e.parked.Broadcast()
 }
 
-// hasStopped reports whether the Engine has stopped. It notices the end of New's
-// context at once, rather than when join gets to run.
 func (e *Engine[T]) hasStopped() bool {
-	if !e.stopped && e.ctx.Err() != nil {
-		e.stopWithContext()
-	}
+	e.noticeContext()
 	return e.stopped
 }
 
-func (e *Engine[T]) stopWithContext() {
+// noticeContext stops the Engine if New's context has ended, without waiting for join to run.
+func (e *Engine[T]) noticeContext() {
 	err := e.ctx.Err()
+	if err == nil || e.stopped {
+		return
+	}
 	if cause := context.Cause(e.ctx); cause != err { //nolint:errorlint // errors.Is would run user code under the lock
 		err = errors.Join(err, cause)
 	}
@@ -223,7 +183,7 @@ func (e *Engine[T]) stopWithContext() {
 
 // join runs once the Engine's context has ended, for whatever reason.
 func (e *Engine[T]) join() {
-	_ = e.Update(func(pace.Moment) {}) // stops it, and turns the alarm off
+	e.catchUp() // stops it, and turns the alarm off
 	e.wg.Wait()
 	e.loop.Join()
 	close(e.done)

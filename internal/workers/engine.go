@@ -5,7 +5,7 @@
 // is next, and if that item fits every limit, charges them and hands it to a free
 // worker (start.go). So the token comes last, and an item that cannot start holds no
 // worker. The worker calls the handler (worker.go), and the outcome ends the item or
-// puts it back (outcome.go).
+// puts it back (outcome.go). Drain, Shutdown and Close are in end.go.
 //
 // One mutex guards everything, and no user code runs under it.
 package workers
@@ -13,7 +13,6 @@ package workers
 import (
 	"cmp"
 	"context"
-	"math"
 	"sync"
 	"time"
 
@@ -86,6 +85,7 @@ type Engine[T any] struct {
 	errorTurn chan struct{}          // holds a value during a call of OnError
 	drops     ring.Ring[leftover[T]] // the first is being reported
 	ending[T]
+	inOrder[T]
 }
 
 // New returns a running Engine, which the caller must end.
@@ -102,9 +102,9 @@ func New[T any](ctx context.Context, cfg Config[T]) (*Engine[T], error) {
 	}
 	cfg.Timed = cfg.Timed || cfg.Limiter != nil || cfg.Rate != sluice.Rate{}
 	e := &Engine[T]{cfg: cfg, done: make(chan struct{}), errorTurn: make(chan struct{}, 1)}
-	e.workers, e.parked.L, e.trimAt = make(map[*worker[T]]struct{}), &e.mu, arith.Never
-	e.quota, e.cutoff = quotaOf(cfg.Limiter), math.MaxInt64
-	e.loop.Init(e, func() { _ = e.Update(func(pace.Moment) {}) })
+	e.workerSet = workerSet[T]{workers: make(map[*worker[T]]struct{}), parked: sync.Cond{L: &e.mu}, trimAt: arith.Never}
+	e.quota, e.cutoff = quotaOf(cfg.Limiter), noCutoff
+	e.loop.Init(e, e.catchUp)
 	e.pace.Set(cfg.Rate, max(cfg.Burst, 1), cfg.Adaptive, e.loop.Last().Now)
 	e.loop.SetRate(cfg.Rate)
 	e.ctx, e.cancel = context.WithCancelCause(ctx)
@@ -137,6 +137,9 @@ func (e *Engine[T]) Update(f func(pace.Moment)) error {
 	return nil
 }
 
+// catchUp does whatever the time, or the end of the Engine's context, has brought.
+func (e *Engine[T]) catchUp() { _ = e.Update(func(pace.Moment) {}) }
+
 // View runs f under the lock, also after the Engine has stopped.
 func (e *Engine[T]) View(f func()) {
 	e.mu.Lock()
@@ -160,6 +163,7 @@ func (e *Engine[T]) Stats(g *Group[T]) sluice.Stats {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := g.stats
+	// Items that were let in past the Limit, because a worker is free, count as running.
 	starting := min(max(s.Waiting-g.Limit, 0), e.startingSoon())
 	s.Waiting -= starting
 	s.Running += starting

@@ -119,12 +119,12 @@ func (ks *Keys[T]) Queue(_, key string, m pace.Moment) (*Queue[T], error) { retu
 // Queues implements Order.
 func (ks *Keys[T]) Queues() iter.Seq[*Queue[T]] { return maps.Values(ks.byName) }
 
-// Changed implements Order.
+// Changed implements Order. It moves q to the line of turns or to the heap where it now belongs.
 func (ks *Keys[T]) Changed(q *Queue[T], m pace.Moment) {
-	at := arith.Never
+	at := arith.Never // when the key may next start
 	if q.ready > 0 && (q.limits.Workers == 0 || q.running < q.limits.Workers) {
-		// The timer may have been late for other keys. That earns this one nothing,
-		// unless it was waiting too.
+		// A key that was away for longer than its grace was not waiting for the timer, so
+		// refill its bucket with no late tokens. The first two tests spare Grace's division.
 		if idle := m.Now - q.idleSince; idle >= pace.MaxLate || idle >= pace.HandOff && idle >= pace.Grace(q.limits.Rate) {
 			q.Pace.bucket.Advance(m.Now, 0, 0)
 		}
@@ -144,8 +144,9 @@ func (ks *Keys[T]) Changed(q *Queue[T], m pace.Moment) {
 		ks.sleeping.Remove(&q.inSleeping)
 	}
 	if at == arith.Never && !q.inResting.Listed() {
-		if at := ks.forgetAt(q); at != arith.Never {
-			ks.resting.Set(&q.inResting, arith.Add((max(at, m.Now+1)-1).Truncate(sweepEvery), sweepEvery), 0, q)
+		if forget := ks.forgetAt(q); forget != arith.Never {
+			sweep := arith.Add(max(forget-1, m.Now).Truncate(sweepEvery), sweepEvery) // rounded up, and after now
+			ks.resting.Set(&q.inResting, sweep, 0, q)
 		}
 	}
 }
@@ -188,6 +189,7 @@ func (ks *Keys[T]) Start(q *Queue[T], m pace.Moment, call *adapt.Call) {
 	q.Pace.charge(m, call)
 }
 
+// sweep forgets the resting keys whose time has come.
 func (ks *Keys[T]) sweep(m pace.Moment) {
 	for n := 0; n < keysPerLook && ks.resting.MinKey() <= m.Now; n++ {
 		if q := ks.resting.Pop(); ks.forgetAt(q) <= m.Now {

@@ -21,21 +21,25 @@ type asking struct {
 	// A Quota is asked separately for the lower tiers, so they never hold up the first.
 	first, lower ask
 	chosen       *ask // by the latest call of Next
-	// A first-tier item that was accepted before crowdedUntil belongs to a stream that
-	// fills the Quota, in which the lower tiers' own ask would starve. See takeAnswer.
+	// First-tier items that are accepted before crowdedUntil come fast enough to fill the
+	// Quota by themselves, so that the lower tiers' ask would never be answered.
 	crowdedUntil time.Duration
 }
 
 // An ask is one call of the Limiter, or its answer.
 type ask struct {
-	state  askState
-	since  time.Duration
-	cost   map[string]int
-	ctx    context.Context // used again until it is cancelled
-	cancel context.CancelFunc
+	state   askState
+	since   time.Duration
+	request keeper.Request
+	ctx     context.Context // used again until it is cancelled
+	cancel  context.CancelFunc
+	answer
+}
 
-	grant   *keeper.Grant // from a Quota
-	badCost error         // from a Quota that can never grant this cost
+// An answer is what a Quota gives an item. Any other Limiter's is empty.
+type answer struct {
+	grant   *keeper.Grant
+	badCost error // it can never grant this cost, which fails the item in place of its handler
 }
 
 type askState uint8
@@ -54,9 +58,9 @@ const (
 // and the Order still prefers the batch item because its tier is owed a start, does that
 // item take the chats' place for one turn.
 func (e *Engine[T]) chooseAsk(m pace.Moment, next admit.Choice[Queue[T]]) admit.Choice[Queue[T]] {
-	first, lower := next.Waiter, (*Queue[T])(nil)
+	first, lower := next.Waiter, (*Queue[T])(nil) // the queues that e.first and e.lower are for
 	lowerIsNext := first != nil && first.Group.Rank > 0
-	if e.quota != nil && first != nil && first.Group.Tier != "" {
+	if hasTiers := first != nil && first.Group.Tier != ""; hasTiers && e.quota != nil {
 		f, l := e.look(m, FirstTier), e.look(m, LowerTiers)
 		first, lower, next.Due = f.Waiter, l.Waiter, min(f.Due, l.Due)
 		if lowerIsNext && first != nil && first.first().accepted < e.crowdedUntil {
@@ -80,7 +84,7 @@ func (e *Engine[T]) chooseAsk(m pace.Moment, next admit.Choice[Queue[T]]) admit.
 // review ends an ask that is of no use to the first item of q, which may be nil. The
 // token of a Limiter with only Wait cannot go back, and is kept for the next item.
 func (e *Engine[T]) review(a *ask, q *Queue[T]) {
-	if a.state == unused || q != nil && maps.Equal(a.cost, q.first().costOrNil()) {
+	if a.state == unused || q != nil && maps.Equal(a.request.Cost, q.first().costOrNil()) {
 		return
 	}
 	if a.state == pending {
@@ -89,15 +93,8 @@ func (e *Engine[T]) review(a *ask, q *Queue[T]) {
 		if a.grant != nil {
 			a.grant.Return()
 		}
-		a.state, a.grant, a.badCost = unused, nil, nil
+		a.state, a.answer = unused, answer{}
 	}
-}
-
-func (j *job[T]) costOrNil() map[string]int {
-	if j.record == nil {
-		return nil
-	}
-	return j.cost
 }
 
 // ask has w call the Limiter for the first item of q.
@@ -108,8 +105,11 @@ func (e *Engine[T]) ask(w *worker[T], q *Queue[T]) {
 		a.ctx, a.cancel = context.WithCancel(context.WithoutCancel(e.ctx))
 	}
 	w.step, w.ask, w.job = waitingForLimiter, a, *q.first()
-	w.retrying = w.job.record != nil && w.job.tries > 0
-	a.state, a.since, a.cost = pending, e.loop.Last().Now, w.job.costOrNil()
+	a.state, a.since = pending, e.loop.Last().Now
+	a.request = keeper.Request{Cost: w.job.costOrNil(), Retry: w.job.wasTried()}
+	if a == &e.lower {
+		a.request.Lower, a.request.Headroom = true, e.cfg.Headroom
+	}
 }
 
 // callLimiter runs without the lock. The ask does not change while it is pending.
@@ -118,11 +118,7 @@ func (w *worker[T]) callLimiter() (err error) {
 	if e.quota == nil {
 		return e.cfg.Limiter.Wait(a.ctx)
 	}
-	request := keeper.Request{Cost: a.cost, Lower: a == &e.lower, Retry: w.retrying}
-	if request.Lower {
-		request.Headroom = e.cfg.Headroom
-	}
-	w.grant, err = e.quota.Acquire(a.ctx, request)
+	w.grant, err = e.quota.Acquire(a.ctx, a.request)
 	if _, bad := errors.AsType[*keeper.CostError](err); bad {
 		w.badCost, err = err, nil
 	}
@@ -133,12 +129,13 @@ func (w *worker[T]) callLimiter() (err error) {
 func (e *Engine[T]) noteAnswer(w *worker[T], err error) {
 	a := w.ask
 	if err != nil {
-		if a.state = unused; a.ctx.Err() == nil {
+		a.state = unused
+		if a.ctx.Err() == nil { // otherwise review cancelled it
 			e.fail(&w.job, err)
 		}
 		return
 	}
-	a.state, a.grant, a.badCost = answered, w.grant, w.badCost
+	a.state, a.answer = answered, w.answer
 	if e.closing {
 		e.review(a, nil)
 	}
@@ -150,14 +147,15 @@ func (e *Engine[T]) takeAnswer(w *worker[T], q *Queue[T]) bool {
 	if a.state != answered {
 		return false
 	}
-	w.grant, w.badCost = a.grant, a.badCost
+	w.answer = a.answer
 	if a == &e.lower || q.Group.Rank == 0 {
 		e.crowdedUntil = 0
 	}
 	if now := e.loop.Last().Now; q.Group.Rank == 0 && a.grant != nil && a.grant.Waited() {
-		// If the next comes within as long again, the tier is waiting most of the time.
+		// Say it waited 3 s. If the tier's next item comes within another 3 s, the tier
+		// is waiting for the Quota most of the time.
 		e.crowdedUntil = now + (now - a.since) + pace.MaxLate
 	}
-	a.state, a.grant, a.badCost = unused, nil, nil
+	a.state, a.answer = unused, answer{}
 	return true
 }

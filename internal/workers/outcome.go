@@ -28,12 +28,12 @@ func (e *Engine[T]) noteOutcome(w *worker[T], err error) (report error) {
 	if w.again != nil {
 		err = e.tryAgain(w, err, verdict)
 	}
-	interrupted := e.stopped || j.seq >= e.cutoff
 
 	switch c := j.caller(); {
 	case err == nil && w.again != nil: // it is back in its queue
 	case err == nil:
-		if q.Group.stats.Completed++; c != nil {
+		q.Group.stats.Completed++
+		if c != nil {
 			c.waiter.Wake(nil)
 		}
 	case c != nil:
@@ -43,7 +43,7 @@ func (e *Engine[T]) noteOutcome(w *worker[T], err error) (report error) {
 		q.Group.stats.Failed++
 		e.keep(q, j)
 		e.fail(j, err)
-	case interrupted:
+	case e.interrupted(j):
 		e.keep(q, j)
 	default:
 		e.Changed(q)
@@ -55,7 +55,7 @@ func (e *Engine[T]) noteOutcome(w *worker[T], err error) (report error) {
 }
 
 // tellLimits tells the Quota and the adaptive limits how a call went. For a refusal it
-// returns the verdict of the narrowest of them.
+// returns the verdict of the key's limit if that is adaptive, or else of the overall one.
 func (e *Engine[T]) tellLimits(w *worker[T], err error) adapt.Verdict {
 	verdict := adapt.Verdict{UsesAttempt: true}
 	if !e.cfg.Timed || w.badCost != nil {
@@ -104,7 +104,7 @@ func (e *Engine[T]) tellLimits(w *worker[T], err error) adapt.Verdict {
 // and otherwise the item's final error.
 func (e *Engine[T]) tryAgain(w *worker[T], err error, verdict adapt.Verdict) error {
 	q, j, again, now := w.queue, w.job, w.again, e.loop.Last().Now
-	if e.stopped || j.seq >= e.cutoff {
+	if e.interrupted(&j) {
 		return retry.Final("as the pool stopped", err, sluice.ErrClosed)
 	}
 	// The upstream has asked for the pause, whatever becomes of this item.
@@ -125,7 +125,8 @@ func (e *Engine[T]) tryAgain(w *worker[T], err error, verdict adapt.Verdict) err
 	if c := j.caller(); c != nil {
 		if e.closing {
 			return retry.Final("as the pool stopped", err, sluice.ErrClosed)
-		} else if ended := c.ended(); ended != nil {
+		}
+		if ended := c.ended(); ended != nil {
 			return retry.Final("as its caller left", err, ended)
 		}
 		e.waitingDos.Push(c.waiter)
@@ -146,7 +147,7 @@ var errNotReported = errors.New("the pool stopped first")
 func (w *worker[T]) callOnError() error {
 	e := w.engine
 	e.errorTurn <- struct{}{}
-	if e.ctx.Err() != nil || w.Err() != nil {
+	if e.ctx.Err() != nil || w.Err() != nil { // w has its own context only with FailInOrder
 		return errNotReported
 	}
 	return e.cfg.OnError(&sluice.ItemError{Key: w.queue.name(), Item: w.job.item, Attempts: w.job.tries, Err: w.failure})

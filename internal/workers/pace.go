@@ -21,7 +21,8 @@ type Pace struct {
 // Set changes the stated rate, which may be unset or 0, and whether to adapt below it.
 func (p *Pace) Set(r sluice.Rate, burst int, adaptive bool, now time.Duration) {
 	p.bucket.Change(r, burst-p.burst, now, 0)
-	switch p.burst = burst; {
+	p.burst = burst
+	switch {
 	case !adaptive:
 		p.learned = nil
 	case r.N == 0: // what was learned outlasts a pause

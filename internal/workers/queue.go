@@ -74,13 +74,13 @@ type job[T any] struct {
 }
 
 // A record is what only some jobs need. It is nil for a job that came from Submit,
-// has no cost and has not yet been put back.
+// has no cost and has not yet been put back. Its methods allow for that.
 type record[T any] struct {
 	tries, attempts int           // handler calls so far, and those that count toward Attempts
 	refusals        adapt.History // as the overall limit, or the Quota, saw them
 	keyRefusals     adapt.History // as its key's limit did
 	cost            map[string]int
-	caller          *caller[T] // of Do
+	do              *caller[T] // nil unless it came from Do
 	withdrawn       bool
 	inRetries       minheap.Index
 	inDelayed       minheap.Index // of the Engine
@@ -97,12 +97,22 @@ type leftover[T any] struct {
 	job[T]
 }
 
-func (j *job[T]) caller() *caller[T] {
-	if j.record == nil {
+func (r *record[T]) caller() *caller[T] {
+	if r == nil {
 		return nil
 	}
-	return j.record.caller
+	return r.do
 }
+
+func (r *record[T]) costOrNil() map[string]int {
+	if r == nil {
+		return nil
+	}
+	return r.cost
+}
+
+func (r *record[T]) wasTried() bool { return r != nil && r.tries > 0 }
+func (r *record[T]) isGap() bool    { return r != nil && r.withdrawn }
 
 // name returns what users call q: its tier, or else its key.
 func (q *Queue[T]) name() string { return cmp.Or(q.Group.Tier, q.Key) }
@@ -115,7 +125,7 @@ func (q *Queue[T]) first() *job[T] {
 	return q.fresh.At(0)
 }
 
-// oldest returns the first job or a delayed one that was accepted earlier. One must be waiting.
+// oldest returns the first job, or a delayed one if that was accepted earlier. One must be waiting.
 func (q *Queue[T]) oldest() *job[T] {
 	if q.ready == 0 || q.ready < q.waiting && q.retries.delayed.MinKey() < q.first().seq {
 		return q.retries.delayed.Min()
@@ -143,8 +153,8 @@ func (e *Engine[T]) accept(q *Queue[T], item T, r *record[T]) {
 // putBack returns a job to its place in q, or to one behind so many fresh jobs.
 func (e *Engine[T]) putBack(q *Queue[T], j job[T], behind int) {
 	place := j.seq
-	if behind = min(behind, q.fresh.Len()); behind > 0 {
-		place = q.fresh.At(behind - 1).seq
+	if n := min(behind, q.fresh.Len()); n > 0 {
+		place = q.fresh.At(n - 1).seq
 	}
 	q.tried().due.Set(&j.inRetries, place, j.seq, j)
 	e.count(q, 1, 1)
@@ -166,11 +176,12 @@ func (q *Queue[T]) tried() *retries[T] {
 
 // take removes a job from q, given its record, and returns it. A fresh job must be
 // the first of those.
-func (e *Engine[T]) take(q *Queue[T], r *record[T]) (j job[T]) {
+func (e *Engine[T]) take(q *Queue[T], r *record[T]) job[T] {
 	switch {
-	case r == nil || r.tries == 0:
+	case !r.wasTried():
 		e.count(q, -1, -1)
-		for j = q.fresh.Pop(); q.gaps > 0 && q.fresh.At(0).isGap(); q.gaps-- {
+		j := q.fresh.Pop()
+		for ; q.gaps > 0 && q.fresh.At(0).isGap(); q.gaps-- {
 			q.fresh.Pop()
 		}
 		e.countWait(q, j.accepted)
@@ -184,17 +195,19 @@ func (e *Engine[T]) take(q *Queue[T], r *record[T]) (j job[T]) {
 	return q.retries.due.Remove(&r.inRetries)
 }
 
-// withdraw removes the job of a caller of Do, wherever it stands. In the middle of
+// withdraw drops the job of a caller of Do, wherever it stands. In the middle of
 // fresh it leaves a gap, and the gaps are closed whenever they outnumber the jobs.
 func (e *Engine[T]) withdraw(q *Queue[T], r *record[T]) {
-	if r.tries > 0 || q.fresh.At(0).record == r {
+	q.Group.stats.Dropped++
+	if r.wasTried() || q.fresh.At(0).record == r {
 		e.take(q, r)
 		return
 	}
 	e.count(q, -1, -1)
-	e.countWait(q, r.caller.accepted)
+	e.countWait(q, r.do.accepted)
 	r.withdrawn = true
-	if q.gaps++; 2*q.gaps > q.fresh.Len() {
+	q.gaps++
+	if 2*q.gaps > q.fresh.Len() {
 		for range q.fresh.Len() {
 			if j := q.fresh.Pop(); !j.isGap() {
 				q.fresh.Push(j)
@@ -209,8 +222,6 @@ func (e *Engine[T]) countWait(q *Queue[T], accepted time.Duration) {
 		q.Group.stats.Waited += e.loop.Last().Now - accepted
 	}
 }
-
-func (j *job[T]) isGap() bool { return j.record != nil && j.withdrawn }
 
 // Changed lets blocked submitters into any room that has opened, and tells the Order
 // of q. Call it, with the lock held, after any change to q or its limits.

@@ -1,8 +1,6 @@
 package workers
 
 import (
-	"math"
-
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/pace"
@@ -24,7 +22,7 @@ func (e *Engine[T]) Next(m pace.Moment) admit.Choice[Queue[T]] {
 		e.reorder(due.queue)
 	}
 	if e.pace.resume <= m.Now {
-		e.pace.resume = 0
+		e.pace.resume = 0 // so that a pool with no rate stops reading the clock
 	}
 
 	next := e.look(m, AllTiers)
@@ -53,7 +51,7 @@ func (e *Engine[T]) look(m pace.Moment, to Tiers) admit.Choice[Queue[T]] {
 		case c.Drop:
 			e.shed(q)
 			continue
-		case (e.waitingDos.Len() > 0 || e.cutoff < math.MaxInt64) && e.discardFirst(q):
+		case (e.waitingDos.Len() > 0 || e.cutoff != noCutoff) && e.discardFirst(q):
 			continue
 		case e.timed():
 			if due := e.pace.due(m.Now); due > m.Now {
@@ -67,16 +65,12 @@ func (e *Engine[T]) look(m pace.Moment, to Tiers) admit.Choice[Queue[T]] {
 // discardFirst removes the first item of q if nobody wants its result any more. A
 // caller of Do may not yet have noticed that its context has ended.
 func (e *Engine[T]) discardFirst(q *Queue[T]) bool {
-	switch j := q.first(); {
-	case j.seq >= e.cutoff:
+	j := q.first()
+	if j.seq >= e.cutoff {
 		e.take(q, j.record)
-	case j.caller() != nil:
-		err := j.caller().ended()
-		if err == nil {
-			return false
-		}
+	} else if err := j.caller().ended(); err != nil {
 		e.turnAway(q, j.record, err)
-	default:
+	} else {
 		return false
 	}
 	e.Changed(q)

@@ -21,11 +21,11 @@ type submission[T any] struct {
 // A caller waits in Do for one job.
 type caller[T any] struct {
 	ctx      lazyContext // as given to Do, but the Engine can cancel it too
-	canEnd   bool        // the context given to Do can; otherwise the handler ends with the Engine's
+	canEnd   bool        // the context given to Do can end; otherwise the handler gets the Engine's Done
 	deadline time.Time
 	waiter   *waitq.Waiter[submission[T]]
-	accepted time.Duration
-	hasJob   bool
+	hasJob   bool          // its item has been accepted,
+	accepted time.Duration // at this time
 }
 
 // Submit accepts an item. If there is no room, it waits for some if block is set,
@@ -50,7 +50,8 @@ func (e *Engine[T]) Submit(ctx context.Context, tier, key string, item T, block 
 		err = sluice.ErrFull
 	}
 	if e.timed() {
-		if e.Changed(q); !e.waking { // otherwise a worker is about to look anyway
+		e.Changed(q)
+		if !e.waking { // otherwise a worker is about to look anyway
 			e.loop.Serve()
 		}
 	} else if q.ready > 0 && e.running < e.cfg.Workers && !e.closing {
@@ -62,12 +63,13 @@ func (e *Engine[T]) Submit(ctx context.Context, tier, key string, item T, block 
 
 // Do accepts an item, and returns its final error.
 func (e *Engine[T]) Do(ctx context.Context, tier, key string, item T) error {
-	both := &struct {
+	both := &struct { // in one allocation
 		record[T]
 		caller[T]
 	}{}
 	r, c := &both.record, &both.caller
-	if r.caller, c.ctx.Context, c.canEnd = c, ctx, ctx.Done() != nil; c.canEnd {
+	r.do, c.ctx.Context, c.canEnd = c, ctx, ctx.Done() != nil
+	if c.canEnd {
 		defer c.ctx.cancel(nil)
 		c.deadline, _ = ctx.Deadline()
 	}
@@ -79,13 +81,14 @@ func (e *Engine[T]) Do(ctx context.Context, tier, key string, item T) error {
 		return err
 	}
 	if fromHandler {
-		e.Changed(q)
+		e.Changed(q) // so that a key which enter has just made is forgotten again
 		e.loop.Serve()
 		e.mu.Unlock()
 		return errFromHandler("Do")
 	}
 	accepted := e.mayAccept(q)
-	if c.waiter = e.block(q, item, r); accepted {
+	c.waiter = e.block(q, item, r)
+	if accepted {
 		e.acceptFrom(c.waiter)
 	}
 	return e.await(ctx, c.waiter)
@@ -102,7 +105,8 @@ func (e *Engine[T]) enter(ctx context.Context, tier, key string) (q *Queue[T], f
 	}
 	handler := e.handlerOf(ctx)
 	e.mu.Lock()
-	if fromHandler = handler.isRunning(); e.hasStopped() || e.sealed && !fromHandler {
+	fromHandler = handler.isRunning()
+	if e.hasStopped() || e.sealed && !fromHandler {
 		err = e.closedError()
 	} else {
 		e.observe()
@@ -116,8 +120,9 @@ func (e *Engine[T]) enter(ctx context.Context, tier, key string) (q *Queue[T], f
 
 func (q *Queue[T]) hasRoom() bool { return q.limit == 0 || q.waiting < q.limit }
 
-// hasRoom counts the drops that OnDrop has yet to hear of, so that they cannot pile up. It
-// leaves out a queue's worth of them, so that OnDrop has room to submit them again.
+// hasRoom reports whether g can take another item. Drops that OnDrop has yet to hear of take
+// up room too, so that they cannot pile up. The first Limit of them do not, so that OnDrop
+// has room to submit them again.
 func (e *Engine[T]) hasRoom(g *Group[T]) bool {
 	over := g.stats.Waiting + max(g.unreported-g.Limit, 0) - g.Limit
 	return over < 0 || over < e.startingSoon()
@@ -162,9 +167,10 @@ func (e *Engine[T]) acceptBlocked(g *Group[T]) {
 
 // acceptFrom accepts the item of a blocked caller. One in Do then waits for its outcome.
 func (e *Engine[T]) acceptFrom(w *waitq.Waiter[submission[T]]) {
-	r := w.Value.record
-	if e.accept(w.Value.queue, w.Value.item, r); r != nil && r.caller != nil {
-		r.caller.hasJob, r.caller.accepted = true, e.loop.Last().Now
+	s := &w.Value
+	e.accept(s.queue, s.item, s.record)
+	if c := s.record.caller(); c != nil {
+		c.hasJob, c.accepted = true, e.loop.Last().Now
 		e.waitingDos.Push(w)
 	} else {
 		w.Wake(nil)
@@ -174,24 +180,23 @@ func (e *Engine[T]) acceptFrom(w *waitq.Waiter[submission[T]]) {
 // gaveUp hears of a caller whose context has ended, unless its item is running.
 func (e *Engine[T]) gaveUp(s submission[T]) {
 	e.observe()
-	if r := s.record; r != nil && r.caller != nil && r.caller.hasJob {
-		e.withdraw(s.queue, r)
-		s.queue.Group.stats.Dropped++
+	if c := s.record.caller(); c != nil && c.hasJob {
+		e.withdraw(s.queue, s.record)
 	}
 	e.Changed(s.queue)
 	e.loop.Serve()
 }
 
-// turnAway ends a Do whose item is waiting. The caller then tells Changed.
+// turnAway ends a Do whose item is waiting. Call Changed afterwards.
 func (e *Engine[T]) turnAway(q *Queue[T], r *record[T], err error) {
 	e.withdraw(q, r)
-	q.Group.stats.Dropped++
-	r.caller.waiter.Wake(err)
+	r.do.waiter.Wake(err)
 }
 
-// ended returns the error of a caller whose context has ended, or is just about to.
+// ended returns the error of a caller whose context has ended, or whose deadline has come
+// though the context's timer has yet to fire. c may be nil.
 func (c *caller[T]) ended() error {
-	if !c.canEnd {
+	if c == nil || !c.canEnd {
 		return nil
 	}
 	if err := c.ctx.Context.Err(); err != nil || c.deadline.IsZero() || time.Until(c.deadline) > 0 {

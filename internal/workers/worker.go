@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -12,7 +11,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/minheap"
 	"github.com/sluice/sluice/internal/retry"
 )
 
@@ -37,8 +36,11 @@ type workerSet[T any] struct {
 type worker[T any] struct {
 	scope
 	engine *Engine[T]
-	cancel context.CancelCauseFunc // only with FailInOrder
 	task[T]
+
+	// Only with FailInOrder.
+	cancel   context.CancelCauseFunc
+	inLatest minheap.Index
 
 	// What the adaptive limits noted of the running item.
 	keyLearner        *adapt.Controller
@@ -48,15 +50,13 @@ type worker[T any] struct {
 // A task is what a worker has in hand. It is cleared afterwards, so that a parked
 // worker keeps no item alive.
 type task[T any] struct {
-	step     step
-	queue    *Queue[T]
-	job      job[T]
-	ask      *ask
-	retrying bool // the ask is for an item that has been tried
-	grant    *keeper.Grant
-	badCost  error        // fails the item in place of its handler
-	again    *retry.Error // what the handler's error wraps, if it asks for another try
-	failure  error        // for OnError
+	step  step
+	queue *Queue[T]
+	job   job[T]
+	ask   *ask
+	answer
+	again   *retry.Error // what the handler's error wraps, if it asks for another try
+	failure error        // for OnError
 }
 
 type step uint8
@@ -105,9 +105,11 @@ func (e *Engine[T]) dismiss(n int) {
 	}
 }
 
+// trim dismisses the workers that have not been needed since the last trim.
 func (e *Engine[T]) trim(now time.Duration) {
 	e.dismiss(len(e.workers) - e.leaving - e.peak)
-	if e.peak, e.trimAt = e.running, arith.Never; e.idle > 0 {
+	e.peak, e.trimAt = e.running, arith.Never
+	if e.idle > 0 {
 		e.trimAt = now + trimEvery
 	}
 }
@@ -127,12 +129,13 @@ func (w *worker[T]) run(err error) {
 		}
 		e.mu.Unlock()
 	}, func(panicked *sluice.PanicError) {
-		if panicked == nil {
-			return
-		} else if locked {
+		switch {
+		case panicked == nil:
+		case locked:
 			panic(panicked) // a fault of ours
+		default:
+			e.wg.Go(func() { w.run(panicked) })
 		}
-		e.wg.Go(func() { w.run(panicked) })
 	})
 }
 
@@ -158,14 +161,21 @@ func (w *worker[T]) takeStep() error {
 // could only give the same worker the next such item, with as many running as before.
 func (w *worker[T]) nextPlainItem() bool {
 	e, q := w.engine, w.queue
-	if w.step != handling || w.job.record != nil || e.timed() || e.closing || e.cutoff < math.MaxInt64 || e.running > e.cfg.Workers ||
-		q.ready == 0 || q.ready != q.fresh.Len() || q.gaps > 0 || q.fresh.At(0).record != nil || e.ctx.Err() != nil {
+	switch {
+	case w.step != handling, w.job.record != nil: // the last step was no plain item
+		return false
+	case q.ready == 0, q.ready != q.fresh.Len(), q.gaps > 0, q.fresh.At(0).record != nil: // the next may not be
+		return false
+	case e.timed(), e.running > e.cfg.Workers: // a limit may hold it back
+		return false
+	case e.closing, e.cutoff != noCutoff, e.ctx.Err() != nil: // the pool is ending
 		return false
 	}
 	q.Group.stats.Completed++
 	w.job = q.fresh.Pop()
 	w.open()
-	if e.count(q, -1, -1); q.blocked.Len() > 0 {
+	e.count(q, -1, -1)
+	if q.blocked.Len() > 0 {
 		e.acceptBlocked(q.Group)
 	}
 	return true
@@ -175,7 +185,7 @@ func (w *worker[T]) nextPlainItem() bool {
 // returns false if the worker has left.
 func (w *worker[T]) nextStep(err error) bool {
 	e := w.engine
-	e.hasStopped()
+	e.noticeContext()
 	e.observe()
 	switch w.step {
 	case noStep:
@@ -185,19 +195,21 @@ func (w *worker[T]) nextStep(err error) bool {
 	case reportingError:
 		e.noteReport(w, err)
 	case handling:
-		if w.failure = e.noteOutcome(w, err); w.failure != nil {
+		w.failure = e.noteOutcome(w, err)
+		if w.failure != nil {
 			w.step = reportingError
 			e.loop.Serve()
 			return true
 		}
 	}
-	cancelled := w.job.seq > e.cutoff && w.step != waitingForLimiter
+	cutOff := w.isCutOff()
 	w.task = task[T]{}
 
-	for !cancelled && !e.stopped && len(e.workers) <= e.maxGoroutines() {
+	for !cutOff && !e.stopped && len(e.workers) <= e.maxGoroutines() {
 		e.free = w
-		e.loop.Serve()
-		if e.free = nil; w.step != noStep {
+		e.loop.Serve() // Engine.Start may give w a step
+		e.free = nil
+		if w.step != noStep {
 			return true
 		}
 		if !w.park() {
@@ -218,8 +230,9 @@ func (w *worker[T]) park() bool {
 		e.idle++
 		e.parked.Wait()
 		e.waking = false
-		e.hasStopped()
-		if e.observe(); e.leaving > 0 {
+		e.noticeContext()
+		e.observe()
+		if e.leaving > 0 {
 			e.leaving--
 			return false
 		}
@@ -233,7 +246,8 @@ func (w *worker[T]) leave() {
 		w.cancel(nil)
 	}
 	delete(e.workers, w)
-	if n := len(e.workers); n&(n+1) == 0 && e.leaving > 0 { // a map never shrinks by itself
+	// A map never shrinks, so while idle workers leave, copy it each time it has halved.
+	if n := len(e.workers); n&(n+1) == 0 && e.leaving > 0 {
 		e.workers = maps.Collect(maps.All(e.workers))
 	}
 	e.loop.Serve()
@@ -243,13 +257,10 @@ func (w *worker[T]) leave() {
 func (w *worker[T]) begin(q *Queue[T], j job[T]) {
 	w.step, w.queue, w.job = handling, q, j
 	w.open()
-	if e := w.engine; e.cutoff < math.MaxInt64 {
+	if e := w.engine; e.cutoff != noCutoff {
 		e.watch(w)
 	}
-	if j.record == nil {
-		return
-	}
-	if w.badCost == nil && j.tries > 0 {
+	if j.wasTried() && w.badCost == nil {
 		q.Group.stats.Retried++
 	}
 	if c := j.caller(); c != nil {
