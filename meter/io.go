@@ -112,7 +112,8 @@ func (w *writer) Write(p []byte) (written int, err error) {
 			w.unused.Add(int64(size - n))
 			err = cmp.Or(err, io.ErrShortWrite)
 		}
-		if written += n; err != nil || written == len(p) {
+		written += n
+		if err != nil || written == len(p) {
 			return written, err
 		}
 	}

@@ -66,7 +66,8 @@ func (g *ledger) charge(now time.Duration, n int64) {
 // reports whether earlier bookings can still be refunded: not if the count starts
 // afresh, or if a higher rate will pay them off before their time.
 func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (refundable bool) {
-	switch g.paused = l.Rate.N == 0; {
+	g.paused = l.Rate.N == 0
+	switch {
 	case g.paused: // the limit is kept, so that the count outlasts the pause
 		g.bucket.Rate.N = 0
 		return true

@@ -32,15 +32,20 @@ func lapsed(at, now time.Duration) bool { return now-cancelWithin > at }
 
 // refund gives back b, which brought charged to the given total, and then the
 // cancelled bookings that only b held up. It leaves b overwritten.
+//
+// Say A, B and C were booked in turn. Cancelling B gives back only what C did not count
+// on, and B is held up. Cancelling C then gives back all of C, and the rest of B.
 func (rs *refunds) refund(g *ledger, b *booking, charged uint64, now time.Duration) {
 	for held := true; held && !lapsed(b.at, now); {
 		later := min(rs.charged-charged, math.MaxInt64)
-		if g.refund(b, int64(later), now); later > 0 {
+		g.refund(b, int64(later), now)
+		if later > 0 {
 			rs.holdUp(b, charged, now)
 			return
 		}
 		rs.charged -= uint64(b.weight)
-		if charged = rs.charged; rs.heldUp == nil {
+		charged = rs.charged
+		if rs.heldUp == nil {
 			return
 		}
 		*b, held = rs.heldUp[charged]

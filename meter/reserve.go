@@ -23,8 +23,8 @@ type Reservation struct {
 	// The rest is guarded by the Meter's mutex.
 	place   *waitq.Waiter[request] // while it is in line, behind a waiter
 	booking booking                // on the ledger; zero, and so past, once cancelled
-	era     int                    // of the Meter's refunds, when it was put there
-	charged uint64                 // of the Meter's refunds, just after
+	era     int                    // refunds.era when it was booked
+	charged uint64                 // refunds.charged just after
 }
 
 // Reserve takes n tokens at the first time they are free, after the callers who
@@ -76,7 +76,8 @@ func (m *Meter) book(r *Reservation, from time.Duration, n int64) time.Duration 
 // served first. Unless that is Never, it joins the queue.
 func (m *Meter) reserveInQueue(now time.Duration, n int64) *Reservation {
 	r := &Reservation{meter: m}
-	if r.at = m.afterQueue(now).add(now, n, r); r.at != arith.Never {
+	r.at = m.afterQueue(now).add(now, n, r)
+	if r.at != arith.Never {
 		r.place = &waitq.Waiter[request]{Value: request{n, r.at, r}}
 		m.queue.Push(r.place)
 	}

@@ -88,7 +88,8 @@ func (c *callers) Grant(req *request, at pace.Moment) {
 	m := (*Meter)(c)
 	m.grant(req.n)
 	m.countWait(req, at.Now)
-	if m.forecast.noteChange(req.n); at.Late == pace.MaxLate {
+	m.forecast.noteChange(req.n)
+	if at.Late == pace.MaxLate {
 		m.forecast = nil // the stall has put the whole queue back
 	}
 }

@@ -30,7 +30,8 @@ func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(
 		source.join()
 	}
 	if source.ended() && source.panicked != nil {
-		if p.Close(); source.panicked.Value == nil {
+		p.Close()
+		if source.panicked.Value == nil {
 			runtime.Goexit()
 		}
 		panic(source.panicked.Value)

@@ -30,7 +30,8 @@ type PerKey struct {
 	Adaptive bool
 }
 
-// check checks an override, or with NewKeyed's own limits, those.
+// check checks p, given the Rate that it inherits if it sets none. checkRate decides whether a
+// rate of 0 is a pause or a mistake.
 func (p PerKey) check(checkRate func(string, sluice.Rate) error, inherited sluice.Rate) error {
 	if cmp.Or(p.Rate, inherited) == (sluice.Rate{}) {
 		if p.Adaptive {
@@ -67,7 +68,7 @@ func NewKeyed[T any](ctx context.Context, cfg Config, each PerKey, handle func(c
 		return nil, check.Invalid("PerKey.Rate", "unset, and so is PerKey.Workers; set at least one")
 	}
 	cost, err := workers.CostOf[T](cfg.Limiter)
-	if err := cmp.Or(each.check(check.Rate, each.Rate), err); err != nil {
+	if err := cmp.Or(each.check(check.Rate, sluice.Rate{}), err); err != nil {
 		return nil, err
 	}
 	group := &workers.Group[T]{Limit: cfg.queue(defaultKeyedQueue)}

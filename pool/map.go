@@ -133,7 +133,8 @@ func (m *mapping[In, Out]) filler(first *slot[In, Out]) func(In) bool {
 	hasRoom := func() bool { return filled-m.freed.Load() < m.window }
 	return func(item In) bool {
 		s.in = item
-		if filled++; filled < m.window {
+		filled++
+		if filled < m.window {
 			s.next = new(slot[In, Out])
 		} else if filled == m.window {
 			s.next = first

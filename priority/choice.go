@@ -19,12 +19,13 @@ type verdict struct {
 }
 
 // contenders returns how many tiers, from the top, may take the next worker.
-func (s *scheduler) contenders(most int) int {
+// The lower tiers together leave one of the workers to the first.
+func (s *scheduler) contenders(workers int) int {
 	lower := 0
 	for i := 1; i < len(s.tiers); i++ {
 		lower += s.tiers[i].running
 	}
-	if most > 1 && lower >= most-1 {
+	if workers > 1 && lower >= workers-1 {
 		return 1
 	}
 	return len(s.tiers)

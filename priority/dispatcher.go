@@ -131,17 +131,17 @@ func (d *Dispatcher[T]) SetLimits(l Limits) error {
 	if err != nil {
 		return err
 	}
-	if closed := d.engine.Update(func(m pace.Moment) {
-		if err = d.order.replan(l, m); err == nil {
-			d.order.configure()
-			for q := range d.order.Queues() {
-				d.engine.Changed(q)
-			}
+	closed := d.engine.Update(func(m pace.Moment) {
+		err = d.order.replan(l, m)
+		if err != nil {
+			return
 		}
-	}); closed != nil {
-		return closed
-	}
-	return err
+		d.order.configure()
+		for q := range d.order.Queues() {
+			d.engine.Changed(q)
+		}
+	})
+	return cmp.Or(closed, err)
 }
 
 // SetWorkers changes Workers. Lowering it interrupts no handler.

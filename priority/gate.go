@@ -97,13 +97,13 @@ func (g *Gate) try(tier int) bool {
 	if t.continuesRun(tier, m) {
 		return true
 	}
-	t.newcomer = tier
+	t.newcomer = tier // Next charges it, and resets this, if its turn comes now
 	g.line.Serve()
 	if t.newcomer == nobody {
 		return true
 	}
 	t.newcomer = nobody
-	g.line.Serve()
+	g.line.Serve() // so that the scheduler and the alarm forget it
 	return false
 }
 

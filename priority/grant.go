@@ -84,26 +84,33 @@ func (g *gateTiers) updateLoads(m pace.Moment) {
 func (g *gateTiers) continuesRun(tier int, m pace.Moment) bool {
 	s, own := g.sched, &g.sched.tiers[tier]
 	batch := min(g.smallBatch(m), longestRun)
-	if batch == 0 || s.coversEveryMax || s.capped || g.all[tier].Len() > 0 || m.Now >= g.all[tier].backBy || !s.hasToken(tier, m.Now) {
+	isBack := g.all[tier].Len() == 0 && m.Now < g.all[tier].backBy
+	byDeadline := s.coversEveryMax || s.capped // see overtakes
+	if batch == 0 || !isBack || byDeadline || !s.hasToken(tier, m.Now) {
 		return false
 	}
+	// Past its Min of the batch, a tier goes on only while no other would go before it.
 	owed := own.credit+s.shares[tier]*batch >= oneStart
 	for i := 0; i < len(g.all) && !owed; i++ {
-		if waiting := g.all[i].Len() > 0 || m.Now < g.all[i].backBy; waiting && (i < tier || i > tier && s.tiers[i].credit >= oneStart) {
+		waiting := g.all[i].Len() > 0 || m.Now < g.all[i].backBy
+		if waiting && (i < tier || i > tier && s.tiers[i].credit >= oneStart) {
 			return false
 		}
 	}
-	credit := own.credit
-	if g.charge(tier, m); owed {
-		own.credit = min(own.credit, credit+s.shares[tier]-oneStart)
+	before := own.credit
+	g.charge(tier, m)
+	if owed { // charge stops at a credit of 0, but a run goes into debt
+		own.credit = min(own.credit, before+s.shares[tier]-oneStart)
 	}
 	return true
 }
 
-// smallBatch returns how many tokens a late timer has left, if they are few. A tier
-// that was just served then counts as waiting, or a lone caller in a loop would get
-// one token of each batch and see the rest of its share lent away. Beyond two
-// hand-offs' worth, tokens are lent all the same, so none goes to waste.
+// smallBatch returns how many tokens a late timer has left, or 0 if that is over 2 ms' worth.
+//
+// During a small batch, a tier that was just served still counts as waiting. Say a timer
+// brings ten tokens, and a tier that is owed five has one caller in a loop. The other nine
+// would be lent away before that caller was back. A larger batch is lent all the same, or
+// tokens would go to waste.
 func (g *gateTiers) smallBatch(m pace.Moment) int64 {
 	s := g.sched
 	if m.Late == 0 {

@@ -114,9 +114,10 @@ func (l Limits) check(underLimiter bool, checkRate func(string, sluice.Rate) err
 		case t.Max.N > 0 && arith.Faster(t.Min, t.Max):
 			err = check.Invalid("Min", fmt.Sprintf("%v is above Max, %v", t.Min, t.Max))
 		}
-		if named[t.Name] = true; err != nil {
+		if err != nil {
 			return fmt.Errorf("%w (in Tiers[%d], %q)", err, i, t.Name)
 		}
+		named[t.Name] = true
 	}
 	return nil
 }
@@ -132,34 +133,30 @@ func (l Limits) shares() ([]int64, error) {
 		}
 		return shares, nil
 	}
-	total := exact(l.Total)
-	left, without := new(big.Rat).Set(total), int64(0)
-	for _, t := range l.Tiers {
+	share := func(rate *big.Rat) int64 {
+		part, _ := new(big.Rat).Quo(rate, exact(l.Total)).Float64()
+		return int64(math.Ceil(part * oneStart))
+	}
+	left := exact(l.Total)
+	var withoutMin []int
+	for i, t := range l.Tiers {
 		switch {
 		case t.Max.N == 0:
 		case t.Min.N > 0:
+			shares[i] = share(exact(t.Min))
 			left.Sub(left, exact(t.Min))
 		case !l.Strict:
-			without++
+			withoutMin = append(withoutMin, i)
 		}
 	}
 	switch {
 	case left.Sign() < 0:
 		return nil, check.Invalid("Min", fmt.Sprintf("the Mins add up to more than Total, %v", l.Total))
-	case left.Sign() == 0 && without > 0:
+	case left.Sign() == 0 && len(withoutMin) > 0:
 		return nil, check.Invalid("Min", "the Mins leave nothing of Total for the tiers without one; set Strict to let those starve")
 	}
-	for i, t := range l.Tiers {
-		part := new(big.Rat)
-		switch {
-		case t.Max.N == 0:
-		case t.Min.N > 0:
-			part = exact(t.Min)
-		case !l.Strict:
-			part.Quo(left, big.NewRat(10*without, 1))
-		}
-		share, _ := part.Quo(part, total).Float64()
-		shares[i] = int64(math.Ceil(share * oneStart))
+	for _, i := range withoutMin { // they split a tenth of what is left
+		shares[i] = share(new(big.Rat).Quo(left, big.NewRat(10*int64(len(withoutMin)), 1)))
 	}
 	return shares, nil
 }

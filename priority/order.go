@@ -21,7 +21,8 @@ func newTierOrder[T any](s *scheduler, tenants bool) *tierOrder[T] {
 	o := &tierOrder[T]{scheduler: s, groups: make([]workers.Group[T], len(s.Tiers))}
 	for i, t := range s.Tiers {
 		g := &o.groups[i]
-		if g.Tier, g.Rank, g.Fair = t.Name, i, tenants; tenants {
+		g.Tier, g.Rank, g.Fair = t.Name, i, tenants
+		if tenants {
 			o.within = append(o.within, workers.NewKeys(g, workers.KeyLimits{}))
 		} else {
 			o.within = append(o.within, workers.NewFIFO(g))

@@ -113,6 +113,8 @@ func (t *tierState) ceiling() int64 {
 // wants reports that the tier has an item, and room for it under its Workers.
 func (l load) wants(workers int) bool { return l.waiting && (workers == 0 || l.running < workers) }
 
+// setLoad notes what tier i has to do. If that starts or ends a wait, it first refills the tier's
+// bucket, since the time so far counts under the old ceiling.
 func (s *scheduler) setLoad(i int, l load, m pace.Moment) {
 	t, cfg := &s.tiers[i], &s.Tiers[i]
 	if wanted := t.wants(cfg.Workers); t.waiting != l.waiting || wanted != l.wants(cfg.Workers) {
@@ -142,7 +144,7 @@ func (s *scheduler) readyAt(i int) time.Duration {
 func (s *scheduler) start(i, workers int, m pace.Moment) {
 	s.earn(m.Now, s.contenders(workers))
 	t := &s.tiers[i]
-	t.credit = max(t.credit-oneStart, min(t.credit, 0))
+	t.credit = max(t.credit-oneStart, min(t.credit, 0)) // a start above its Min is no debt
 	if t.belowMin(m.Now) {
 		t.floor.Take(m.Now, 0, m.Late)
 	}
@@ -150,18 +152,21 @@ func (s *scheduler) start(i, workers int, m pace.Moment) {
 	s.used.Take(m.Now, 0, m.Late)
 }
 
-// earn gives each tier its share of one start, for which the first n contended.
+// earn gives each tier its share of one start, which only the first n tiers could have had.
+//
+// A start on the worker that is kept for the first tier earns nothing while a lower tier
+// has credit that it cannot spend. Otherwise the second tier would be within its Min
+// whenever a shared worker came free, and the third would starve.
 func (s *scheduler) earn(now time.Duration, n int) {
 	for i := n; i < len(s.tiers); i++ {
 		if s.tiers[i].credit >= savedStarts && s.readyAt(i) <= now {
-			// Earning on the first tier's own worker would keep the second within
-			// its Min whenever a shared worker came free, and starve the third.
 			return
 		}
 	}
 	for i := range s.tiers {
 		t := &s.tiers[i]
-		if t.credit += s.shares[i]; t.credit > savedStarts && s.readyAt(i) > now {
+		t.credit += s.shares[i]
+		if t.credit > savedStarts && s.readyAt(i) > now {
 			t.credit = savedStarts
 		}
 	}

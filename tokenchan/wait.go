@@ -20,7 +20,10 @@ func (b *Bucket) WaitN(ctx context.Context, n int) error {
 	if err := ctx.Err(); err != nil || n <= 0 {
 		return cmp.Or(err, check.NotNegative("n", n))
 	}
-	if n == 1 && b.takeStored() || n > 1 && b.owed.Load() == 0 && b.feeder.TakeSpare(int64(n), int64(n)) > 0 {
+	if n == 1 && b.takeStored() {
+		return nil
+	}
+	if n > 1 && b.owed.Load() == 0 && b.feeder.TakeSpare(int64(n), int64(n)) > 0 {
 		return nil
 	}
 	var w wait
@@ -49,9 +52,9 @@ func (b *Bucket) collect(ctx context.Context, w *wait, n int64) error {
 	}()
 
 	var have int64
-	givenToOthers := int64(-1) // when this call first blocked with tokens in hand
+	givenToOthers := int64(-1) // tokens that others had got, when this call first blocked with some in hand
 	for ; ; have++ {
-		b.collected.Store(n)
+		b.collected.Store(n) // until it blocks, so that Stats counts none that may yet go back
 		for got := int64(1); have < n && got > 0; have += got {
 			got = b.feeder.Poll(n - have)
 		}

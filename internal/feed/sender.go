@@ -152,7 +152,7 @@ func (s *Sender[T]) wait(v T) (sent bool) {
 	lends := s.spare.lends()
 	ring := s.setAlarm(free, lends)
 
-	var (
+	var ( // those left nil take no part in the select
 		c      chan T
 		direct chan bool
 		tapped chan struct{}
@@ -194,7 +194,8 @@ func (s *Sender[T]) setAlarm(free int64, lends bool) <-chan time.Time {
 	case s.rate.N == 0:
 	case s.unsent.Tokens < free:
 		due := s.unsent.Due(s.rate, max(s.unsent.Tokens, 0)+1)
-		if wake = due; arith.Faster(s.rate, sluice.Every(pace.Tick)) {
+		wake = due
+		if arith.Faster(s.rate, sluice.Every(pace.Tick)) {
 			wake = max(due, s.alarm.NextTick(now))
 		}
 		s.clock.ExpectAfterSleep(due, wake)
@@ -214,7 +215,7 @@ func (s *Sender[T]) advance(served bool) {
 	taken := s.reclaim()
 	if taken > 0 {
 		served = true
-		s.clock.Saw(arith.Never) // at some time since the last reading: assume just now
+		s.clock.Saw(arith.Never) // nobody knows when they were taken, so Peek must not find the callers gone
 	}
 	m := s.clock.Peek()
 	if served {

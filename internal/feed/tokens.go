@@ -131,7 +131,8 @@ func (t Tokens) Poll(n int64) int64 {
 func (t Tokens) TakeUnsent(keep int64) (ok bool) {
 	t.Do(func() {
 		// A token that came due just now belongs to the receivers who wait for it.
-		if ok = !t.stopped && !t.Asleep() && t.hasToken() && t.unsent.Tokens+int64(len(t.c)) > keep; ok {
+		ok = !t.stopped && !t.Asleep() && t.hasToken() && t.unsent.Tokens+int64(len(t.c)) > keep
+		if ok {
 			t.give()
 		}
 	})
@@ -171,9 +172,9 @@ func (s *Sender[T]) tryHandOver() bool {
 	return true
 }
 
-// yield serves a Do that is waiting. A feeder that stays behind always has a token and
-// a taker, so it never comes to wait, where Do is otherwise served. It counts as asleep
-// meanwhile, since its tokens are for the receivers in line.
+// yield serves a Do that is waiting. Do is normally served while the feeder blocks in wait,
+// but a feeder that has fallen behind always has a token and a taker, and never gets there.
+// It counts as asleep meanwhile, so that Allow leaves its tokens to the receivers in line.
 func (s *Sender[T]) yield() {
 	s.spare.behind = false
 	s.asleep.Store(true)

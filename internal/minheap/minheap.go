@@ -77,7 +77,8 @@ func (h *Heap[K, V]) place(i int, e entry[K, V]) {
 	all := h.entries
 	move := func(from int) {
 		all[i] = all[from]
-		all[i].index.plusOne, i = int32(i+1), from
+		all[i].index.plusOne = int32(i + 1)
+		i = from
 	}
 	for i > 0 && e.before(&all[(i-1)/fanOut]) {
 		move((i - 1) / fanOut)

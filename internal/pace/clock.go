@@ -35,7 +35,8 @@ type Moment struct {
 
 // Clock reads the time for one pacer, and tells the pacer's own lateness from its
 // callers'. Go's timers fire about a millisecond late, so a pacer that held only
-// Burst tokens on waking would deliver a fraction of any high rate.
+// Burst tokens on waking would deliver a fraction of any high rate. At 5,000/s with a
+// Burst of 1, a timer that is 1 ms late gives a Late of 1 ms, and so five more tokens.
 //
 // On an exact clock, such as synctest's, no timer is late: Late stays 0, or within
 // the tick that the pacer chose to sleep. A Clock is not safe for concurrent use,
@@ -72,11 +73,12 @@ func (c *Clock) Read() Moment {
 func (c *Clock) Peek() Moment {
 	now := c.Now()
 	elapsed := now - c.last.Now
-	if c.maxLate = max(c.maxLate-elapsed/fade, 0); now-c.grace >= c.seen {
+	c.maxLate = max(c.maxLate-elapsed/fade, 0)
+	if now-c.grace >= c.seen { // the callers have gone
 		c.maxLate = 0
 	}
 	late := min(c.last.Late+elapsed, c.maxLate)
-	if overdue := min(now-c.due, MaxLate); overdue > 0 {
+	if overdue := min(now-c.due, MaxLate); overdue > 0 { // a caller is still waiting for a token that is due
 		late, c.seen = max(late, overdue), now
 		if now > c.wake {
 			overdue = min(overdue+c.grace, MaxLate) // catching up takes time too

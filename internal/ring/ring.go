@@ -1,4 +1,4 @@
-// Package ring is a double-ended queue whose memory follows its length.
+// Package ring is a FIFO queue whose memory follows its length.
 package ring
 
 // keep is the capacity that a ring never shrinks below, so that a queue of the
@@ -26,16 +26,6 @@ func (r *Ring[T]) Push(v T) {
 		r.resize(max(2*r.n, 1))
 	}
 	*r.At(r.n) = v
-	r.n++
-}
-
-// PushFront adds v at the front.
-func (r *Ring[T]) PushFront(v T) {
-	if r.n == len(r.buf) {
-		r.resize(max(2*r.n, 1))
-	}
-	r.head = (r.head - 1) & (len(r.buf) - 1)
-	r.buf[r.head] = v
 	r.n++
 }
 

@@ -2,7 +2,6 @@ package ring
 
 import (
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,14 +18,10 @@ func TestMatchesASlice(t *testing.T) {
 		var want []int
 		for _, goal := range []int{3, 0, 2*keep + 1, 5, 100, 0} { // it grows and shrinks while wrapped around
 			for len(want) != goal {
-				switch v := rng.Int(); {
-				case len(want) > 0 && (len(want) > goal) == (v%5 > 0):
+				if v := rng.Int(); len(want) > 0 && (len(want) > goal) == (v%5 > 0) {
 					require.Equal(t, want[0], r.Pop())
 					want = want[1:]
-				case v%8 == 0:
-					r.PushFront(v)
-					want = slices.Insert(want, 0, v)
-				default:
+				} else {
 					r.Push(v)
 					want = append(want, v)
 				}

@@ -35,11 +35,12 @@ func (q *Queue[T]) Front() *Waiter[T] { return q.front }
 // All yields the waiters in order. The loop may wake the one that it is given.
 func (q *Queue[T]) All() iter.Seq[*Waiter[T]] {
 	return func(yield func(*Waiter[T]) bool) {
-		for next := q.front; next != nil; {
-			w := next
-			if next = w.next; !yield(w) {
+		for w := q.front; w != nil; {
+			next := w.next
+			if !yield(w) {
 				return
 			}
+			w = next
 		}
 	}
 }
@@ -141,7 +142,9 @@ func (p *Pool[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left f
 				left(w.Value)
 			}
 			mu.Unlock()
-			if err = <-w.verdict; err == ErrNudged { //nolint:errorlint // never wrapped
+			// One who has left its queue has a verdict coming, perhaps behind a nudge.
+			err = <-w.verdict
+			if err == ErrNudged { //nolint:errorlint // never wrapped
 				err = <-w.verdict
 			}
 		}
