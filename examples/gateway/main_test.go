@@ -214,7 +214,7 @@ func TestARedisThatRefusesStopsTheStartAndOneThatIsDownDoesNot(t *testing.T) {
 		assert.NotContains(t, err.Error(), "secret")
 	}
 	server.SetError("LOADING Redis is loading the dataset in memory")
-	p := start(t, "-redis", "redis://:right@"+server.Addr())
+	p := start(t, "-redis", "redis://:right@"+server.Addr()+"?max_retries=-1")
 	p.await("cannot reach redis")
 	assert.Equal(t, 5, p.logins(6))
 }
@@ -232,6 +232,10 @@ func TestGatewaysShareLimitsThroughAClusterOrSentinels(t *testing.T) {
 		args := []string{"-redis", url, "-redis-prefix", fmt.Sprint(i, ":"), "-redis-timeout", "30s"}
 		assert.Equal(t, 3, start(t, args...).logins(3), url)
 		assert.Equal(t, 2, start(t, args...).logins(3), url)
+	}
+	for url, why := range map[string]string{sentinel.Addr + "?master_name=mian": "no master", master.Addr + "?addr=" + master.Addr: "cluster support"} {
+		_, err := once(t, "-redis", "redis://"+url)
+		require.ErrorContains(t, err, why)
 	}
 	master.Do("CONFIG", "SET", "requirepass", "right")
 	sentinel.Do("ACL", "SETUSER", "default", ">right")

@@ -24,7 +24,10 @@ func Connect(ctx context.Context, rawURL string, warn func(error)) (redis.Univer
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	switch err := client.Ping(ctx).Err(); {
-	case redis.IsAuthError(err) || redis.HasErrorPrefix(err, "DB index") || redis.HasErrorPrefix(err, "AUTH"):
+	case errors.Is(err, redis.Nil):
+		return nil, errors.Join(errors.New("the Sentinels know no master of that master_name"), client.Close())
+	case redis.IsAuthError(err), redis.HasErrorPrefix(err, "AUTH"), redis.HasErrorPrefix(err, "DB index"),
+		redis.HasErrorPrefix(err, "This instance has cluster support disabled"):
 		return nil, errors.Join(fmt.Errorf("redis refuses the connection: %w", err), client.Close())
 	case err != nil && !redis.IsPermissionError(err): // an ACL need not allow PING
 		warn(fmt.Errorf("cannot reach redis: %w", err))
@@ -43,14 +46,14 @@ func open(rawURL string) (redis.UniversalClient, error) {
 	switch {
 	case err != nil: // its text would show the password
 		return nil, errors.New("cannot read the URL of redis: want " + Usage)
-	case u.Query().Has("addr") && !u.Query().Has("master_name"):
-		return cluster(rawURL)
 	case u.Query().Has("master_name"):
 		options, err := redis.ParseFailoverURL(rawURL)
 		if err != nil {
 			return nil, err
 		}
 		return redis.NewFailoverClient(options), nil
+	case u.Query().Has("addr"):
+		return cluster(rawURL)
 	}
 	options, err := redis.ParseURL(rawURL)
 	if err != nil {
