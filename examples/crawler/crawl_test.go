@@ -103,6 +103,14 @@ func refuses(times, code int, retryAfter string) http.HandlerFunc {
 	}
 }
 
+// after adds a Retry-After to an answer.
+func after(seconds string, answer http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Retry-After", seconds)
+		answer(w, r)
+	}
+}
+
 func hangs(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 
 func TestTimelineOfOneHost(t *testing.T) {
@@ -186,6 +194,15 @@ func TestTimelineOfOneHost(t *testing.T) {
 		name:     "a 503 with Retry-After pauses the host",
 		web:      web{"a/": links("/x", "/y"), "a/x": refuses(1, 503, "5"), "a/y": links()},
 		requests: robotsFirst + "/@1s /x@2s /x@7s /y@8s",
+	}, {
+		name:     "so does a 403",
+		web:      web{"a/": refuses(1, 403, "5")},
+		requests: robotsFirst + "/@1s /@6s",
+	}, {
+		name:     "and a redirect",
+		web:      web{"a/": after("5", movedTo("/x")), "a/x": after("3600", movedTo("/y"))},
+		requests: robotsFirst + "/@1s /x@6s",
+		failures: []string{"http://a/y: gave up on the host: its Retry-After of 1h0m0s is over 10m0s"},
 	}, {
 		name: "a page that fails holds up no other", flags: "-rate 2/s",
 		web:      web{"a/": links("/x", "/y", "/z", "/w"), "a/x": refuses(1, 503, ""), "a": links(), "a/robots.txt": text("")},
@@ -291,15 +308,28 @@ func TestBrokenPagesDoNotEndAHost(t *testing.T) {
 	}
 }
 
+func TestDemoCrawlsEveryPageInAboutTenSeconds(t *testing.T) {
+	for _, site := range demoSites() {
+		h, took := crawlDemo(t, site)
+		assert.Equal(t, site.pages, h.pages, site.about)
+		assert.Less(t, took, 12*time.Second, site.about)
+	}
+}
+
+func crawlDemo(t *testing.T, site demoSite) (tally, time.Duration) {
+	handler := sync.OnceValues(site.handler) // inside the bubble
+	_, hosts, took := web{"a": func(w http.ResponseWriter, r *http.Request) {
+		h, _ := handler()
+		h.ServeHTTP(w, r)
+	}}.crawlHosts(t, "-rate 100/s -conns 8 -pages 10000 http://a")
+	return hosts[0], took
+}
+
 func TestDemoSitesLimitsAreFound(t *testing.T) {
 	for _, site := range demoSites() {
 		site.pages = 60 * site.perSecond
-		handler := sync.OnceValues(site.handler) // inside the bubble
-		_, hosts, _ := web{"a": func(w http.ResponseWriter, r *http.Request) {
-			h, _ := handler()
-			h.ServeHTTP(w, r)
-		}}.crawlHosts(t, "-rate 100/s -conns 8 -pages 10000 http://a")
-		h, limit := hosts[0], float64(site.perSecond)
+		h, _ := crawlDemo(t, site)
+		limit := float64(site.perSecond)
 		assert.Equal(t, site.pages, h.pages, site.about)
 		assert.InEpsilon(t, limit, h.allowed, 0.3, site.about)
 		assert.Greater(t, float64(h.requests-h.refused)/h.last.Sub(h.first).Seconds(), 0.75*limit, site.about)

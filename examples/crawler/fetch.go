@@ -46,8 +46,9 @@ func (c *crawler) fetch(ctx context.Context, j job) error {
 
 	code := resp.StatusCode
 	status := fmt.Errorf("%d %s", code, http.StatusText(code))
-	switch wait, named := httplimit.ParseRetryAfter(resp); {
-	case code == http.StatusTooManyRequests, code/100 == 5 && named:
+	wait, named := httplimit.ParseRetryAfter(resp)
+	switch {
+	case code == http.StatusTooManyRequests, code >= 400 && named:
 		h.update(func(t *tally) { t.refused++ })
 		if !named && !c.adapt { // an adaptive pool slows down by itself
 			wait = time.Second << sluice.Attempt(ctx)
@@ -57,6 +58,10 @@ func (c *crawler) fetch(ctx context.Context, j job) error {
 		return sluice.Backoff(firstBackoff, status)
 	case code/100 == 5:
 		return sluice.Backoff(firstBackoff, &outageError{error: status})
+	case wait > maxPause: // a redirect may name a wait too
+		c.giveUp(h.name, tooLong("Retry-After", wait))
+	case named:
+		c.pool.Pause(h.name, wait)
 	}
 	h.update(func(t *tally) { t.outages = 0 })
 	switch {

@@ -73,9 +73,10 @@ func (h *host) begin(retry bool, allowed float64) error {
 	if retry {
 		h.retries++
 	}
-	if h.requests++; h.requests == 1 {
+	if h.requests == 0 {
 		h.first = h.last
 	}
+	h.requests++
 	return nil
 }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"iter"
-	"mime"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -18,8 +17,26 @@ import (
 const xhtml = "application/xhtml+xml"
 
 func mediaType(header http.Header) string {
-	kind, _, _ := mime.ParseMediaType(header.Get("Content-Type"))
-	return kind
+	kind, _, _ := strings.Cut(header.Get("Content-Type"), ";")
+	return strings.ToLower(strings.TrimSpace(kind))
+}
+
+var xmlDeclaration = regexp.MustCompile(`^<\?xml[^>]*\sencoding\s*=\s*["']([\w.:-]+)`)
+
+// decode returns a page as UTF-8, and the name of the encoding that it came in.
+func decode(header http.Header, body []byte) (text []byte, encoding string) {
+	decoder, encoding, certain := charset.DetermineEncoding(body, header.Get("Content-Type"))
+	if !certain && mediaType(header) == xhtml { // XML is UTF-8 unless its declaration says otherwise
+		declared := "utf-8"
+		if m := xmlDeclaration.FindSubmatch(body); m != nil {
+			declared = string(m[1])
+		}
+		if known, name := charset.Lookup(declared); known != nil {
+			decoder, encoding = known, name
+		}
+	}
+	text, _ = decoder.NewDecoder().Bytes(body) // it replaces bad bytes, and so never fails
+	return text, encoding
 }
 
 // findLinks returns the http and https links of an HTML page that agent may follow.
@@ -27,9 +44,7 @@ func findLinks(page *url.URL, header http.Header, body []byte, agent string) []*
 	if slices.ContainsFunc(header.Values("X-Robots-Tag"), func(v string) bool { return saysNofollow(v, agent) }) {
 		return nil
 	}
-	decoder, encoding, _ := charset.DetermineEncoding(body, header.Get("Content-Type"))
-	text, _ := decoder.NewDecoder().Bytes(body) // it replaces bad bytes, and so never fails
-
+	text, encoding := decode(header, body)
 	base := page
 	var refs []string
 	for tag := range startTags(text, mediaType(header) == xhtml) {

@@ -83,6 +83,8 @@ func TestPagesAreDecodedAsABrowserDecodesThem(t *testing.T) {
 		{"UTF-8, undeclared", html, page, asUTF8},
 		{"UTF-16 by the header", html + "; charset=utf-16be", utf16(unicode.BigEndian, unicode.IgnoreBOM, page), asUTF8},
 		{"a byte-order mark beats the header", html + "; charset=utf-8", utf16(unicode.LittleEndian, unicode.UseBOM, page), asUTF8},
+		{"XHTML is UTF-8", "Content-Type: " + xhtml, strings.Repeat(" ", 2000) + page, asUTF8},
+		{"XHTML by its declaration", "Content-Type: " + xhtml, "<?xml version='1.0' encoding='KOI8-R'?><a href='/\xd1'>", "http://a.test/%D1%8F"},
 		{"empty", html, "", ""},
 	} {
 		assert.Equal(t, tc.want, linksOf(tc.body, tc.header), tc.name)

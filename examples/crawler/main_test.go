@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -18,12 +19,12 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestDemoCrawlsEveryPage(t *testing.T) {
-	t.Parallel()
+// With robots.txt, one page fits in a site's burst, so no timing can get it refused.
+func TestWithNoURLItCrawlsItsOwnSites(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, run(context.Background(), nil, &out, io.Discard))
+	require.NoError(t, run(context.Background(), []string{"-pages", "1", "-timeout", "1m"}, &out, io.Discard))
 	for _, site := range demoSites() {
-		assert.Regexp(t, fmt.Sprintf(`:\d+ +%d +\d+ +\d+ +0( +[\d.]+/s){3} +%d\.00/s +%s\n`, site.pages, site.perSecond, site.about), out.String())
+		assert.Regexp(t, fmt.Sprintf(`:\d+ +1 +0 +0 +0( +[\d.]+/s){3} +%d\.00/s +%s\n`, site.perSecond, site.about), out.String())
 	}
 }
 
@@ -46,41 +47,65 @@ func TestDemoSiteRefusesWhoeverIsTooFast(t *testing.T) {
 	}
 }
 
-func serve(t *testing.T, h http.Handler) string {
-	s := httptest.NewServer(h)
-	t.Cleanup(s.Close)
-	return s.URL
+// onSite runs a test in a bubble, in which every connection leads to h.
+func onSite(t *testing.T, h http.Handler, test func(*testing.T)) {
+	synctest.Test(t, func(t *testing.T) {
+		listener, server, saved := make(pipes), &http.Server{Handler: h}, http.DefaultTransport
+		go server.Serve(listener) //nolint:errcheck // it ends with Close
+		defer server.Close()
+		defer func() { http.DefaultTransport = saved }()
+		http.DefaultTransport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+			near, far := net.Pipe()
+			listener <- far
+			return near, nil
+		}}
+		test(t)
+	})
 }
 
+// pipes is a Listener in memory, which a bubble can wait on.
+type pipes chan net.Conn
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error { close(p); return nil }
+func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
+
 func TestPagesAndFailuresAreListed(t *testing.T) {
-	t.Parallel()
 	mux := http.NewServeMux()
 	mux.Handle("/{$}", links("/gone", "/cut"))
 	mux.HandleFunc("/cut", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Length", "1000")
 		links()(w, r)
 	})
-	site := serve(t, mux)
-	var out strings.Builder
-	err := run(context.Background(), []string{"-list", "-rate", "100/s", site}, &out, io.Discard)
-	require.EqualError(t, err, "2 of 3 pages failed")
-	assert.Contains(t, out.String(), site+"/\nhost ")
-	assert.Contains(t, out.String(), "failed: "+site+"/gone: 404 Not Found\nfailed: "+site+"/cut: sluice: gave up after 3 attempts: unexpected EOF\n")
+	onSite(t, mux, func(t *testing.T) {
+		var out strings.Builder
+		err := run(context.Background(), []string{"-list", "http://a"}, &out, io.Discard)
+		require.EqualError(t, err, "2 of 3 pages failed")
+		assert.Contains(t, out.String(), "http://a/\nhost ")
+		assert.Contains(t, out.String(), "failed: http://a/gone: 404 Not Found\nfailed: http://a/cut: sluice: gave up after 3 attempts: unexpected EOF\n")
+	})
 }
 
 func TestInterruptLetsTheRequestUnderWayFinish(t *testing.T) {
-	ctx, interrupt := context.WithCancel(context.Background())
-	site := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	onSite(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/robots.txt" {
-			interrupt()
-			time.Sleep(50 * time.Millisecond)
+			time.Sleep(5 * time.Second)
 			links("/x", "/y")(w, r)
 		}
-	}))
-	var out strings.Builder
-	err := run(ctx, []string{site}, &out, io.Discard)
-	require.EqualError(t, err, "stopped with 2 of 3 pages to go: context canceled")
-	assert.Regexp(t, ` 1 +0 +0 +0 +1\.00/s `, out.String(), "one page, no failure, and the default rate")
+	}), func(t *testing.T) {
+		ctx, interrupt := context.WithCancel(context.Background())
+		time.AfterFunc(2*time.Second, interrupt)
+		var out strings.Builder
+		err := run(ctx, []string{"http://a"}, &out, io.Discard)
+		require.EqualError(t, err, "stopped with 2 of 3 pages to go: context canceled")
+		assert.Regexp(t, ` 1 +0 +0 +0 +1\.00/s `, out.String(), "one page, no failure, and the default rate")
+	})
 }
 
 func TestBadArguments(t *testing.T) {

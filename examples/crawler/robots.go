@@ -149,8 +149,9 @@ func (r *robots) addRule(value string, allow bool) {
 // escapes all but the path's slashes, the "?" and the characters of keep.
 func matchForm(s, keep string) string {
 	path, query, hasQuery := strings.Cut(s, "?")
-	if path = normalEscapes(path, "/"+keep); hasQuery {
-		return path + "?" + normalEscapes(query, keep)
+	path = normalEscapes(path, "/"+keep)
+	if hasQuery {
+		path += "?" + normalEscapes(query, keep)
 	}
 	return path
 }
