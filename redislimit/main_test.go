@@ -3,7 +3,10 @@ package redislimit_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"net"
+	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,6 +28,9 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	// Most of these tests wait for a server, so run more of them at once than there are
+	// processors. A -parallel on the command line is parsed later, and wins.
+	_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 4)))
 	// These belong to go-redis, and may sleep on for a second after a client's Close.
 	goleak.VerifyTestMain(m,
 		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"),
