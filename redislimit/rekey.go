@@ -43,7 +43,8 @@ func Rekey(ctx context.Context, client redis.UniversalClient, prefix string, ren
 			continue
 		}
 		newKey, keepOld := rename(id.Key)
-		if id = id.WithKey(newKey); newKey == "" || id.Name(cfg.prefix()) == name {
+		id = id.WithKey(newKey)
+		if newKey == "" || id.Name(cfg.prefix()) == name {
 			continue
 		}
 		if !receipt {

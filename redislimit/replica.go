@@ -43,15 +43,12 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 	if err != nil {
 		return nil, err
 	}
-	local, err := replica.New(store.link, store.Booker, replica.Config{
+	local := replica.New(store.link, store.Booker, replica.Config{
 		Prefix:    cfg.prefix(),
 		SyncEvery: cmp.Or(cfg.SyncEvery, 100*time.Millisecond),
 		Slack:     cmp.Or(cfg.Slack, 0.1),
 		Replicas:  int64(cfg.Replicas),
 	})
-	if err != nil {
-		return nil, err
-	}
 	r := &Replica{local: local, store: store}
 	r.hook = hook{Self: r, Booker: local, Room: local.Room}
 	return r, nil

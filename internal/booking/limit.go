@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/arith"
 )
 
 // Algorithm is sluice.Algorithm, which this package cannot name: the root package
@@ -53,6 +55,12 @@ func (l *Limit) Quota() int64 {
 		return int64(l.Burst)
 	}
 	return int64(l.Rate.N)
+}
+
+// Refill returns how long n tokens take to come back at the limit's rate, which is above 0.
+func (l *Limit) Refill(n int64) time.Duration {
+	d, _ := arith.MulDiv(n, int64(l.Rate.Per), 0, int64(l.Rate.N))
+	return time.Duration(d)
 }
 
 // Level returns the most tokens that may be in use for a cost to fit and leave the

@@ -73,7 +73,8 @@ func (t *Table[V]) Remove(k ID) bool {
 
 // Add returns a zero value for k, which must not be in the table.
 func (t *Table[V]) Add(k ID) *V {
-	if t.n++; t.n > len(t.slots)-len(t.slots)/10-1 {
+	t.n++
+	if t.n > len(t.slots)-len(t.slots)/10-1 {
 		t.resize()
 	}
 	return t.place(k.Tag, slot[V]{hash: k.Hash})
@@ -104,7 +105,8 @@ func (t *Table[V]) Sweep(now time.Duration, end func(*V) time.Duration) (removed
 			t.place(tag, t.take(i))
 		}
 	}
-	if t.n -= removed; t.n == 0 {
+	t.n -= removed
+	if t.n == 0 {
 		*t = Table[V]{}
 	} else if len(t.slots) > 4*t.n+8 {
 		t.resize()

@@ -35,7 +35,8 @@ func (g *Grant) Dialing() {
 		return
 	}
 	g.dialing = true
-	if d.pending++; d.pending == 1 {
+	d.pending++
+	if d.pending == 1 {
 		d.late = arith.Never
 		for _, l := range g.terms.limits {
 			if l.Margin > 0 {
@@ -46,12 +47,15 @@ func (g *Grant) Dialing() {
 }
 
 func (g *Grant) endDial() {
-	if d := &g.keeper.feedback.dials; g.dialing {
-		g.dialing = false
-		if d.pending--; d.pending == 0 {
-			d.over = true
-			g.keeper.line.Serve()
-		}
+	if !g.dialing {
+		return
+	}
+	g.dialing = false
+	d := &g.keeper.feedback.dials
+	d.pending--
+	if d.pending == 0 {
+		d.over = true
+		g.keeper.line.Serve()
 	}
 }
 
@@ -68,7 +72,8 @@ func (g *Grant) Departed(dialed bool) {
 		return
 	}
 	defer g.endDial() // after the charge has moved
-	if g.dialed = dialed; dialed && k.feedback.alwaysDials {
+	g.dialed = dialed
+	if dialed && k.feedback.alwaysDials {
 		return
 	}
 	delay := k.line.Now() - g.sent.at

@@ -29,10 +29,11 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 			return k.interrupted(err, last)
 		}
 		g.attempt = attempt
-		var again *retry.Error
-		if again, last = g.try(ctx, call); again == nil {
-			return last
+		again, err := g.try(ctx, call)
+		if again == nil {
+			return err
 		}
+		last = err
 
 		verdict := adapt.Verdict{UsesAttempt: true}
 		if again.Backoff {
@@ -48,7 +49,8 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 			k.count(&k.stats.Failed)
 			return final
 		}
-		if tier = line.Again; verdict.Behind > 0 {
+		tier = line.Again
+		if verdict.Behind > 0 { // it keeps being refused, and must not hold up the rest
 			tier = line.First
 		}
 		if again.Backoff {
@@ -82,9 +84,8 @@ func (g *Grant) try(ctx context.Context, call func(context.Context) error) (agai
 		}
 	}()
 	err = call(g.Context(ctx))
-	if accepted = err == nil; !accepted {
-		again, _ = errors.AsType[*retry.Error](err)
-	}
+	accepted = err == nil
+	again, _ = errors.AsType[*retry.Error](err)
 	return again, err
 }
 

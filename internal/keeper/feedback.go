@@ -50,7 +50,10 @@ type probe struct {
 	until   time.Duration // when the others stop waiting for its answer; 0 if it has yet to go
 }
 
-// wantProbe is called as s ends.
+// waiting reports whether the next call to start is the probe.
+func (p *probe) waiting() bool { return p.wanted && p.until == 0 }
+
+// wantProbe makes the next call a probe. s has just ended, and shows how long an answer takes.
 func (f *feedback) wantProbe(now time.Duration, s *sent) {
 	f.probe = probe{wanted: true, through: f.started, grace: 2*(now-s.at) + probeGrace}
 }
@@ -91,7 +94,7 @@ func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
 // Room implements line.Gate.
 func (f *feedback) Room(now, span time.Duration) int {
 	room := math.MaxInt32
-	if f.probe.wanted && f.probe.until == 0 {
+	if f.probe.waiting() {
 		room = 1
 	}
 	for _, a := range f.allowances {
@@ -109,7 +112,7 @@ func (f *feedback) Room(now, span time.Duration) int {
 // grace, even if the ban is over. That is worth it only in a ban that has outlasted its first,
 // short pause, and only for a moment: refusals that took 10 s would stop everybody for 20.
 func (f *feedback) Probe() time.Duration {
-	if f.ban.pauses > 1 && f.probe.wanted && f.probe.until == 0 {
+	if f.ban.pauses > 1 && f.probe.waiting() {
 		return min(f.probe.grace, longestSharedProbe)
 	}
 	return 0
@@ -119,7 +122,7 @@ func (f *feedback) start(m pace.Moment) sent {
 	f.started++
 	f.flying++
 	s := sent{number: f.started, at: m.Now}
-	if f.probe.wanted && f.probe.until == 0 {
+	if f.probe.waiting() {
 		f.probe.until = arith.Add(m.Now, f.probe.grace)
 	}
 	if f.learner != nil {
@@ -130,7 +133,8 @@ func (f *feedback) start(m pace.Moment) sent {
 
 // unsent ends a call that never left.
 func (f *feedback) unsent(s *sent) {
-	if f.flying--; s.number == f.started && s.number > f.probe.through {
+	f.flying--
+	if s.number == f.started && s.number > f.probe.through {
 		f.probe.until = 0
 	}
 	if f.learner != nil {
@@ -141,7 +145,8 @@ func (f *feedback) unsent(s *sent) {
 // landed ends a call that left.
 func (f *feedback) landed(now time.Duration) {
 	f.flying--
-	if f.lastCall = now; len(f.allowances) > 0 {
+	f.lastCall = now
+	if len(f.allowances) > 0 {
 		f.allowances.spend(now)
 	}
 }

@@ -41,6 +41,7 @@ type charge struct {
 
 var charges = sync.Pool{New: func() any { return new(charge) }} //nolint:gochecknoglobals // it holds no channel or timer
 
+// release is the last step of every ending. The mutex is held.
 func (g *Grant) release() {
 	g.endDial()
 	g.keeper.feedback.alwaysDials = g.dialed && g.hungUp
@@ -71,7 +72,8 @@ func (c *charge) Reprice() error {
 
 // Start implements line.Caller.
 func (c *charge) Start(m pace.Moment) {
-	if c.owner.stats.Admitted++; c.request.Retry {
+	c.owner.stats.Admitted++
+	if c.request.Retry {
 		c.owner.stats.Retried++
 	}
 	c.countWait()
@@ -111,13 +113,11 @@ func (g *Grant) end(accepted bool, statistic *uint64) {
 	if statistic != nil {
 		*statistic++
 	}
-	var now time.Duration
-	matters := k.feedback.active() // otherwise, spare the clock and the line
-	if matters {
-		now = k.line.Now()
-	}
-	if k.feedback.answered(now, &g.sent, accepted); matters {
+	if k.feedback.active() {
+		k.feedback.answered(k.line.Now(), &g.sent, accepted)
 		k.line.Serve()
+	} else {
+		k.feedback.answered(0, &g.sent, accepted) // nothing depends on the time, so spare the clock
 	}
 	g.release()
 }
@@ -136,7 +136,8 @@ func (g *Grant) Refused(wait time.Duration, pauseAll bool, item *adapt.History) 
 			k.line.Correct(&g.ticket, i, -g.ticket.Cost[i])
 		}
 	}
-	if wait = min(wait, k.plan.retry.Longest()); !pauseAll {
+	wait = min(wait, k.plan.retry.Longest())
+	if !pauseAll {
 		wait = 0
 	}
 	now := k.line.Now()
@@ -165,6 +166,7 @@ func (g *Grant) Remaining(n int, reset time.Duration) {
 	}
 }
 
+// standing returns g.settled, which it makes on first use.
 func (g *Grant) standing() []settled {
 	if g.settled == nil {
 		for _, n := range g.ticket.Cost {

@@ -90,7 +90,8 @@ func (p *Plan) layOut(limits map[string][]sluice.Limit, valid func(sluice.Limit)
 			}
 			limit := booking.LimitOf(l)
 			limit.Margin = p.marginOf(&limit)
-			t.limits, t.units, t.stopped = append(t.limits, limit), append(t.units, unit), t.stopped || l.Rate.N == 0
+			t.limits, t.units = append(t.limits, limit), append(t.units, unit)
+			t.stopped = t.stopped || l.Rate.N == 0
 			if unit == Calls && (t.calls.N == 0 || arith.Faster(l.Rate, t.calls)) {
 				t.calls = l.Rate
 			}
@@ -114,8 +115,7 @@ func (p *Plan) marginOf(l *booking.Limit) time.Duration {
 	if p.margin != 0 {
 		return max(p.margin, 0)
 	}
-	whole, _ := arith.MulDiv(l.Quota(), int64(l.Rate.Per), 0, int64(l.Rate.N))
-	return min(time.Duration(whole)/marginShare, maxMargin)
+	return min(l.Refill(l.Quota())/marginShare, maxMargin)
 }
 
 // CostError is the error of a cost that is invalid or can never fit. It is about one

@@ -68,8 +68,7 @@ func (a account) adopt(l *booking.Limit, latest int64, now time.Duration) {
 	a.catchUp(latest, now)
 	for i := range a.lows {
 		tokens, _ := arith.MulDiv(int64(a.lows[i].refill), int64(b.Rate.N), 0, max(int64(b.Rate.Per), 1))
-		refill, _ := arith.MulDiv(tokens, int64(l.Rate.Per), 0, int64(l.Rate.N))
-		a.lows[i].refill = time.Duration(refill)
+		a.lows[i].refill = l.Refill(tokens)
 	}
 	b.SetRate(l.Rate)
 	a.rate, a.end, a.gaps = l.Rate, b.Due(0), a.gaps[:0]

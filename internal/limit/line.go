@@ -242,7 +242,8 @@ func (ln *Line) grant(t *turn, reply *booking.Reply) {
 			}
 			g := &reply.Grants[len(reply.Grants)-1]
 			g.Times, g.Receipt = g.Times+int(batch), r
-			if left -= batch; joins {
+			left -= batch
+			if joins {
 				batch += min(batch, max(left-batch, 0)) // twice as many, with no overflow
 			}
 			start, batch = at, min(batch, left)
@@ -270,7 +271,7 @@ func (ln *Line) wait(t *turn, reply *booking.Reply, mine int) {
 	if req.Owner == 0 {
 		return
 	}
-	lease := booking.MinLease + req.Horizon
+	lease := booking.MinLease + req.Horizon // how late the owner may be; each Retry adds to it
 	if mine < 0 {
 		mine, ln.places = len(ln.places), append(ln.places, place{owner: req.Owner, tier: req.Tier})
 	} else {

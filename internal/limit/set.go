@@ -75,7 +75,8 @@ func (s *Set) Charge(now time.Duration, cost []int64) booking.Receipt {
 	for i := range s.members {
 		if m := &s.members[i]; cost[i] > 0 {
 			a := m.account()
-			if a.Advance(s.time(m, now)); m.at < now { // charge it when it came due
+			a.Advance(s.time(m, now))
+			if m.at < now { // the bucket runs late, so charge it when it came due
 				m.at = min(a.due(&m.limit, m.at, m.limit.Level(cost[i], 0)), now)
 				a.Advance(m.at)
 			}

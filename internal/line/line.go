@@ -132,6 +132,7 @@ func (l *Line) Wait(ctx context.Context, t *Ticket) error {
 	t.ctx, t.arrived, t.holds = ctx, m.Now, l.holds
 	err := l.reject(t, m.Now)
 	if err == nil && !l.startAtOnce(t, m) {
+		// Joining behind a waiter who is held up counts as being held up (see Ticket.Held).
 		if ahead := l.first(); ahead != nil && ahead.Value.Tier <= t.Tier && l.obstacle.holds() {
 			l.holds++
 		}
@@ -270,7 +271,8 @@ func (l *Line) Pause(d time.Duration) {
 	if l.closed {
 		return
 	}
-	if until := arith.Add(l.Now(), d); l.pauseUntil(until) && l.stock != nil {
+	until := arith.Add(l.Now(), d)
+	if longer := l.pauseUntil(until); longer && l.stock != nil {
 		l.stock.sharePause(until)
 	}
 	l.loop.Serve()

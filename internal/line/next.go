@@ -31,7 +31,8 @@ func (c *callers) Grant(t **Ticket, m pace.Moment) { (*Line)(c).start(*t, m) }
 
 // GaveUp implements admit.Callers.
 func (c *callers) GaveUp(t *Ticket, m pace.Moment) {
-	if t.Obstacle = c.obstacle; t.Obstacle.Pause > 0 {
+	t.Obstacle = c.obstacle
+	if t.Obstacle.Pause > 0 {
 		t.Obstacle.Pause = max(c.pausedUntil-m.Now, 1)
 	}
 	if c.stock != nil {
@@ -76,7 +77,7 @@ func (l *Line) choose(m pace.Moment) (_ choice, ok bool) {
 			l.obstacle.Limit = &l.limits[o.Limit]
 		}
 		return choice{Due: due, Chore: o.Chore}, !l.turnAway(w, o.Least, m.Now)
-	case t.More > 0:
+	case t.More > 0: // take this piece of a large cost, and go on with the next
 		l.take(t, m)
 		if t.More < t.Cost[0] {
 			t.Cost = []int64{t.More}

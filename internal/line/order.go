@@ -119,17 +119,17 @@ func (s *stock) spare(m pace.Moment) int64 {
 // interval returns the time between calls of a cost under the fastest limit. On a user's
 // Store, to which spare calls cannot go back, it is that under the slowest.
 func (s *stock) interval(cost []int64) time.Duration {
-	fastest, slowest := int64(arith.Never), int64(0)
+	fastest, slowest := arith.Never, time.Duration(0)
 	for i, l := range s.line.limits {
 		if cost[i] > 0 {
-			interval, _ := arith.MulDiv(cost[i], int64(l.Rate.Per), 0, int64(l.Rate.N))
+			interval := l.Refill(cost[i])
 			fastest, slowest = min(fastest, interval), max(slowest, interval)
 		}
 	}
 	if s.store.takeOnly {
-		return time.Duration(max(slowest, 1))
+		return max(slowest, 1)
 	}
-	return time.Duration(max(fastest, 1))
+	return max(fastest, 1)
 }
 
 // receive takes in the Store's reply, which came at the given time.
@@ -144,15 +144,13 @@ func (s *stock) receive(at time.Duration) {
 	if len(req.Calls) == 0 {
 		return
 	}
-	current, tightest := slices.Equal(s.askedUnder, s.line.limits), 0
-	for i, c := range reply.Counts {
-		if t := reply.Counts[tightest]; c.Wait > t.Wait || c.Wait == t.Wait && c.Remaining < t.Remaining {
-			tightest = i
-		}
-	}
+	current, tightest := slices.Equal(s.askedUnder, s.line.limits), tightestOf(reply.Counts)
 	s.counts, s.countAt, s.refused.cost = reply.Counts[0], at, nil
 	if len(reply.Grants) == 0 && current && len(s.corrections) == 0 {
-		s.refused = refusal{req.Calls[0].Cost, req.Tier > 0, tightest, arith.Add(at, reply.Wait), arith.Add(at, max(reply.Retry, 1))}
+		s.refused = refusal{
+			cost: req.Calls[0].Cost, lower: req.Tier > 0, limit: tightest,
+			due: arith.Add(at, reply.Wait), retry: arith.Add(at, max(reply.Retry, 1)),
+		}
 	}
 
 	now, calls, granted := s.line.loop.Last().Now, req.Calls, 0
@@ -164,10 +162,12 @@ func (s *stock) receive(at time.Duration) {
 		if g.Wait > 0 {
 			l.at, l.limit = at+g.Wait, tightest
 		}
-		if calls[0].Times -= g.Times; calls[0].Times == 0 {
+		calls[0].Times -= g.Times
+		if calls[0].Times == 0 {
 			calls = calls[1:]
 		}
-		if granted += g.Times; !current {
+		granted += g.Times
+		if !current { // the limits changed during the trip
 			s.refund(l, true)
 			continue
 		}
@@ -176,4 +176,14 @@ func (s *stock) receive(at time.Duration) {
 	}
 	s.crowded = current && granted > 0 && len(calls) > 0 && s.interval(calls[0].Cost) < s.horizon()/4/time.Duration(granted)
 	s.batch = min(max(growth*granted, leastBatch), booking.MaxGrants)
+}
+
+// tightestOf returns the index of the count with the longest wait, or else the least room.
+func tightestOf(counts []booking.Count) (tightest int) {
+	for i, c := range counts {
+		if t := counts[tightest]; c.Wait > t.Wait || c.Wait == t.Wait && c.Remaining < t.Remaining {
+			tightest = i
+		}
+	}
+	return tightest
 }

@@ -127,8 +127,7 @@ func (s *stock) dropUnfit(m pace.Moment, t *Ticket) {
 	oldest := m.Now - pace.MaxLate
 	for i, l := range s.line.limits {
 		if l.Algorithm == booking.TokenBucket && s.calls > 0 && t.Cost[i] > 0 {
-			fill, _ := arith.MulDiv(int64(l.Burst), int64(l.Rate.Per), 0, int64(l.Rate.N))
-			oldest = max(oldest, t.arrived-m.Late-time.Duration(fill))
+			oldest = max(oldest, t.arrived-m.Late-l.Refill(l.Quota()))
 		}
 		if l.Margin > 0 {
 			oldest = max(oldest, t.arrived-m.Late-l.Margin)
@@ -209,7 +208,8 @@ func (s *stock) Take(m pace.Moment, t *Ticket) {
 		}
 	}
 	s.calls--
-	if l.times--; l.times == 0 {
+	l.times--
+	if l.times == 0 {
 		s.lots.Pop()
 	}
 	s.demand.note(t, m.Now, s.line.loop.Grace())

@@ -199,7 +199,8 @@ func fit(calls []booking.Call, room []int64) (grants []booking.Grant, cost []int
 		for i, n := range call.Cost {
 			cost[i] += n * times
 		}
-		if grants = append(grants, booking.Grant{Times: int(times)}); times < int64(call.Times) {
+		grants = append(grants, booking.Grant{Times: int(times)})
+		if times < int64(call.Times) {
 			break
 		}
 	}

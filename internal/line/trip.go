@@ -78,7 +78,8 @@ func (s *sender) horizon() time.Duration { return s.roundTrip + pace.MaxLate }
 func (s *sender) hasUpdates() bool { return s.unconfirmed || len(s.corrections) > 0 || s.pauseEnd > 0 }
 
 func (s *stock) sharePause(until time.Duration) {
-	if s.empty(); !s.store.takeOnly {
+	s.empty()
+	if !s.store.takeOnly {
 		s.pauseEnd = until
 	}
 }
@@ -90,12 +91,13 @@ func (s *stock) send(t *Ticket) (answered bool) {
 	if !s.unconfirmed {
 		req.Corrections, s.corrections = s.corrections, req.Corrections[:0]
 		s.sentPause, s.pauseEnd, s.firstSent = s.pauseEnd, 0, now
-		if s.unconfirmed = len(req.Corrections) > 0 || s.sentPause > 0; s.unconfirmed {
+		s.unconfirmed = len(req.Corrections) > 0 || s.sentPause > 0
+		if s.unconfirmed {
 			req.Seq++
 		}
 	}
-	req.Pause, req.Limits, req.Horizon = max(s.sentPause-now, 0), s.margins(t != nil && s.askedSpare), s.horizon()
-	s.askedUnder = s.line.limits
+	req.Pause, req.Horizon = max(s.sentPause-now, 0), s.horizon()
+	req.Limits, s.askedUnder = s.margins(t != nil && s.askedSpare), s.line.limits
 	if t == nil {
 		req.Calls = req.Calls[:0]
 	} else {
@@ -157,12 +159,13 @@ func (s *stock) makeTrip(ctx context.Context, done chan<- error) {
 		ctx, cancel = context.WithCancel(ctx)
 		defer func() { cancel(); done <- err }()
 		l.mu.Lock()
-		if s.interrupt = cancel; l.closed {
+		s.interrupt = cancel
+		if l.closed {
 			cancel()
 		}
 		l.mu.Unlock()
 	}
-	left, asks := l.loop.Now(), len(s.req.Calls) > 0
+	left := l.loop.Now()
 	defer func() {
 		if v := recover(); v != nil {
 			err = panicError{v}
@@ -172,10 +175,8 @@ func (s *stock) makeTrip(ctx context.Context, done chan<- error) {
 		defer l.mu.Unlock()
 		l.loop.Peek()
 		s.inFlight = false
-		if took := min(at-left, longestTrip); err == nil && s.roundTrip == 0 {
-			s.roundTrip = took
-		} else if err == nil && asks {
-			s.roundTrip += (took - s.roundTrip) / 4
+		if err == nil {
+			s.measure(at - left)
 		}
 		if err != nil && abandoned {
 			s.unconfirmed = false // a taker has applied them
@@ -185,6 +186,17 @@ func (s *stock) makeTrip(ctx context.Context, done chan<- error) {
 		l.loop.Serve()
 	}()
 	err = s.store.book.Book(ctx, &s.req, &s.reply)
+}
+
+// measure updates the estimate of a round trip. After the first, only requests for calls
+// count: they are the ones whose answers must come in time.
+func (s *sender) measure(took time.Duration) {
+	took = min(took, longestTrip)
+	if s.roundTrip == 0 {
+		s.roundTrip = took
+	} else if len(s.req.Calls) > 0 {
+		s.roundTrip += (took - s.roundTrip) / 4
+	}
 }
 
 // endTrip deals with the end of a trip. An error that will not pass fails the first waiter.
@@ -197,27 +209,34 @@ func (s *stock) endTrip(at time.Duration, err error) {
 		return
 	}
 
-	l, o := s.line, &s.outage
+	l := s.line
 	_, panicked := err.(panicError) //nolint:errorlint // never wrapped
 	final := panicked || errors.Is(err, errs.ErrClosed) || errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrTooLarge)
 	s.placed, s.refused.cost = false, nil // a place lapses by itself
-	if s.unconfirmed = s.unconfirmed && !s.store.takeOnly; final || l.closed || s.unconfirmed && at-s.firstSent >= patience {
-		s.unconfirmed, s.corrections, s.pauseEnd = false, nil, 0
+	if s.store.takeOnly {
+		s.unconfirmed = false // a taker applies them before it can fail
 	}
-	if final {
-		if w := l.first(); w != nil && len(s.req.Calls) > 0 {
-			l.fail(w, err)
-		}
-		return
+	if final || l.closed || s.unconfirmed && at-s.firstSent >= patience {
+		s.unconfirmed, s.corrections, s.pauseEnd = false, nil, 0 // give up on the updates
 	}
+	if !final {
+		s.backOff(at, err)
+	} else if w := l.first(); w != nil && len(s.req.Calls) > 0 {
+		l.fail(w, err)
+	}
+}
 
+// backOff notes a failure in the outage, and fails the waiters who have had enough of it.
+func (s *stock) backOff(at time.Duration, err error) {
+	l, o := s.line, &s.outage
 	if o.err == nil {
 		o.began = at
 	}
 	o.err, o.backoff = err, min(max(2*o.backoff, firstBackoff), maxBackoff)
 	o.retry = at + o.backoff
 	if s.failFast {
-		if l.failEach(func(*Ticket) error { return err }); !s.hasUpdates() {
+		l.failEach(func(*Ticket) error { return err })
+		if !s.hasUpdates() {
 			o.retry = 0
 		}
 		return
@@ -235,7 +254,8 @@ func (s *stock) endTrip(at time.Duration, err error) {
 
 // close lets the updates go once more, whatever the backoff.
 func (s *stock) close() {
-	if s.outage.retry = 0; s.interrupt != nil {
+	s.outage.retry = 0
+	if s.interrupt != nil {
 		s.interrupt()
 	}
 }

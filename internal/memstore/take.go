@@ -26,7 +26,8 @@ func (s *Store) Take(ctx context.Context, c *sluice.Claim) (sluice.Decision, err
 	// sweeper need not know.
 	if l.Algorithm == sluice.TokenBucket && l.Rate.N > 0 && c.N >= 0 && l.Burst > 0 {
 		if b, n := sh.buckets.Find(k), int64(max(c.N, 1)); b != nil && b.Rate == l.Rate {
-			if b.Balance.Advance(l.Rate, now, 0, 0); int64(l.Burst)+b.Tokens >= n {
+			b.Balance.Advance(l.Rate, now, 0, 0)
+			if int64(l.Burst)+b.Tokens >= n {
 				sh.admitted++
 				b.Tokens -= n
 				after := b.Balance

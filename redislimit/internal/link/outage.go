@@ -30,7 +30,8 @@ func (b *batch) report(err error) {
 		return
 	}
 	n.link.reroute()
-	if n.failures++; n.failures >= MaxFailures && n.outage == nil {
+	n.failures++
+	if n.failures >= MaxFailures && n.outage == nil {
 		n.outage = fmt.Errorf("%w (not sent: waiting for Redis to come back)", err)
 		n.lastCall, n.lastKey = time.Now(), b.requests[0].Keys[0]
 		n.link.wg.Go(n.probe)

@@ -54,12 +54,6 @@ func leeway(l sluice.Limit, slack float64) (credit, ceiling int64) {
 	return credit, max(credit, int64(l.Quota()))
 }
 
-// turnover returns the time that a limit takes to give its whole quota back.
-func turnover(l sluice.Limit) time.Duration {
-	d, _ := arith.MulDiv(int64(l.Quota()), int64(l.Rate.Per), 0, int64(l.Rate.N))
-	return time.Duration(d)
-}
-
 // judge returns the tokens that are free as far as is known, the time from which the
 // demand fits its limit, and whether admitting it would owe more than the Slack.
 func (a *account) judge(d *script.Demand, slack float64, now time.Duration) (free int64, due time.Duration, outOfSlack bool) {

@@ -63,7 +63,7 @@ func (r *Replica) Book(ctx context.Context, req *booking.Request, reply *booking
 
 // bookAlone books on the Replica's share, and enters in the accounts what that charges.
 func (r *Replica) bookAlone(ctx context.Context, accounts []*account, req *booking.Request, reply *booking.Reply) error {
-	own, now := booking.Of(r.own), r.now()
+	now := r.now()
 	req.Key, req.Limits = accounts[0].id.Key, slices.Clone(req.Limits)
 	for i, a := range accounts {
 		largest := int64(1)
@@ -77,7 +77,7 @@ func (r *Replica) bookAlone(ctx context.Context, accounts []*account, req *booki
 		// The share must not come on top of what was in use before the cut.
 		if used := a.forecast.at(now)/r.cfg.Replicas - a.own; !a.alone && used > 0 {
 			debt := booking.Request{Key: req.Key, Corrections: []booking.Correction{{Limit: req.Limits[i], N: used}}}
-			if err := own.Book(ctx, &debt, reply); err != nil {
+			if err := r.own.Book(ctx, &debt, reply); err != nil {
 				return err
 			}
 		}
@@ -88,7 +88,7 @@ func (r *Replica) bookAlone(ctx context.Context, accounts []*account, req *booki
 		r.shrink(&c.Limit, 1)
 		c.Receipt.Serial = -c.Receipt.Serial
 	}
-	if err := own.Book(ctx, req, reply); err != nil {
+	if err := r.own.Book(ctx, req, reply); err != nil {
 		return err
 	}
 

@@ -76,7 +76,7 @@ func (r *Replica) try(ctx context.Context, cs []sluice.Claim, ds []script.Demand
 	var err error
 	own := make([]sluice.Decision, 1)
 	if len(local) == 1 && booking.TabOf(ctx) == nil {
-		own[0], err = r.own.Take(ctx, local[0])
+		own[0], err = r.own.Take(ctx, &local[0])
 	} else {
 		own, err = r.own.TakeAll(ctx, local)
 	}
@@ -115,7 +115,7 @@ func (r *Replica) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, er
 	a := r.accounts[ds[0].ID]
 	v := r.consult(a, &ds[0], r.now(), &shared)
 	c.Key, c.Limit = ds[0].ID.Key, r.ownLimit(a, &ds[0])
-	own, err := r.own.Peek(ctx, c)
+	own, err := r.own.Peek(ctx, &c)
 	if v == refused {
 		own.Allowed, own.RetryAfter = false, max(own.RetryAfter, shared.RetryAfter)
 	}
@@ -197,8 +197,9 @@ func (r *Replica) consult(a *account, d *script.Demand, now time.Duration, out *
 		v = refused
 	}
 	if outOfSlack {
+		v = max(v, waitsForSlack)
 		// No claim waits for an exchange that is far off, or likely to fail.
-		if v = max(v, waitsForSlack); r.rest() > r.link.Timeout || r.failures > 0 || a.failures > 0 {
+		if r.rest() > r.link.Timeout || r.failures > 0 || a.failures > 0 {
 			v = refused
 		}
 		// An exchange that is overdue is expected a little later, again and again.
@@ -257,7 +258,7 @@ func (r *Replica) open(d *script.Demand, now time.Duration) *account {
 // hasten brings the next exchange forward if an account is using up the Slack of
 // a limit so fast that waiting for SyncEvery would cost it part of its rate.
 func (r *Replica) hasten(a *account, l sluice.Limit, now time.Duration) {
-	if len(r.hurry) > 0 || turnover(l) >= 2*haste*r.cfg.SyncEvery {
+	if lim := booking.LimitOf(l); len(r.hurry) > 0 || lim.Refill(lim.Quota()) >= 2*haste*r.cfg.SyncEvery {
 		return
 	}
 	if credit, _ := leeway(l, r.cfg.Slack); a.owed() > credit/(2*haste) {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/memstore"
 	"github.com/sluice/sluice/internal/ring"
-	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
@@ -34,7 +34,7 @@ type Replica struct {
 	cfg    Config
 	name   string // sets its receipts apart
 	start  time.Time
-	own    *meter.Store // counts what this Replica admitted
+	own    *memstore.Store // counts what this Replica admitted
 
 	wake  chan struct{} // the first account has opened
 	hurry chan struct{} // the next exchange should come early
@@ -56,18 +56,14 @@ type Replica struct {
 }
 
 // New returns a Replica, which closes l when it is closed itself.
-func New(l *link.Link, remote booking.Store, cfg Config) (*Replica, error) {
-	own, err := meter.NewStore(meter.StoreConfig{MaxKeys: maxAccounts})
-	if err != nil {
-		return nil, err
-	}
+func New(l *link.Link, remote booking.Store, cfg Config) *Replica {
 	r := &Replica{
 		link:      l,
 		cfg:       cfg,
 		remote:    remote,
 		name:      rand.Text()[:16],
 		start:     time.Now(),
-		own:       own,
+		own:       memstore.New(maxAccounts),
 		wake:      make(chan struct{}, 1),
 		hurry:     make(chan struct{}, 1),
 		stop:      make(chan struct{}),
@@ -76,7 +72,7 @@ func New(l *link.Link, remote booking.Store, cfg Config) (*Replica, error) {
 		accounts:  make(map[script.CountID]*account),
 	}
 	go r.run()
-	return r, nil
+	return r
 }
 
 func (r *Replica) now() time.Duration { return time.Since(r.start) }

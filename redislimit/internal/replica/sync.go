@@ -46,8 +46,10 @@ func (r *Replica) keepInSync() bool {
 	r.link.Connect(r.cfg.Prefix)
 	rest := r.rest()
 	for r.sleep(rest, nil) && r.sleep(began+r.cfg.SyncEvery-r.now(), r.hurry) {
-		if began = r.now(); began-swept >= r.cfg.SyncEvery {
-			if swept = began; !r.sweep() {
+		began = r.now()
+		if began-swept >= r.cfg.SyncEvery {
+			swept = began
+			if !r.sweep() {
 				return true
 			}
 		}
@@ -207,14 +209,16 @@ func (r *Replica) followReset(a *account, now time.Duration) {
 	if a.own <= known || now >= a.ownEnd {
 		return
 	}
-	own, err := r.own.Peek(ctx, a.claim(1))
-	if a.own = int64(a.limit.Quota() - own.Remaining); err != nil || a.own <= known {
+	own, err := r.own.Peek(ctx, new(a.claim(1)))
+	a.own = int64(a.limit.Quota() - own.Remaining)
+	if err != nil || a.own <= known {
 		return
 	}
 	// These cannot fail: the claim is valid, and the count has just made room.
 	_ = r.own.Reset(ctx, a.claim(1))
-	if a.own, a.ownEnd = known, now; known > 0 {
-		own, _ = r.own.Take(ctx, a.claim(known))
+	a.own, a.ownEnd = known, now
+	if known > 0 {
+		own, _ = r.own.Take(ctx, new(a.claim(known)))
 		a.ownEnd = arith.Add(now, own.ResetAfter)
 	}
 }

@@ -38,7 +38,8 @@ func Book(prefix string, req *booking.Request) (*link.Request, error) {
 	}
 	r.Undo = func(r *link.Request) []*link.Request {
 		var reply booking.Reply
-		if Booked(&reply, &asked, r); len(reply.Grants) == 0 {
+		Booked(&reply, &asked, r)
+		if len(reply.Grants) == 0 {
 			return nil
 		}
 		return []*link.Request{giveBack(prefix, key, asked.Refunds(reply.Grants))}

@@ -45,7 +45,8 @@ func identify(c *sluice.Claim) CountID {
 
 // WithKey returns the same kind of count for a claim's key.
 func (id CountID) WithKey(key string) CountID {
-	if id.Key = key; key == "" || key[0] == '#' || len(key) > maxPlainKey || strings.Contains(key, "}") {
+	id.Key = key
+	if key == "" || key[0] == '#' || len(key) > maxPlainKey || strings.Contains(key, "}") {
 		sum := sha256.Sum256([]byte(key))
 		id.Key = "#" + hex.EncodeToString(sum[:16])
 	}
