@@ -18,12 +18,12 @@ type charge struct {
 	sluice.Decision
 	rule    *rule
 	maxWait time.Duration
-	// If its rule has a Count, an admitted charge is entry number slot on a tab.
+	// If its rule has a Count, tab.Refund(slot) gives an admitted charge back.
 	tab  *booking.Tab
 	slot int
 
-	behind      bool // others are held for this count, and the Decision is a forecast
-	storeFailed bool // the shared Store did, and the Decision was made in memory
+	behind      bool // others are held for this count, so the Decision is only a forecast
+	storeFailed bool // the shared Store failed, so the Decision was made in memory
 }
 
 func (c *charge) refuses() bool { return c.RetryAfter > 0 }
@@ -82,7 +82,7 @@ func (cs charges) count() {
 // decide puts the charges to the Store or, if that fails, decides in memory.
 func (m *Middleware) decide(ctx context.Context, cs charges) error {
 	for i := range cs {
-		if c := &cs[i]; c.N > c.Limit.Quota() && c.Limit.Rate.N > 0 {
+		if c := &cs[i]; c.N > c.Limit.Quota() && c.Limit.Rate.N > 0 { // it can never fit
 			cs.forget()
 			c.refuse(arith.Never)
 			return nil
@@ -90,7 +90,7 @@ func (m *Middleware) decide(ctx context.Context, cs charges) error {
 	}
 	var err error
 	switch {
-	case len(cs) == 0 || len(cs) == 1 && cs[0].behind:
+	case len(cs) == 0 || len(cs) == 1 && cs[0].behind: // there is nothing to ask
 	case m.shared == nil:
 		err = cs.take(ctx, m.local)
 	default:
@@ -110,12 +110,13 @@ func (m *Middleware) takeShared(ctx context.Context, cs charges) error {
 	sent := time.Now()
 	err := cs.take(ctx, m.shared)
 	failed := err != nil && ctx.Err() == nil && !errors.Is(err, sluice.ErrFull)
-	if m.failing.Load() != failed && ctx.Err() == nil {
+	if m.failing.Load() != failed && ctx.Err() == nil { // a write on each request would make the cores contend
 		m.failing.Store(failed)
 	}
 	for i := range cs {
 		c := &cs[i]
-		if c.storeFailed = failed; err == nil && !c.behind {
+		c.storeFailed = failed
+		if err == nil && !c.behind {
 			m.fallback.Note(c.Claim, c.Decision, sent)
 		}
 	}
@@ -163,9 +164,11 @@ func (cs charges) take(ctx context.Context, store sluice.Store) (err error) {
 	}
 	claims := make([]sluice.Claim, len(cs))
 	for i := range cs {
-		// A request that is behind a line must not be charged, but should take no place if
-		// another rule refuses it. With one rate at 0, the Store only says how the others stand.
-		if claims[i] = cs[i].Claim; cs[i].behind {
+		// A request that is behind a line must not be charged yet. But it should not join the
+		// line if another rule refuses it, so we ask anyway. A rate of 0 makes the Store refuse
+		// all the claims, and still say how each stands.
+		claims[i] = cs[i].Claim
+		if cs[i].behind {
 			claims[i].Limit.Rate.N = 0
 		}
 	}

@@ -48,11 +48,13 @@ func (h *held) wait(w http.ResponseWriter) (enforced, shadows charges, err error
 		if err != nil && h.holder != nil {
 			h.holder.dropped.Add(1)
 		}
-		if h.heldBy(nil); h.body != nil {
+		h.heldBy(nil)
+		if h.body != nil {
 			h.body.Stop(w, err != nil || !h.charges.allowed())
 		}
 	}()
-	for c := h.next(); c != nil && err == nil; {
+	c := h.next()
+	for c != nil && err == nil {
 		c, err = h.await(c)
 	}
 	return h.charges, h.shadows, err
@@ -79,14 +81,15 @@ func (h *held) next() *charge {
 // await waits for c once, and returns the charge to wait for next.
 func (h *held) await(c *charge) (*charge, error) {
 	m, ctx, patience := h.m, h.request.Context(), c.maxWait
-	if c.refuses() {
+	if c.refuses() { // after a move, the Store has not been asked yet
 		patience = h.charges.patience()
 	}
 	outcome, d, err := h.place.Wait(ctx, &holding.Want{
 		Claim: c.Claim, Refusal: c.Decision, Latest: h.start.Add(patience),
 		Refundable: c.rule.Count != nil, StoreFailed: c.storeFailed, Outdated: h.set.replaced,
 		Placed: func() {
-			if h.heldBy(c.rule); h.body == nil {
+			h.heldBy(c.rule)
+			if h.body == nil {
 				h.body = m.uploads.ReadAhead(h.request)
 			}
 		},
@@ -112,13 +115,9 @@ func (h *held) await(c *charge) (*charge, error) {
 func (h *held) chargeOthers(c *charge, d sluice.Decision) error {
 	m, ctx, cs := h.m, h.request.Context(), h.charges
 	cs.forget()
-	cs[0], *c = *c, cs[0]
+	cs[0], *c = *c, cs[0] // c goes first, so that the others are cs[1:]
 	c = &cs[0]
-	var err error
-	if len(cs) > 1 {
-		err = m.decide(ctx, cs[1:])
-	}
-	if err != nil || !cs[1:].allowed() {
+	if err := m.decide(ctx, cs[1:]); err != nil || !cs[1:].allowed() {
 		if failure := h.place.Return(ctx); failure != nil {
 			m.storeFailed(cs[:1], failure)
 		}
@@ -142,7 +141,8 @@ func (h *held) move(c *charge, failure error) (*charge, error) {
 	if failure != nil && !errors.Is(failure, sluice.ErrFull) {
 		m.storeFailed(charges{*c}, failure)
 	}
-	if h.charges.forget(); set != h.set {
+	h.charges.forget()
+	if set != h.set {
 		h.set = set
 		h.charges, h.shadows = m.match(nil, set, h.request)
 	}

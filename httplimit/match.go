@@ -21,8 +21,8 @@ func ClientKey(r *http.Request) string {
 	return string(client.AppendKey(room[:0], client.Peer(r)))
 }
 
-// match returns a charge for each rule that applies to r. They are made in cs, which is
-// empty, with the enforced ones in front.
+// match returns a charge for each rule that applies to r. It appends them to cs, which
+// is empty, and keeps the enforced ones in front of the shadows.
 func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) (enforced, shadows charges) {
 	host, forwarded := m.proxies.Host(r)
 	if m.watchProxy.Load() {

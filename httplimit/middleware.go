@@ -81,9 +81,12 @@ func New(c Config) (*Middleware, error) {
 		return nil, err
 	}
 	m := &Middleware{shared: c.Store, local: local, proxies: proxies, onRefuse: c.OnRefuse, onError: c.OnError, uploads: upload.NewBudget()}
-	m.spaces.local, m.lines = spaceOf(local), holding.New(local, true)
-	if c.Store != nil {
-		m.spaces.shared, m.lines, m.fallback = spaceOf(c.Store), holding.New(c.Store, false), fallback.New(local)
+	m.spaces.local = spaceOf(local)
+	if c.Store == nil {
+		m.lines = holding.New(local, true)
+	} else {
+		m.lines = holding.New(c.Store, false)
+		m.spaces.shared, m.fallback = spaceOf(c.Store), fallback.New(local)
 	}
 	if m.onRefuse == nil {
 		m.onRefuse = http.HandlerFunc(tooManyRequests)
@@ -108,7 +111,7 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		unavailable(w)
 		return
 	}
-	var room [2]charge
+	var room [2]charge // on the stack; few requests match more rules
 	cs, shadows := m.match(room[:0], set, r)
 	m.putBehind(cs)
 	err := m.decide(r.Context(), cs)
@@ -121,7 +124,8 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		unavailable(w)
 		return
 	}
-	if cs.count(); cs.allowed() {
+	cs.count()
+	if cs.allowed() {
 		m.pass(w, r, next, cs, shadows)
 		return
 	}
@@ -174,11 +178,13 @@ func (m *Middleware) SetRules(rules []Rule) error {
 		return sluice.ErrClosed
 	}
 	set, err := compile(rules, m.shared, old.byName, sluice.Limit.Validate)
-	if err == nil {
-		close(m.rules.Swap(set).replaced)
-		m.lines.Restart()
+	if err != nil {
+		return err
 	}
-	return err
+	m.rules.Store(set)
+	close(old.replaced)
+	m.lines.Restart()
+	return nil
 }
 
 // Stats returns the counts of each rule, by name:

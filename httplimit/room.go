@@ -55,7 +55,7 @@ func (m *Middleware) hasRoom(ctx context.Context, r *rule, c sluice.Claim) bool 
 	if d, err := s.Peek(ctx, c); err != nil || d.Remaining < c.Limit.Quota() {
 		return true // the key is not new
 	}
-	few := 1
+	few := 1 // enough for a rule with one key
 	if free > reserve/2 {
 		few = max(reserve/10, 1)
 	}
@@ -88,8 +88,9 @@ func (s *shortage) spare(key string, few int) (spared, report bool) {
 		s.spared[id] = true
 		return true, false
 	}
-	if report = now.Sub(s.reported) >= time.Minute; report {
-		s.reported = now
+	if now.Sub(s.reported) < time.Minute {
+		return false, false
 	}
-	return false, report
+	s.reported = now
+	return false, true
 }

@@ -122,7 +122,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	for attempt := 1; ; attempt++ {
 		host, grant, err := t.acquire(req, key, attempt > 1)
 		if err != nil {
-			if closeBody(req); attempt > 1 {
+			closeBody(req)
+			if attempt > 1 { // only a request that was sent can fail
 				t.failed.Add(1)
 			}
 			return nil, err
@@ -140,8 +141,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		deadline, limited := req.Context().Deadline()
 		inTime := wait <= t.maxPause && (!limited || host.Paused() < time.Until(deadline))
 		if attempt < t.attempts && inTime && repeatable(req, resp.StatusCode) {
-			if req = rewind(req); req != nil {
+			if again := rewind(req); again != nil {
 				discard(resp)
+				req = again
 				continue
 			}
 		}

@@ -87,7 +87,8 @@ func writeNew(name, text string) (string, error) {
 			return "", err
 		}
 		_, err = f.WriteString(text)
-		if err = cmp.Or(err, f.Sync(), f.Close()); err != nil {
+		err = cmp.Or(err, f.Sync(), f.Close())
+		if err != nil {
 			_ = os.Remove(name) // half a list would pass for a whole one
 		}
 		return name, err

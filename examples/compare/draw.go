@@ -41,7 +41,8 @@ func (o *outcome) draw(out io.Writer, name string, full int) {
 	for i, n := range o.counts {
 		row.WriteRune(bars[(min(n, full)*(len(bars)-1)+full-1)/full])
 		total += n
-		if lastSecond += n; i >= perSecond {
+		lastSecond += n
+		if i >= perSecond {
 			lastSecond -= o.counts[i-perSecond]
 		}
 		peak = max(peak, lastSecond)

@@ -29,7 +29,7 @@ func serve(ctx context.Context, listener net.Listener, h http.Handler, log *slog
 	grace, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
 	err := server.Shutdown(grace)
-	<-served
+	<-served //nolint:errcheck // it is ErrServerClosed
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("requests still running after %v were cut off", stopTimeout)
 	}

@@ -13,10 +13,11 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/priority"
 	"github.com/sluice/sluice/tokenchan"
-	"golang.org/x/sync/errgroup"
 )
 
 const urgent, normal, bulk = "urgent", "normal", "bulk"

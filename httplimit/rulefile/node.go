@@ -176,7 +176,8 @@ func eachValue(what string, n *yaml.Node, visit func(text string) error) error {
 
 // pair returns the name and value of a mapping that has one field and no more.
 func pair(what string, n *yaml.Node) (name, value string, ok bool) {
-	if n = resolve(n); n.Kind != yaml.MappingNode || len(n.Content) != 2 {
+	n = resolve(n)
+	if n.Kind != yaml.MappingNode || len(n.Content) != 2 {
 		return "", "", false
 	}
 	name, badName := scalar(what, n.Content[0])

@@ -85,7 +85,8 @@ func Watch(ctx context.Context, path string, apply func([]httplimit.Rule) error,
 			current.failure = err.Error()
 		}
 		if first || current == previous && current != handled {
-			if handled = current; err == nil {
+			handled = current
+			if err == nil {
 				err = parseAndApply(path, text, apply)
 			}
 			if err != nil {

@@ -3,6 +3,7 @@
 package client
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -54,14 +55,16 @@ func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
 		for list := lines[len(lines)-1]; list != ""; {
 			comma := strings.LastIndexByte(list, ',')
 			entry := strings.TrimSpace(list[comma+1:])
-			if list = list[:max(comma, 0)]; entry == "" {
+			list = list[:max(comma, 0)]
+			if entry == "" {
 				continue
 			}
 			hop, addr := split(entry)
 			if !addr.IsValid() {
 				return host, forwarded
 			}
-			if host, forwarded = hop, true; !p.contain(addr) {
+			host, forwarded = hop, true
+			if !p.contain(addr) {
 				return host, true
 			}
 		}
@@ -89,27 +92,36 @@ func remoteAddr(r *http.Request) string {
 	return r.RemoteAddr
 }
 
-// split is withoutPort and then Parse. It reads IPv4 itself, in one pass, since
-// those two would be a fifth of the cost of a request behind a proxy.
+// split is withoutPort and then Parse.
 func split(s string) (host string, addr netip.Addr) {
-	var bits uint32
-	for i, dots := 0, 0; ; i, dots = i+1, dots+1 {
-		start, n := i, uint32(0)
-		for ; i < len(s) && i-start < 3 && s[i]-'0' <= 9; i++ {
-			n = n*10 + uint32(s[i]-'0')
-		}
-		if i == start || n > 255 || s[start] == '0' && i-start > 1 {
-			break
-		}
-		if bits = bits<<8 | n; dots == 3 && (i == len(s) || s[i] == ':') {
-			return s[:i], netip.AddrFrom4([4]byte{byte(bits >> 24), byte(bits >> 16), byte(bits >> 8), byte(bits)})
-		}
-		if dots == 3 || i == len(s) || s[i] != '.' {
-			break
-		}
+	if bits, end, ok := leadingIPv4(s); ok {
+		var octets [4]byte
+		binary.BigEndian.PutUint32(octets[:], bits)
+		return s[:end], netip.AddrFrom4(octets)
 	}
 	host = withoutPort(s)
 	return host, Parse(host)
+}
+
+// leadingIPv4 reads the IPv4 address with which s begins, up to a colon or the end. Going
+// through netip instead would be a fifth of the cost of a request behind a proxy.
+func leadingIPv4(s string) (bits uint32, end int, ok bool) {
+	var octet uint32
+	dots, digits := 0, 0
+	for ; end < len(s) && s[end] != ':'; end++ {
+		switch c := s[end]; {
+		case '0' <= c && c <= '9' && (digits == 0 || octet > 0): // no leading zeros
+			octet, digits = octet*10+uint32(c-'0'), digits+1
+			if octet > 255 {
+				return 0, 0, false
+			}
+		case c == '.' && digits > 0:
+			bits, octet, digits, dots = bits<<8|octet, 0, 0, dots+1
+		default:
+			return 0, 0, false
+		}
+	}
+	return bits<<8 | octet, end, dots == 3 && digits > 0
 }
 
 func withoutPort(s string) string {

@@ -43,10 +43,10 @@ func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decisi
 	for i, c := range cs {
 		notes[i] = s.recall(c, now)
 		used, _ := notes[i].inUse(now)
-		if rate := &smaller[i].Limit.Rate; used > 0 {
-			if rate.N -= used; rate.N < max(c.N, 1) {
-				rate.N = 0 // which refuses, where too small a quota would be an error
-			}
+		rate := &smaller[i].Limit.Rate
+		rate.N -= used
+		if used > 0 && rate.N < max(c.N, 1) {
+			rate.N = 0 // which refuses, where too small a quota would be an error
 		}
 	}
 	ds, err := s.local.TakeAll(ctx, smaller)
@@ -74,17 +74,25 @@ func (s *Store) recall(c sluice.Claim, now time.Duration) note {
 	if c.Limit.Algorithm != sluice.TokenBucket {
 		return n
 	}
-	if delete(sh.notes, id); now < n.resetAt {
-		rate := c.Limit.Rate
-		used, _ := arith.MulDiv(int64(n.resetAt-now-1), int64(rate.N), int64(rate.Per)-1, int64(rate.Per))
-		// An earlier outage may have left some of these tokens in the local count.
-		c.N = 1
-		d, err := s.local.Peek(context.Background(), c)
-		if c.N = int(min(used, int64(n.used), int64(c.Limit.Burst))) - (c.Limit.Burst - d.Remaining); err == nil && c.N > 0 {
-			_, _ = s.local.Take(context.Background(), c) // the claim itself meets the same error
-		}
+	delete(sh.notes, id)
+	if now < n.resetAt {
+		s.spend(c, n, now)
 	}
 	return note{}
+}
+
+// spend takes from a local bucket the tokens that the shared one still had in use.
+// It drops errors, since the claim itself is about to meet them.
+func (s *Store) spend(c sluice.Claim, n note, now time.Duration) {
+	rate, burst := c.Limit.Rate, c.Limit.Burst
+	toRefill, _ := arith.MulDiv(int64(n.resetAt-now-1), int64(rate.N), int64(rate.Per)-1, int64(rate.Per)) // rounded up
+	used := int(min(toRefill, int64(n.used), int64(burst)))
+	c.N = 1
+	local, err := s.local.Peek(context.Background(), c)
+	c.N = used - (burst - local.Remaining) // an earlier outage may have left some of them here
+	if err == nil && c.N > 0 {
+		_, _ = s.local.Take(context.Background(), c)
+	}
 }
 
 // Close forgets the notes.

@@ -62,16 +62,18 @@ func (s *Store) Note(c sluice.Claim, d sluice.Decision, sent time.Time) {
 	}
 	now, quota := time.Since(s.origin), c.Limit.Quota()
 	n := note{at: now, used: quota - d.Remaining, resetAt: arith.Add(now, d.ResetAfter)}
-	if n.after = n.used; d.RetryAfter > 0 {
+	n.after = n.used
+	if d.RetryAfter > 0 {
 		n.retryAt, n.after = arith.Add(now, d.RetryAfter), quota-max(c.N, 1)
 	}
 	id, sh := s.lock(c)
 	defer sh.mu.Unlock()
 	sh.sweep(now)
 	old, known := sh.notes[id]
-	switch {
-	case known && old.at >= sent.Sub(s.origin) && old.used > n.used: // the two calls crossed, and either may be the later
-	case known, len(sh.notes) < notesPerShard, len(sh.notes) < 2*notesPerShard && n.used > quota/2:
+	if known && old.at >= sent.Sub(s.origin) && old.used > n.used {
+		return // the two calls overlapped, so either may be the later: keep the fuller
+	}
+	if known || len(sh.notes) < notesPerShard || len(sh.notes) < 2*notesPerShard && n.used > quota/2 {
 		sh.notes[id] = n
 	}
 }

@@ -50,9 +50,7 @@ func (f *Filter) match(r *http.Request) bool {
 			return false
 		}
 	}
-	lifts := func(cs Conditions) bool {
-		return !slices.ContainsFunc(cs, func(c Condition) bool { return !c.certainly(r) })
-	}
+	lifts := func(cs Conditions) bool { return every(cs, func(c Condition) bool { return c.certainly(r) }) }
 	return (f.paths == nil || f.paths.possibly(r)) && !slices.ContainsFunc(f.Unless, lifts) && !slices.ContainsFunc(f.Exempt, lifts)
 }
 
@@ -62,9 +60,11 @@ type probe struct {
 	found *Filter
 }
 
-// behind returns the Filter that a Match was made from, or nil. A Rule carries
-// its conditions in no other way, so a program that wraps or replaces the Match of
-// a loaded rule gets just what it wrote. Its function is never probed.
+// behind returns the Filter that a Match was made from, or nil.
+//
+// The Index needs a loaded rule's conditions, but a field for them would go stale when
+// a program wraps or replaces the rule's Match. So they are fetched from Match itself:
+// if its code is Filter.match, it is called with a probe. No other function ever sees one.
 func behind(match func(*http.Request) bool) *Filter {
 	var p probe
 	if reflect.ValueOf(match).Pointer() == reflect.ValueOf(new(Filter).match).Pointer() {
@@ -113,13 +113,15 @@ func (v *Values) possibly(r *http.Request) bool {
 
 func (v *Values) certainly(r *http.Request) bool {
 	values, sure := v.values(r)
-	for _, value := range values {
-		if value = v.fold(value); !v.wants(value) {
-			items := v.items(value)
-			sure = sure && items != nil && !slices.ContainsFunc(items, func(item string) bool { return !v.wants(item) })
-		}
-	}
-	return sure && len(values) > 0
+	return sure && len(values) > 0 && every(values, func(value string) bool {
+		value = v.fold(value)
+		items := v.items(value)
+		return v.wants(value) || len(items) > 0 && every(items, v.wants)
+	})
+}
+
+func every[T any](list []T, holds func(T) bool) bool {
+	return !slices.ContainsFunc(list, func(item T) bool { return !holds(item) })
 }
 
 // Paths is a condition on the method, host and path.
@@ -162,7 +164,8 @@ func (n *Networks) certainly(r *http.Request) bool { return n.possibly(r) }
 // NAT64's network may stand only for public addresses, so others are not believed.
 func addresses(r *http.Request) (sent, origin netip.Addr) {
 	sent = client.Parse(client.Peer(r))
-	if origin = client.BehindNAT64(sent); !origin.IsGlobalUnicast() || origin.IsPrivate() {
+	origin = client.BehindNAT64(sent)
+	if !origin.IsGlobalUnicast() || origin.IsPrivate() {
 		origin = sent
 	}
 	return sent, origin

@@ -61,8 +61,8 @@ func NewIndex(rules []Rule) *Index {
 	return x
 }
 
-// conditions returns those under which r may be entered. Only the index tests a
-// Pattern that Match does not know, so that leaves no choice.
+// conditions returns those under which r may be entered. A Pattern that its Match does
+// not include is tested by the index alone, so r must then be entered under that.
 func (r Rule) conditions() (cs Conditions) {
 	if paths := new(Paths); r.Pattern != "" && paths.Add(r.Pattern) == nil {
 		cs = append(cs, paths)
@@ -109,11 +109,11 @@ func (x *Index) findValues(ids []int, r *http.Request) []int {
 		}
 	}
 	headers := x.headers
-	if len(headers) > len(r.Header)+2 { // go through the shorter list
+	if len(headers) > len(r.Header)+2 { // go through the request's, which are fewer
 		for name, values := range r.Header {
 			look(Source{Header, name}, values...)
 		}
-		headers = []Source{{Header, "Host"}, {Header, "Transfer-Encoding"}}
+		headers = []Source{{Header, "Host"}, {Header, "Transfer-Encoding"}} // which are not in r.Header
 	}
 	for _, s := range headers {
 		values, _ := s.values(r)

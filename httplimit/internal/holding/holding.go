@@ -51,8 +51,8 @@ type queue struct {
 	ended   bool // it is not in the map, and its members are moving out
 
 	// For forecasts:
-	last    sluice.Decision // what the Store last told a member,
-	at      time.Time       // and when
+	last    sluice.Decision // what the Store last told a member
+	at      time.Time       // when it did
 	covered int64           // the cost that fits once last.RetryAfter has passed
 }
 
@@ -120,16 +120,18 @@ func (ls *Lines) open(w *Want) *queue {
 		q.turns = &turns{refundable: w.Refundable}
 		config.Supply = q.turns
 	}
-	if q.line.Init(&ls.mu, config); q.turns != nil {
+	q.line.Init(&ls.mu, config)
+	if q.turns != nil {
 		q.turns.refused(q.line.Now(), w.Refusal.RetryAfter)
 	}
 	ls.queues[q.id] = q
 	return q
 }
 
-// books reports whether a line for this rate is to charge the Store itself, which
-// keeps the order among processes and loses nothing to late timers. A slow rate on a
-// Store of our own needs neither, and is spared renewing its place every second.
+// books reports whether a line for this rate is to charge the Store itself, rather than
+// give out turns. That keeps the order among processes and loses nothing to late timers,
+// but wakes every second to renew its place. So it is not done for a rate below 1/s on a
+// Store that nobody else uses, which gains nothing by it.
 func (ls *Lines) books(rate sluice.Rate, storeFailed bool) bool {
 	return ls.store.Store != nil && !storeFailed && rate.N > 0 && (!ls.alone || rate.Per/time.Duration(rate.N) <= time.Second)
 }
@@ -156,7 +158,7 @@ func (q *queue) note(d sluice.Decision, n int) {
 func (q *queue) forecast(n int) sluice.Decision {
 	var behind int64
 	switch rate, cost := q.limit.Rate, q.cost+int64(n); {
-	case rate.N == 0:
+	case rate.N == 0: // the Store's refusal holds for all alike
 	case q.limit.Algorithm == sluice.TokenBucket:
 		behind, _ = arith.MulDiv(max(cost-q.covered, 0), int64(rate.Per), 0, int64(rate.N))
 	default:

@@ -121,7 +121,8 @@ func (p *Place) enter(w *Want) (_ Outcome, refusal sluice.Decision, ok bool) {
 	}
 
 	p.leave()
-	if q, refusal = ls.queues[id{w.Key, w.Limit}], w.Refusal; q != nil {
+	q, refusal = ls.queues[id{w.Key, w.Limit}], w.Refusal // leaving may have ended the line
+	if q != nil {
 		refusal = q.forecast(w.N)
 	}
 	if refusal.RetryAfter > time.Until(w.Latest) || q != nil && q.members.Len() == maxLine || ls.held == maxHeld {

@@ -39,11 +39,11 @@ func (s *turns) Offer(_ pace.Moment, t *line.Ticket) line.Offer {
 }
 
 func (s *turns) Take(_ pace.Moment, t *line.Ticket) {
-	if s.out == 0 {
-		if s.spare = s.left; s.left == unknown {
+	if s.out == 0 { // a new round
+		s.spare, s.left = s.left, unknown
+		if s.spare == unknown {
 			s.spare = 0
 		}
-		s.left = unknown
 	}
 	s.out++
 	s.spare -= t.Cost[0]

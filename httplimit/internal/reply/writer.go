@@ -145,7 +145,8 @@ func (p plain) FlushError() error { return http.NewResponseController(p.body()).
 // fails at once has sent no header, and the handler may still choose a status.
 func (p plain) ReadFrom(r io.Reader) (n int64, err error) {
 	if p.w.status == 0 {
-		if n, err = io.Copy(struct{ io.Writer }{p}, io.LimitReader(r, sniffed)); n < sniffed || err != nil {
+		n, err = io.Copy(struct{ io.Writer }{p}, io.LimitReader(r, sniffed))
+		if n < sniffed || err != nil {
 			return n, err
 		}
 	}

@@ -60,7 +60,8 @@ func (x *Index) Match(ids []int, r *http.Request) []int {
 	return ids
 }
 
-// Any reports whether a pattern matches r.
+// Any reports whether a pattern matches r. The path as it stands usually does, and
+// trying that first saves cleaning it.
 func (x *Index) Any(r *http.Request) bool {
 	var room [2]int
 	return len(x.walk(room[:0], r, r.URL.Path, false)) > 0 || len(x.Match(room[:0], r)) > 0

@@ -60,7 +60,7 @@ func (b *Body) fill(ctx context.Context, length int64) {
 		if len(b.start) == cap(b.start) {
 			taken := b.taken.Load()
 			size := min(max(2*taken, 4096), maxBody+1) // one more, to see the end
-			if length > taken {
+			if length > taken {                        // the length is known, so take it all at once
 				size = length + 1
 			}
 			if b.budget.bytes.Acquire(ctx, size-taken) != nil {
@@ -69,7 +69,8 @@ func (b *Body) fill(ctx context.Context, length int64) {
 			b.taken.Store(size)
 			b.start = append(make([]byte, 0, size), b.start...)
 		}
-		if b.reading.Store(true); ctx.Err() != nil {
+		b.reading.Store(true) // before the look at ctx, so that Stop either sees this read or prevents it
+		if ctx.Err() != nil {
 			break
 		}
 		n, err := b.ReadCloser.Read(b.start[len(b.start):cap(b.start)])
@@ -85,7 +86,8 @@ func (b *Body) Read(p []byte) (int, error) {
 	<-b.done
 	if len(b.start) > 0 {
 		n := copy(p, b.start)
-		if b.start = b.start[n:]; len(b.start) == 0 {
+		b.start = b.start[n:]
+		if len(b.start) == 0 {
 			b.start = nil
 			b.free()
 		}
@@ -101,7 +103,8 @@ func (b *Body) Read(p []byte) (int, error) {
 // the answer is a refusal and the client is still sending, its connection is to
 // be closed, or net/http would wait for the rest before it answered.
 func (b *Body) Stop(w http.ResponseWriter, refused bool) {
-	if b.stop(); refused && b.reading.Load() {
+	b.stop()
+	if refused && b.reading.Load() {
 		w.Header().Set("Connection", "close")
 	}
 }
