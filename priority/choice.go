@@ -93,7 +93,7 @@ func (s *scheduler) overtakes(low, high int, now time.Duration) bool {
 	case lowOwed || highOwed:
 		return lowOwed
 	}
-	return s.tiers[low].belowMin(now) && !s.tiers[high].belowMin(now)
+	return s.belowMin(low, now) && !s.belowMin(high, now)
 }
 
 // nextToken returns when a tier that had to wait for its own Max gets the token

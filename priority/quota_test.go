@@ -89,6 +89,54 @@ func TestMinHoldsWhileTheFirstTierFillsTheQuota(t *testing.T) {
 	}
 }
 
+func TestMinHoldsUnderAWindowThatGrantsAllAtOnce(t *testing.T) {
+	for _, window := range []string{"50/s", "50/s fixed-window", "3000/min"} {
+		synctest.Test(t, func(t *testing.T) {
+			q, err := quota.New(quota.Config{Limits: quota.MustParse(window)})
+			require.NoError(t, err)
+			t.Cleanup(q.Close)
+			var d *priority.Dispatcher[string]
+			d = dispatch(t, priority.Config[string]{Limits: limits(0, tier{}, tier{Min: perSec(8)}), Workers: 8, Limiter: q},
+				func(ctx context.Context, tier string) error {
+					time.Sleep(ms)
+					return d.Submit(ctx, tier, tier)
+				})
+			for tier := range strings.SplitSeq(strings.Repeat("ab", 20), "") {
+				require.NoError(t, d.Submit(ctx, tier, tier))
+			}
+			sleep(100 * time.Second)
+			before := d.Stats()["b"].Completed
+			sleep(244 * time.Second) // four minutes, with their Margin
+			rate := float64(d.Stats()["b"].Completed-before) / 244
+			assert.Greater(t, rate, 7.8, window)
+			assert.Less(t, rate, 8+2.5, "%s: its Min, and at most its default share", window)
+		})
+	}
+}
+
+func TestFirstTierKeepsItsTurnsWhileAMinIsMadeUpFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, err := quota.New(quota.Config{Limits: quota.MustParse("50/s burst 1"), Margin: -1})
+		require.NoError(t, err)
+		t.Cleanup(q.Close)
+		d := dispatch(t, priority.Config[int]{Limits: limits(0, tier{}, tier{Min: perSec(5)}), Workers: 4, Limiter: q},
+			func(ctx context.Context, i int) error {
+				if i == 0 && sluice.Attempt(ctx) == 1 {
+					return sluice.RetryAfter(time.Hour, nil)
+				}
+				return nil
+			})
+		for i := range 1000 {
+			require.NoError(t, d.Submit(ctx, "a", i))
+			require.NoError(t, d.Submit(ctx, "b", i+1))
+		}
+		sleep(time.Hour + 2*time.Second)
+		assert.Greater(t, d.Stats()["a"].Completed, uint64(40), "of 100")
+		sleep(28 * time.Second)
+		assert.LessOrEqual(t, d.Stats()["b"].Completed, uint64(5*(60+30)+75), "a minute of the pause, 30 s since, and its default share")
+	})
+}
+
 // timeOfDo returns how long a call takes to get through.
 func timeOfDo(t *testing.T, d *priority.Dispatcher[call], c call) time.Duration {
 	t.Helper()

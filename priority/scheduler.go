@@ -14,6 +14,10 @@ import (
 // savedStarts is the most Min credit that a tier keeps while it cannot use it.
 const savedStarts = 2 * oneStart
 
+// longestArrears is how far back a Min that is earned by the clock is made up for. It is the
+// longest window in common use.
+const longestArrears = time.Minute
+
 // scheduler decides which tier goes next, for both Dispatcher and Gate. It is a
 // function of the times and loads that it is handed: it reads no clock, holds no
 // lock and knows no items.
@@ -28,6 +32,7 @@ type scheduler struct {
 	plan
 	used  limit.Bucket // of Total
 	tiers []tierState
+	last  int // the tier of the latest start
 }
 
 // load is what a tier has to do.
@@ -40,13 +45,38 @@ type load struct {
 type tierState struct {
 	load
 	used   limit.Bucket // of Max
-	floor  limit.Bucket // of Min, only if there is no Total
 	credit int64        // toward Min, out of oneStart; below 0 if a Gate has let the tier go ahead
+
+	// Only if there is no Total.
+	floor     limit.Bucket  // of Min
+	paidUntil time.Duration // a waiting tier has had its Min up to this time
 }
 
-// belowMin reports that the tier is owed a start by the clock.
-func (t *tierState) belowMin(now time.Duration) bool {
-	return t.floor.Rate.N > 0 && t.floor.TokenAt(savedStarts/oneStart) <= now
+// hasFloorToken and minInterval are for a tier whose floor has a rate.
+func (t *tierState) hasFloorToken(now time.Duration) bool {
+	return t.floor.TokenAt(savedStarts/oneStart) <= now
+}
+
+func (t *tierState) minInterval() time.Duration {
+	return t.floor.Rate.Per / time.Duration(t.floor.Rate.N)
+}
+
+// belowMin reports that tier i is owed a start by the clock.
+//
+// The floor saves only two tokens, but a window of 50/s grants all 50 together, and a Min
+// of 10/s needs ten of those. So a tier that is in arrears also gets a start after each one
+// of a higher tier. Taking turns keeps a long pause from putting urgent work last.
+func (s *scheduler) belowMin(i int, now time.Duration) bool {
+	t := &s.tiers[i]
+	return t.floor.Rate.N > 0 && (t.hasFloorToken(now) || s.last < i && now-t.paidUntil >= t.minInterval())
+}
+
+// payMin counts a start toward a Min that is earned by the clock.
+func (t *tierState) payMin(m pace.Moment) {
+	if t.hasFloorToken(m.Now) {
+		t.floor.Take(m.Now, 0, m.Late)
+	}
+	t.paidUntil = min(arith.Add(max(t.paidUntil, m.Now-longestArrears), t.minInterval()), m.Now)
 }
 
 // newScheduler checks l. Under a Limiter, it need set no rate.
@@ -123,6 +153,9 @@ func (s *scheduler) setLoad(i int, l load, m pace.Moment) {
 		}
 		t.used.Advance(m.Now, t.ceiling(), m.Late)
 	}
+	if !t.waiting {
+		t.paidUntil = m.Now
+	}
 	t.load = l
 }
 
@@ -145,9 +178,10 @@ func (s *scheduler) start(i, workers int, m pace.Moment) {
 	s.earn(m.Now, s.contenders(workers))
 	t := &s.tiers[i]
 	t.credit = max(t.credit-oneStart, min(t.credit, 0)) // a start above its Min is no debt
-	if t.belowMin(m.Now) {
-		t.floor.Take(m.Now, 0, m.Late)
+	if t.floor.Rate.N > 0 {
+		t.payMin(m)
 	}
+	s.last = i
 	t.used.Take(m.Now, t.ceiling(), m.Late)
 	s.used.Take(m.Now, 0, m.Late)
 }
