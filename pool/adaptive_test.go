@@ -206,6 +206,24 @@ func TestItemsThatAreAlwaysRefusedDoNotSlowTheRest(t *testing.T) {
 	}
 }
 
+func TestADozenBadItemsInARowAreNoOutage(t *testing.T) {
+	bothAdaptive(t, func(t *testing.T, open func(pool.Config, handler) adaptivePool) {
+		cfg := pool.Config{Workers: 8, Queue: 2000, Rate: sluice.PerSecond(20), OnError: func(*sluice.ItemError) error { return nil }}
+		p := open(cfg, func(_ context.Context, i int) error {
+			time.Sleep(30 * ms)
+			if i >= 1000 && i < 1012 {
+				return sluice.RetryAfter(0, errTooMany)
+			}
+			return nil
+		})
+		began := time.Now()
+		submit(t, p, upTo(2000)...)
+		require.NoError(t, p.Drain(bg))
+		assert.EqualValues(t, 12, p.Stats().Failed)
+		assert.Less(t, time.Since(began), 150*time.Second, "the good items alone take 100 s")
+	})
+}
+
 func TestEachKeyLearnsItsOwnLimitAndKeepsItWhileIdle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limits := []float64{3, 10, 30}
@@ -271,13 +289,13 @@ func TestASharedLimitJudgesAnItemApartFromItsKeysLimit(t *testing.T) {
 func TestManyAdaptiveKeysCostNoGoroutinesAndAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const keys = 100_000
-		goroutines, heap := runtime.NumGoroutine(), liveHeap()
+		goroutines, heap := liveGoroutines(), liveHeap()
 		k := openKeyed(t, pool.Config{Workers: 4}, pool.PerKey{Rate: sluice.PerSecond(10), Adaptive: true}, succeed)
 		for i := range keys {
 			require.NoError(t, k.Submit(bg, strconv.Itoa(i), i))
 		}
 		pass(10 * time.Minute)
-		assert.Less(t, runtime.NumGoroutine()-goroutines, 10)
+		assert.Less(t, liveGoroutines()-goroutines, 10)
 		held := (liveHeap() - heap) / keys
 		assert.Less(t, held, int64(1000))
 		pass(time.Hour)

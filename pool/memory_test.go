@@ -24,6 +24,13 @@ func liveHeap() int64 {
 	return int64(m.HeapAlloc)
 }
 
+// liveGoroutines first finishes any collection: while one frees the stacks of goroutines that
+// have ended, NumGoroutine counts them too.
+func liveGoroutines() int {
+	runtime.GC()
+	return runtime.NumGoroutine()
+}
+
 func TestSubmitDoesNotAllocate(t *testing.T) {
 	for name, cfg := range map[string]pool.Config{
 		"unpaced": {Workers: 2},
@@ -46,37 +53,37 @@ func TestSubmitDoesNotAllocate(t *testing.T) {
 
 func TestWorkersStartOnDemand(t *testing.T) {
 	both(t, func(t *testing.T, k kind) {
-		before := runtime.NumGoroutine()
+		before := liveGoroutines()
 		p := k.open(t, pool.Config{Workers: 10_000, Rate: sluice.PerSecond(10)}, take(250*ms))
 		submit(t, p, upTo(100)...)
 		pass(5 * time.Second)
-		assert.Less(t, runtime.NumGoroutine()-before, 10)
+		assert.Less(t, liveGoroutines()-before, 10)
 	})
 }
 
 func TestLoweringWorkersEndsGoroutines(t *testing.T) {
 	both(t, func(t *testing.T, k kind) {
-		before := runtime.NumGoroutine()
+		before := liveGoroutines()
 		p := k.open(t, pool.Config{Workers: 100}, take(time.Second))
 		submit(t, p, upTo(100)...)
 		pass(time.Minute)
 		require.NoError(t, p.SetWorkers(1))
 		synctest.Wait()
-		assert.Less(t, runtime.NumGoroutine()-before, 10)
+		assert.Less(t, liveGoroutines()-before, 10)
 	})
 }
 
 func TestManyKeysCostNoGoroutinesAndAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const keys, workers = 100_000, 4
-		heap, goroutines := liveHeap(), runtime.NumGoroutine()
+		heap, goroutines := liveHeap(), liveGoroutines()
 		k := openKeyed(t, pool.Config{Workers: workers, Queue: 2 * keys}, pool.PerKey{Rate: sluice.PerMinute(1)}, succeed)
 		for i := range 2 * keys {
 			require.NoError(t, k.Submit(bg, strconv.Itoa(i/2), i))
 		}
 		synctest.Wait()
 		require.Equal(t, keys, k.Stats().Waiting)
-		assert.Less(t, runtime.NumGoroutine()-goroutines, workers+5)
+		assert.Less(t, liveGoroutines()-goroutines, workers+5)
 		held := liveHeap() - heap
 
 		pass(2*time.Minute + time.Second)
@@ -139,16 +146,16 @@ func TestWorkersThatAreLongIdleLeave(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			both(t, func(t *testing.T, k kind) {
 				const spike = 5000
-				before := runtime.NumGoroutine()
+				before := liveGoroutines()
 				p := k.open(t, pool.Config{Workers: spike}, take(5*ms))
 				submit(t, p, upTo(spike)...)
 				synctest.Wait()
-				require.GreaterOrEqual(t, runtime.NumGoroutine()-before, spike-10)
+				require.GreaterOrEqual(t, liveGoroutines()-before, spike-10)
 				for range 6100 {
 					submit(t, p, upTo(trickle)...)
 					pass(10 * ms)
 				}
-				assert.Less(t, runtime.NumGoroutine()-before, 5)
+				assert.Less(t, liveGoroutines()-before, 5)
 				assert.NoError(t, p.Do(bg, 0))
 			})
 		})

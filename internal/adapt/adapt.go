@@ -161,7 +161,12 @@ func (c *Controller) Refused(now time.Duration, call Call, wait time.Duration, i
 	}
 	verdict, atFault := c.judge(call, item)
 	if !atFault {
-		verdict.UsesAttempt = c.closure.gap >= minute && call.seq > c.ledger.cutAt
+		probe := c.closure.active() && call.seq > c.ledger.cutAt
+		verdict.UsesAttempt = probe && c.closure.gap >= minute
+		if probe && !verdict.UsesAttempt && wait == 0 {
+			// A dozen bad items in a row look like an outage, so each probe tries another.
+			verdict.Behind = max(verdict.Behind, 1<<mostDoublings)
+		}
 		c.weighRefusal(now, call, wait.Seconds())
 	}
 	return verdict
