@@ -136,6 +136,18 @@ func TestARefusalDoesNotWaitForAStalledSender(t *testing.T) {
 	assert.Equal(t, http.StatusServiceUnavailable, resp.StatusCode)
 }
 
+func TestARefusalClosesTheConnectionUnlessTheBodyIsIn(t *testing.T) {
+	for size, want := range map[int64]string{100: "", 1<<20 + 100: "close"} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSite(t, config{}, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
+			s.passed(1)
+			time.AfterFunc(time.Second, s.Close)
+			w := s.serve(httptest.NewRequest(http.MethodPost, "/", io.LimitReader(zeros{new(atomic.Int64)}, size)))
+			assert.Equal(t, want, w.Header().Get("Connection"), size)
+		})
+	}
+}
+
 func TestABodyThatItsHandlerHasReadLeavesItsMemoryToTheHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour})

@@ -69,7 +69,7 @@ func (b *Body) fill(ctx context.Context, length int64) {
 			b.taken.Store(size)
 			b.start = append(make([]byte, 0, size), b.start...)
 		}
-		b.reading.Store(true) // before the look at ctx, so that Stop either sees this read or prevents it
+		b.reading.Store(true) // before the look at ctx, so that Release sees any read that Stop was too late for
 		if ctx.Err() != nil {
 			break
 		}
@@ -100,12 +100,21 @@ func (b *Body) Read(p []byte) (int, error) {
 }
 
 // Stop begins no further read. It is called before the request is answered. If
-// the answer is a refusal and the client is still sending, its connection is to
+// the answer is a refusal and the client may still be sending, its connection is to
 // be closed, or net/http would wait for the rest before it answered.
 func (b *Body) Stop(w http.ResponseWriter, refused bool) {
 	b.stop()
-	if refused && b.reading.Load() {
+	if refused && !b.readToEnd() {
 		w.Header().Set("Connection", "close")
+	}
+}
+
+func (b *Body) readToEnd() bool {
+	select {
+	case <-b.done:
+		return b.err != nil
+	default:
+		return false
 	}
 }
 
