@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/upstream"
+	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/pool"
 )
 
@@ -85,6 +86,26 @@ func TestAdaptiveFindsAHiddenLimitWithoutUsingAttempts(t *testing.T) {
 				assert.Less(t, s.Score().Refused, 4.0)
 			})
 		})
+	}
+}
+
+func TestAdaptiveBlamesNoItemWhileItsFirstRateComesDown(t *testing.T) {
+	for _, limit := range []int{7, 23, 40, 90} {
+		for _, latency := range []time.Duration{0, 11 * ms, 40 * ms, 170 * ms} {
+			bothAdaptive(t, func(t *testing.T, open func(pool.Config, handler) adaptivePool) {
+				server, err := meter.New(sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(limit), Burst: limit})
+				require.NoError(t, err)
+				p := open(pool.Config{Workers: 32, Rate: sluice.PerSecond(500), Attempts: 1}, func(context.Context, int) error {
+					defer time.Sleep(latency)
+					if !server.Allow() {
+						return sluice.RetryAfter(0, errTooMany)
+					}
+					return nil
+				})
+				submit(t, p, upTo(10*limit)...)
+				assert.NoError(t, p.Drain(bg), "%d/s and %v", limit, latency)
+			})
+		}
 	}
 }
 

@@ -2,8 +2,8 @@ package adapt
 
 const (
 	// strikesToBlame is how many times an item is refused among accepted calls before that
-	// uses its Attempts. Once may be chance: somebody is always the first to meet a limit.
-	strikesToBlame = 2
+	// uses its Attempts. Twice is often chance, while a rate that has overshot is coming down.
+	strikesToBlame = 3
 	// acceptedPerRefusal is how many calls must be accepted for each fresh item refused, for
 	// the upstream to count as open. Other bad items, and noise, stay under this.
 	acceptedPerRefusal = 8

@@ -246,7 +246,7 @@ func TestAnItemRefusedAmongAcceptedCallsIsAtFault(t *testing.T) {
 			verdicts = append(verdicts, v)
 			tl.accept(v.Behind)
 		}
-		assert.Equal(t, []adapt.Verdict{{Behind: 2}, {Behind: 4}, {true, 8}, {true, 16}}, verdicts)
+		assert.Equal(t, []adapt.Verdict{{Behind: 2}, {Behind: 4}, {Behind: 8}, {true, 16}}, verdicts)
 		assert.InDelta(t, 100, tl.Rate(), 0, "its cuts are undone")
 		assert.True(t, tl.refuse(wait, &item).UsesAttempt)
 		assert.True(t, tl.refuse(wait, &item).UsesAttempt, "also once it is the only one left")
