@@ -158,7 +158,7 @@ func quotaShareTable() table {
 		title: "Quota: share of the rate delivered on the real clock",
 		about: "Goroutines call Wait in a loop, on a token bucket with no Margin. A crowd can take x/time/rate far over its limit: " +
 			"its callers read the clock before they get the lock, and a stale reading earns the same tokens again.",
-		unit:  percentOf(), goal: between(99, 101), rounds: 3, brief: true,
+		unit: percentOf(), goal: between(99, 101), rounds: 3, brief: true,
 	}
 	for _, l := range []demand{{rate: 1000, burst: 1, waiters: 1}, {rate: 100_000, burst: 2000, waiters: 5000}} {
 		t.rows = append(t.rows, row{label: l.String(), entries: []entry{
