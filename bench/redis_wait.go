@@ -56,7 +56,7 @@ func storeWaitTables() []table {
 		unit:   percentOf(),
 		goal:   between(98, 101),
 		setup:  b.setup,
-		rounds: 1,
+		rounds: 3,
 		rows:   shares,
 	}, {
 		name:   "store-commands",

@@ -122,11 +122,11 @@ func Lend(prefix string, ds []Demand) *link.Request {
 	if len(ds) == 1 { // it can do without its line while a slot moves
 		r.Keys, r.Receipt = r.Keys[:1], r.Keys[1]
 	}
-	ds = slices.Clone(ds)
+	lent := slices.Clone(ds) // under a name of its own, so that the caller's ds can stay on the stack
 	r.Undo = func(r *link.Request) (rs []*link.Request) {
-		for i, d := range ds {
+		for i, d := range lent {
 			if d.Last && Fits(r) {
-				rs = append(rs, giveBack(prefix, d.ID.Key, []booking.Correction{{Limit: booking.LimitOf(d.Limit), Receipt: receipt(r, len(ds), i), N: -d.Cost}}))
+				rs = append(rs, giveBack(prefix, d.ID.Key, []booking.Correction{{Limit: booking.LimitOf(d.Limit), Receipt: receipt(r, len(lent), i), N: -d.Cost}}))
 			}
 		}
 		return rs
