@@ -28,7 +28,8 @@ A sample of a cost follows a warm-up, and a sample of a rate lasts as long as it
 "Against the best peer" is how many times better Sluice is, so under 1 a peer is ahead, and the row says "behind". Where a row
 has several parts of Sluice, the worst counts. Shares of a rate within 1%% of it tie.
 "Against the baseline" is the cost on a large load over the cost on a small one. Ratios
-carry over to other machines better than times do.
+carry over to other machines better than times do. On shared virtual cores, as here, they still move by a fifth from run to run, and by
+more where two cores contend or the data outgrows the cache.
 
 - Measured on: %s
 - Modules: %s
