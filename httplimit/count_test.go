@@ -19,6 +19,8 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/meter"
 )
 
 func failed(status int) bool { return status == http.StatusUnauthorized }
@@ -210,6 +212,41 @@ func TestARefundWakesTheHeld(t *testing.T) {
 			wg.Wait()
 			assert.InDelta(t, 0.3, time.Since(start).Seconds(), 0.001, "%v: two at a time", limit)
 			assert.Equal(t, uint64(6), s.Stats()["r"].Admitted)
+		})
+	}
+}
+
+// slowReplies is a user's Store whose answers take 10 ms to come back.
+type slowReplies struct{ *meter.Store }
+
+func (s slowReplies) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
+	defer time.Sleep(10 * time.Millisecond)
+	return s.Store.TakeAll(ctx, cs)
+}
+
+// The first refund, at 110 ms, lets the third request in. The fourth is then refused by
+// 125, and hears so at 130. The second refund comes in between.
+func TestARefundIsNotLostToAnOlderRefusal(t *testing.T) {
+	for name, slow := range map[string]func(*meter.Store) sluice.Store{
+		"a user's": func(s *meter.Store) sluice.Store { return slowReplies{s} },
+		"remote":   func(s *meter.Store) sluice.Store { return quotatest.NewFar(s, 10*time.Millisecond) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSite(t, config{Store: slow(quotatest.Memory(t))}, rule{Name: "r", Limit: perMinute(2), Count: failed, MaxWait: time.Hour})
+			start, began := time.Now(), make([]int64, 4)
+			sleepUntil := func(ms int) { time.Sleep(time.Until(start.Add(time.Duration(ms) * time.Millisecond))) }
+			var wg sync.WaitGroup
+			for i, r := range []struct{ sent, ends int }{{0, 110}, {0, 127}, {20, 600}, {21, 600}} {
+				wg.Go(func() {
+					sleepUntil(r.sent)
+					s.handle(request("POST /login"), func(http.ResponseWriter, *http.Request) {
+						began[i] = time.Since(start).Milliseconds()
+						sleepUntil(r.ends)
+					})
+				})
+			}
+			wg.Wait()
+			assert.Equal(t, []int64{120, 140}, began[2:], name)
 		})
 	}
 }

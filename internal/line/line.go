@@ -239,7 +239,7 @@ func (l *Line) Serve() {
 // Recheck is Serve after a refund that did not go through the Line: it asks the Store again.
 func (l *Line) Recheck() {
 	if l.stock != nil {
-		l.stock.refused.cost = nil
+		l.stock.refused.cost, l.stock.outdated = nil, true
 	}
 	l.Serve()
 }

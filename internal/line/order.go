@@ -146,7 +146,7 @@ func (s *stock) receive(at time.Duration) {
 	}
 	current, tightest := slices.Equal(s.askedUnder, s.line.limits), tightestOf(reply.Counts)
 	s.counts, s.countAt, s.refused.cost = reply.Counts[0], at, nil
-	if len(reply.Grants) == 0 && current && len(s.corrections) == 0 {
+	if len(reply.Grants) == 0 && current && len(s.corrections) == 0 && !s.outdated {
 		s.refused = refusal{
 			cost: req.Calls[0].Cost, lower: req.Tier > 0, limit: tightest,
 			due: arith.Add(at, reply.Wait), retry: arith.Add(at, max(reply.Retry, 1)),

@@ -32,6 +32,10 @@ type stock struct {
 	// has another cost. See gaveUp.
 	overloaded bool
 
+	// outdated says that a refund has gone round the Line since the last request was sent,
+	// so a refusal of that request may no longer hold.
+	outdated bool
+
 	refused refusal
 	counts  booking.Count // of the first limit,
 	countAt time.Duration // and when the Store said so

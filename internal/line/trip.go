@@ -98,6 +98,7 @@ func (s *stock) send(t *Ticket) (answered bool) {
 	}
 	req.Pause, req.Horizon = max(s.sentPause-now, 0), s.horizon()
 	req.Limits, s.askedUnder = s.margins(t != nil && s.askedSpare), s.line.limits
+	s.outdated = false
 	if t == nil {
 		req.Calls = req.Calls[:0]
 	} else {

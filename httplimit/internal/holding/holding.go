@@ -82,7 +82,7 @@ func (ls *Lines) Refunded(c sluice.Claim) {
 	defer ls.mu.Unlock()
 	if q := ls.queues[id{c.Key, c.Limit}]; q != nil {
 		if q.turns != nil {
-			q.turns.due = 0
+			q.turns.refunded()
 		}
 		q.line.Recheck()
 	}

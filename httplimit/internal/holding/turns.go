@@ -26,6 +26,9 @@ type turns struct {
 	out   int           // the turns of this round that have not ended
 	spare int64         // the cost that may still join this round
 	left  int64         // the least quota that the Store has reported in it, or unknown
+
+	// outdated says that a refund has come during this round, maybe after the Store refused.
+	outdated bool
 }
 
 const unknown = math.MaxInt64
@@ -40,7 +43,7 @@ func (s *turns) Offer(_ pace.Moment, t *line.Ticket) line.Offer {
 
 func (s *turns) Take(_ pace.Moment, t *line.Ticket) {
 	if s.out == 0 { // a new round
-		s.spare, s.left = s.left, unknown
+		s.spare, s.left, s.outdated = s.left, unknown, false
 		if s.spare == unknown {
 			s.spare = 0
 		}
@@ -52,10 +55,13 @@ func (s *turns) Take(_ pace.Moment, t *line.Ticket) {
 // hear takes in the Store's answer to a request that had a turn.
 func (s *turns) hear(now time.Duration, d sluice.Decision) {
 	s.spare, s.left = 0, min(s.left, int64(d.Remaining))
-	if d.RetryAfter > 0 {
+	if d.RetryAfter > 0 && !s.outdated {
 		s.refused(now, d.RetryAfter)
 	}
 }
+
+// refunded makes the next round due at once, whatever this one still hears.
+func (s *turns) refunded() { s.due, s.outdated = 0, true }
 
 // refused puts the next round off. If another server may refund a charge meanwhile,
 // that is for a second at most, as in a line that charges the Store itself.
