@@ -1,7 +1,6 @@
 package httplimit
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/retry"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -83,7 +83,7 @@ func NewTransport(c TransportConfig) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{base: c.Base, key: c.Key, attempts: c.Attempts, maxPause: cmp.Or(c.MaxPause, time.Hour)}
+	t := &Transport{base: c.Base, key: c.Key, attempts: c.Attempts, maxPause: retry.Policy{MaxPause: c.MaxPause}.Longest()}
 	if t.base == nil {
 		t.base = http.DefaultTransport
 	}
@@ -152,13 +152,13 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 }
 
-func (t *Transport) acquire(req *http.Request, key string, retry bool) (*keeper.Keeper, *keeper.Grant, error) {
+func (t *Transport) acquire(req *http.Request, key string, again bool) (*keeper.Keeper, *keeper.Grant, error) {
 	for {
 		host, err := t.hosts.get(key)
 		if err != nil {
 			return nil, nil, err
 		}
-		grant, err := host.Acquire(req.Context(), keeper.Request{Retry: retry})
+		grant, err := host.Acquire(req.Context(), keeper.Request{Retry: again})
 		if !errors.Is(err, keeper.ErrRetired) {
 			return host, grant, err
 		}

@@ -59,7 +59,7 @@ func (s stream) piece(n int) int {
 	if free > 0 && l.Algorithm != sluice.TokenBucket {
 		return min(n, free)
 	}
-	worth, _ := arith.MulDiv(int64(pieceTime), int64(l.Rate.N), 0, int64(l.Rate.Per))
+	worth := arith.Earned(l.Rate, pieceTime)
 	return min(n, max(free, int(min(worth, int64(l.Quota()))), 1))
 }
 

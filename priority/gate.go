@@ -50,7 +50,7 @@ func NewGate(l Limits) (*Gate, error) {
 func (g *Gate) setRate() {
 	total := g.tiers.sched.Total
 	g.line.SetRate(total)
-	g.tiers.small, _ = arith.MulDiv(int64(2*pace.HandOff), int64(total.N), 0, int64(total.Per))
+	g.tiers.small = arith.Earned(total, 2*pace.HandOff)
 }
 
 // Wait blocks until the tier is granted a token. It fails, having used none, with

@@ -120,3 +120,9 @@ func (b *Balance) Change(from, to Rate, now time.Duration, ceiling int64) {
 		b.Rescale(from, to)
 	}
 }
+
+// Earned returns how many whole tokens come due in d at rate r.
+func Earned(r Rate, d time.Duration) int64 {
+	tokens, _ := MulDiv(int64(d), int64(r.N), 0, int64(r.Per))
+	return tokens
+}

@@ -115,8 +115,7 @@ func (k *known) room(l *booking.Limit) int64 {
 		k.kept = 0
 		return l.Quota()
 	case l.Algorithm == booking.TokenBucket:
-		earned, _ := arith.MulDiv(int64(since), int64(l.Rate.N), 0, int64(l.Rate.Per))
-		return k.Remaining + min(earned, l.Quota()-k.Remaining)
+		return k.Remaining + min(arith.Earned(l.Rate, since), l.Quota()-k.Remaining)
 	}
 	return k.Remaining
 }

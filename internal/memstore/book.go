@@ -62,8 +62,8 @@ func (s *Store) addCounts(sh *shard, key expiring.ID, req *booking.Request, now 
 			missing = append(missing, c)
 		}
 	}
-	for i := range req.Limits {
-		if len(req.Calls) > 0 {
+	if len(req.Calls) > 0 {
+		for i := range req.Limits {
 			need(&req.Limits[i])
 		}
 	}

@@ -156,16 +156,16 @@ func (q *queue) note(d sluice.Decision, n int) {
 // forecast returns the refusal that a cost of n would get at the back of the line.
 // The wait is exact for a token bucket, and for a window the least that it can be.
 func (q *queue) forecast(n int) sluice.Decision {
-	var behind int64
-	switch rate, cost := q.limit.Rate, q.cost+int64(n); {
-	case rate.N == 0: // the Store's refusal holds for all alike
-	case q.limit.Algorithm == sluice.TokenBucket:
-		behind, _ = arith.MulDiv(max(cost-q.covered, 0), int64(rate.Per), 0, int64(rate.N))
-	default:
-		behind, _ = arith.MulDiv((cost-1)/int64(rate.N), int64(rate.Per), 0, 1)
+	var behind time.Duration
+	switch l, cost := booking.LimitOf(q.limit), q.cost+int64(n); {
+	case l.Rate.N == 0: // the Store's refusal holds for all alike
+	case l.Algorithm == booking.TokenBucket:
+		behind = l.Refill(max(cost-q.covered, 0))
+	default: // the whole windows that are filled ahead of it
+		behind = l.Refill((cost - 1) / l.Quota() * l.Quota())
 	}
 	shift := func(d time.Duration) time.Duration {
-		return max(arith.Add(d, time.Duration(behind))-time.Since(q.at), 1)
+		return max(arith.Add(d, behind)-time.Since(q.at), 1)
 	}
 	return sluice.Decision{RetryAfter: shift(q.last.RetryAfter), ResetAfter: shift(q.last.ResetAfter)}
 }

@@ -67,7 +67,7 @@ func (s *turns) refunded() { s.due, s.outdated = 0, true }
 // that is for a second at most, as in a line that charges the Store itself.
 func (s *turns) refused(now, wait time.Duration) {
 	if s.refundable {
-		wait = min(wait, time.Second)
+		wait = min(wait, booking.Renew)
 	}
 	s.due = arith.Add(now, wait)
 }
