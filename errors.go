@@ -4,20 +4,20 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/retry"
 )
 
 // The errors of every Sluice package. Match them with [errors.Is].
 var (
 	// ErrInvalid marks a bad setting or argument. The message names it.
-	ErrInvalid = errs.ErrInvalid
+	ErrInvalid = check.ErrInvalid
 	// ErrClosed marks a call on something that has stopped or is draining.
-	ErrClosed = errs.ErrClosed
+	ErrClosed = check.ErrClosed
 	// ErrFull means that there is no room now; a later call may succeed.
 	ErrFull = errors.New("sluice: full")
 	// ErrTooLarge marks a cost that its limit can never admit.
-	ErrTooLarge = errs.ErrTooLarge
+	ErrTooLarge = check.ErrTooLarge
 	// ErrDropped marks work that was shed because it waited too long.
 	ErrDropped = errors.New("sluice: dropped")
 )
@@ -63,4 +63,4 @@ func (e *PanicError) Unwrap() error {
 	return retry.Cause(err)
 }
 
-func invalid(field, why string) error { return errs.Invalid(field, why) }
+func invalid(field, why string) error { return check.Invalid(field, why) }

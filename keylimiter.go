@@ -1,11 +1,12 @@
 package sluice
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
 	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/line"
 )
 
@@ -39,11 +40,8 @@ func ForKey(s Store, key string, l Limit) (*KeyLimiter, error) {
 	if s == nil {
 		return nil, invalid("Store", "nil")
 	}
-	if err := l.Validate(); err != nil {
+	if err := cmp.Or(l.Validate(), check.NotPaused(l.Rate)); err != nil {
 		return nil, err
-	}
-	if l.Rate.N == 0 {
-		return nil, invalid("Rate", l.Rate.String()+", want above 0")
 	}
 	k := &KeyLimiter{limit: l}
 	k.line.Init(&k.mu, line.Config{Store: line.Open(s), Key: key, Limits: []booking.Limit{booking.LimitOf(l)}})
@@ -63,7 +61,7 @@ func (k *KeyLimiter) WaitN(ctx context.Context, n int) error {
 	if k.limit.Algorithm == TokenBucket {
 		piece = min(n, k.limit.Burst)
 	}
-	if err := errs.Cost(int64(piece), int64(k.limit.Quota())); err != nil {
+	if err := check.Cost(int64(piece), int64(k.limit.Quota())); err != nil {
 		return err
 	}
 	t := &line.Ticket{Cost: []int64{int64(piece)}, More: int64(n - piece)}

@@ -3,7 +3,6 @@ package sluice
 import (
 	"fmt"
 	"math"
-	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/internal/ratetext"
@@ -60,22 +59,7 @@ func ParseRate(s string) (Rate, error) {
 
 // String returns the rate as [ParseRate] reads it, such as "100/s" or "5/10min".
 // The zero Rate is "unset".
-func (r Rate) String() string {
-	if r == (Rate{}) {
-		return "unset"
-	}
-	if r.Per > 0 {
-		for _, name := range []string{"day", "h", "min", "s", "ms", "us", "ns"} {
-			switch u := ratetext.Length(name); {
-			case r.Per == u:
-				return fmt.Sprintf("%d/%s", r.N, name)
-			case r.Per%u == 0:
-				return fmt.Sprintf("%d/%d%s", r.N, r.Per/u, name)
-			}
-		}
-	}
-	return strconv.Itoa(r.N) + "/" + r.Per.String()
-}
+func (r Rate) String() string { return ratetext.Format(r) }
 
 // MarshalText returns the rate's String, or no text for the zero Rate.
 func (r Rate) MarshalText() ([]byte, error) {

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/quota"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/go-chi/httprate"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/upstream"
+	"github.com/sluice/sluice/internal/testkit/upstream"
 	"github.com/sluice/sluice/pool"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/upstream"
+	"github.com/sluice/sluice/internal/testkit/upstream"
 )
 
 // movingLimitSVG draws the rate of a pool beside a limit that halves, then rises fourfold.

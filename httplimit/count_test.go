@@ -19,7 +19,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/meter"
 )
 

@@ -14,7 +14,6 @@ import (
 	"github.com/sluice/sluice/httplimit/internal/holding"
 	"github.com/sluice/sluice/httplimit/internal/reply"
 	"github.com/sluice/sluice/httplimit/internal/upload"
-	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/meter"
 )
 
@@ -71,7 +70,7 @@ type Middleware struct {
 // New returns a Middleware, which the caller must close. Errors wrap
 // [sluice.ErrInvalid].
 func New(c Config) (*Middleware, error) {
-	set, badRule := compile(c.Rules, c.Store, nil, check.Limit)
+	set, badRule := compile(c.Rules, c.Store, nil, usable)
 	proxies, badProxy := client.Trust(c.TrustedProxies)
 	if err := cmp.Or(badRule, badProxy); err != nil {
 		return nil, err

@@ -126,3 +126,6 @@ func (s *ruleSet) check(r Rule, store sluice.Store) error {
 	}
 	return nil
 }
+
+// usable checks a limit that is given to a constructor: well formed, and not paused.
+func usable(l sluice.Limit) error { return cmp.Or(l.Validate(), check.NotPaused(l.Rate)) }

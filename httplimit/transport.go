@@ -98,7 +98,7 @@ func NewTransport(c TransportConfig) (*Transport, error) {
 
 func (c TransportConfig) limits() (quota.Limits, error) {
 	if len(c.Limits) == 0 {
-		return quota.Limits{quota.Calls: {c.Limit}}, check.Limit(c.Limit)
+		return quota.Limits{quota.Calls: {c.Limit}}, usable(c.Limit)
 	}
 	if c.Limit != (sluice.Limit{}) {
 		return nil, check.Invalid("Limits", "set it or Limit, not both")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/storetest"
+	"github.com/sluice/sluice/internal/testkit/storetest"
 	"github.com/sluice/sluice/meter"
 )
 

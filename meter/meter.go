@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,7 +40,7 @@ type Meter struct {
 
 // New returns a Meter for l, whose rate must be above 0.
 func New(l sluice.Limit) (*Meter, error) {
-	if err := check.Limit(l); err != nil {
+	if err := cmp.Or(l.Validate(), check.NotPaused(l.Rate)); err != nil {
 		return nil, err
 	}
 	m := &Meter{ledger: newLedger(l)}

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/growth"
-	"github.com/sluice/sluice/internal/storetest"
+	"github.com/sluice/sluice/internal/testkit/growth"
+	"github.com/sluice/sluice/internal/testkit/storetest"
 	"github.com/sluice/sluice/meter"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/storetest"
+	"github.com/sluice/sluice/internal/testkit/storetest"
 	"github.com/sluice/sluice/meter"
 )
 

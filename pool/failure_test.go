@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/growth"
+	"github.com/sluice/sluice/internal/testkit/growth"
 	"github.com/sluice/sluice/pool"
 )
 

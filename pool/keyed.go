@@ -32,7 +32,7 @@ type PerKey struct {
 
 // check checks p, given the Rate that it inherits if it sets none. checkRate decides whether a
 // rate of 0 is a pause or a mistake.
-func (p PerKey) check(checkRate func(string, sluice.Rate) error, inherited sluice.Rate) error {
+func (p PerKey) check(checkRate check.RateCheck, inherited sluice.Rate) error {
 	if cmp.Or(p.Rate, inherited) == (sluice.Rate{}) {
 		if p.Adaptive {
 			return check.Invalid("PerKey.Adaptive", "it needs a PerKey.Rate as its ceiling")

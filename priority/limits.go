@@ -63,7 +63,7 @@ type plan struct {
 const oneStart = 1 << 52
 
 // newPlan checks l. checkRate decides whether a rate of 0 is a pause or a mistake.
-func newPlan(l Limits, underLimiter bool, checkRate func(string, sluice.Rate) error) (plan, error) {
+func newPlan(l Limits, underLimiter bool, checkRate check.RateCheck) (plan, error) {
 	if err := l.check(underLimiter, checkRate); err != nil {
 		return plan{}, err
 	}
@@ -87,7 +87,7 @@ func newPlan(l Limits, underLimiter bool, checkRate func(string, sluice.Rate) er
 	return plan{l, underLimiter, shares, coversEveryMax, capped}, err
 }
 
-func (l Limits) check(underLimiter bool, checkRate func(string, sluice.Rate) error) error {
+func (l Limits) check(underLimiter bool, checkRate check.RateCheck) error {
 	if err := cmp.Or(
 		check.Optional(checkRate, "Total", l.Total),
 		check.Range("Burst", l.Burst, 0, check.MaxBurst),

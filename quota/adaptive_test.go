@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/upstream"
+	"github.com/sluice/sluice/internal/testkit/upstream"
 	"github.com/sluice/sluice/quota"
 )
 

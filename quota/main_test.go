@@ -13,7 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/quota"
 )
 

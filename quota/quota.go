@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/keeper"
 )
 
@@ -55,7 +55,7 @@ func New(c Config) (*Quota, error) {
 		return nil, err
 	}
 	if c.Store != nil && c.Key == "" {
-		return nil, errs.Invalid("Key", "empty, but a Store needs one")
+		return nil, check.Invalid("Key", "empty, but a Store needs one")
 	}
 	return (*Quota)(plan.Keeper(c.Key)), nil
 }
@@ -134,7 +134,7 @@ func (q *Quota) Close() { q.keeper().Close() }
 func Settle(ctx context.Context, actual Cost) error {
 	g := keeper.From(ctx)
 	if g == nil {
-		return errs.Invalid("ctx", "it is not that of a call of Quota.Do, or of a handler whose pool has a Quota as its Limiter")
+		return check.Invalid("ctx", "it is not that of a call of Quota.Do, or of a handler whose pool has a Quota as its Limiter")
 	}
 	return g.Settle(actual)
 }

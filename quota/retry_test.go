@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/upstream"
+	"github.com/sluice/sluice/internal/testkit/upstream"
 	"github.com/sluice/sluice/quota"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/quota"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/quota"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/redistest"
-	"github.com/sluice/sluice/internal/storetest"
+	"github.com/sluice/sluice/internal/testkit/redistest"
+	"github.com/sluice/sluice/internal/testkit/storetest"
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/redislimit"
 )

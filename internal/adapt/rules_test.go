@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/internal/adapt"
-	"github.com/sluice/sluice/internal/upstream"
+	"github.com/sluice/sluice/internal/testkit/upstream"
 )
 
 // The tests follow the rules in the package's doc, in order.

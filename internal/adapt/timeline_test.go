@@ -7,7 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/upstream"
+	"github.com/sluice/sluice/internal/testkit/upstream"
 )
 
 const (

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/ratetext"
 )
 
 // The largest settings of the parts that are built on channels and goroutines.
@@ -17,9 +16,6 @@ const (
 	MaxBurst    = 1 << 20
 	MaxCapacity = 1 << 24 // of any queue, and of Workers
 )
-
-// Invalid returns the error for a bad field.
-func Invalid(field, why string) error { return errs.Invalid(field, why) }
 
 // Range checks that lo <= v <= hi.
 func Range[N int | time.Duration](field string, v, lo, hi N) error {
@@ -38,33 +34,37 @@ func NotNegative[N int | time.Duration](field string, v N) error {
 }
 
 // Rate checks the pace given to a constructor: above 0, and at most MaxRate.
-func Rate(field string, r sluice.Rate) error {
-	if r.N <= 0 || r.Per <= 0 || arith.Faster(r, sluice.PerSecond(MaxRate)) {
-		return Invalid(field, fmt.Sprintf("%v, want above 0 and at most %d/s", r, MaxRate))
+func Rate(field string, r arith.Rate) error {
+	if r.N <= 0 || r.Per <= 0 || arith.Faster(r, arith.Rate{N: MaxRate, Per: time.Second}) {
+		return Invalid(field, fmt.Sprintf("%v, want above 0 and at most %d/s", ratetext.Format(r), MaxRate))
 	}
 	return nil
 }
 
 // RateOrPause checks the pace given to a setter, which may also be 0.
-func RateOrPause(field string, r sluice.Rate) error {
+func RateOrPause(field string, r arith.Rate) error {
 	if r.N == 0 && r.Per > 0 {
 		return nil
 	}
 	return Rate(field, r)
 }
 
+// RateCheck is Rate or RateOrPause.
+type RateCheck func(field string, r arith.Rate) error
+
 // Optional applies one of the rate checks unless r is unset.
-func Optional(check func(string, sluice.Rate) error, field string, r sluice.Rate) error {
-	if r == (sluice.Rate{}) {
+func Optional(check RateCheck, field string, r arith.Rate) error {
+	if r == (arith.Rate{}) {
 		return nil
 	}
 	return check(field, r)
 }
 
-// Limit checks the limit given to a constructor: well formed, with a rate above 0.
-func Limit(l sluice.Limit) error {
-	if err := l.Validate(); err != nil || l.Rate.N > 0 {
-		return err
+// NotPaused checks the well-formed rate of a limit that is given to a constructor, where 0 is
+// usually a forgotten setting.
+func NotPaused(r arith.Rate) error {
+	if r.N == 0 {
+		return Invalid("Rate", ratetext.Format(r)+", want above 0")
 	}
-	return Invalid("Rate", l.Rate.String()+", want above 0")
+	return nil
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/retry"
 )
@@ -16,10 +16,10 @@ import (
 // Do is quota.Quota.Do.
 func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.Context) error) error {
 	if call == nil {
-		return errs.Invalid("call", "nil")
+		return check.Invalid("call", "nil")
 	}
 	if k.chargedFor(ctx) {
-		return errs.Invalid("ctx", "it belongs to a handler whose pool has this Quota as its Limiter, so the call is paid for already")
+		return check.Invalid("ctx", "it belongs to a handler whose pool has this Quota as its Limiter, so the call is paid for already")
 	}
 	var history adapt.History
 	var last error // of the latest try

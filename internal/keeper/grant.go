@@ -8,7 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/retry"
@@ -182,7 +182,7 @@ func (g *Grant) Settle(actual map[string]int) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if g.charge == nil {
-		return errs.Invalid("ctx", "its call has returned, so it is too late to settle")
+		return check.Invalid("ctx", "its call has returned, so it is too late to settle")
 	}
 	var room [4]int64
 	cost, err := g.terms.spread(room[:0], actual)

@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/quota"
 )
 

@@ -11,7 +11,6 @@ import (
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/errs"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/retry"
 )
@@ -61,7 +60,7 @@ type terms struct {
 func NewPlan(c Config) (*Plan, error) {
 	p := &Plan{margin: c.Margin, adaptive: c.Adaptive, retry: retry.Policy{Attempts: c.Attempts, MaxPause: c.MaxPause}}
 	var err error
-	p.terms, err = p.layOut(c.Limits, check.Limit)
+	p.terms, err = p.layOut(c.Limits, func(l sluice.Limit) error { return cmp.Or(l.Validate(), check.NotPaused(l.Rate)) })
 	if err := cmp.Or(err, check.NotNegative("Attempts", c.Attempts), check.NotNegative("MaxPause", c.MaxPause)); err != nil {
 		return nil, err
 	}
@@ -72,7 +71,7 @@ func NewPlan(c Config) (*Plan, error) {
 	case found.Store != nil:
 		p.store = new(line.Booked(found))
 	default:
-		return nil, errs.Invalid("Store", fmt.Sprintf("this %T is nil, or cannot keep a line and correct a charge; use a Store of package meter or redislimit", c.Store))
+		return nil, check.Invalid("Store", fmt.Sprintf("this %T is nil, or cannot keep a line and correct a charge; use a Store of package meter or redislimit", c.Store))
 	}
 	return p, nil
 }
@@ -81,7 +80,7 @@ func (p *Plan) layOut(limits map[string][]sluice.Limit, valid func(sluice.Limit)
 	t := new(terms)
 	for _, unit := range slices.Sorted(maps.Keys(limits)) {
 		if unit == "" || len(limits[unit]) == 0 {
-			return nil, errs.Invalid("Limits", fmt.Sprintf("the unit %q needs a name and a limit", unit))
+			return nil, check.Invalid("Limits", fmt.Sprintf("the unit %q needs a name and a limit", unit))
 		}
 		first := len(t.limits)
 		for _, l := range limits[unit] {
@@ -103,9 +102,9 @@ func (p *Plan) layOut(limits map[string][]sluice.Limit, valid func(sluice.Limit)
 	}
 	switch {
 	case len(t.limits) == 0:
-		return nil, errs.Invalid("Limits", "none, want at least one")
+		return nil, check.Invalid("Limits", "none, want at least one")
 	case p.adaptive && limits[Calls] == nil:
-		return nil, errs.Invalid("Adaptive", "it needs a limit on calls, as its ceiling")
+		return nil, check.Invalid("Adaptive", "it needs a limit on calls, as its ceiling")
 	}
 	t.oneCall, _ = t.price(nil, nil)
 	return t, nil
@@ -139,9 +138,9 @@ func (t *terms) spread(dst []int64, cost map[string]int) ([]int64, error) {
 		case !stated && unit == Calls:
 			n = 1
 		case !stated:
-			return nil, errs.Invalid("Cost", fmt.Sprintf("it lacks %q, which is limited; write 0 if the call uses none", unit))
+			return nil, check.Invalid("Cost", fmt.Sprintf("it lacks %q, which is limited; write 0 if the call uses none", unit))
 		case n < 0:
-			return nil, errs.Invalid("Cost", fmt.Sprintf("%d %s is negative", n, unit))
+			return nil, check.Invalid("Cost", fmt.Sprintf("%d %s is negative", n, unit))
 		}
 		dst = append(dst, int64(n))
 	}
@@ -156,7 +155,7 @@ func (t *terms) price(dst []int64, cost map[string]int) ([]int64, error) {
 	dst, err := t.spread(dst, cost)
 	for i, n := range dst {
 		if quota := t.limits[i].Quota(); n > quota {
-			err = fmt.Errorf("%w in %s", errs.TooLarge(uint64(n), quota), describe(&t.limits[i], t.units[i]))
+			err = fmt.Errorf("%w in %s", check.TooLarge(uint64(n), quota), describe(&t.limits[i], t.units[i]))
 		}
 	}
 	if err != nil {

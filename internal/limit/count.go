@@ -8,7 +8,6 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/errs"
 )
 
 // A Count is the tokens in use under one algorithm: a bucket, a window, or
@@ -60,7 +59,7 @@ func (c Count) Charge(l *sluice.Limit, now time.Duration, n int64) {
 }
 
 // TooLarge returns the error for a cost of n that l can never admit.
-func TooLarge(n uint64, l *sluice.Limit) error { return errs.TooLarge(n, int64(l.Quota())) }
+func TooLarge(n uint64, l *sluice.Limit) error { return check.TooLarge(n, int64(l.Quota())) }
 
 // Cost checks a claim, and returns its cost.
 func Cost(c *sluice.Claim) (int64, error) {

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/storetest"
+	"github.com/sluice/sluice/internal/testkit/storetest"
 )
 
 const start = 1000 * time.Hour

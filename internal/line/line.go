@@ -20,7 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/waitq"
 )
@@ -183,7 +183,7 @@ func (l *Line) take(t *Ticket, m pace.Moment) {
 // notes its deadline.
 func (l *Line) reject(t *Ticket, now time.Duration) error {
 	if l.closed {
-		return errs.ErrClosed
+		return check.ErrClosed
 	}
 	if l.withinPause(t.Deadline, now) {
 		t.Obstacle = Obstacle{Pause: l.pausedUntil - now}
@@ -320,7 +320,7 @@ func (l *Line) SetLimits(limits []booking.Limit) {
 // has yet to hear.
 func (l *Line) Close() {
 	l.loop.Peek()
-	l.failEach(func(*Ticket) error { return errs.ErrClosed })
+	l.failEach(func(*Ticket) error { return check.ErrClosed })
 	l.closed = true
 	if l.stock != nil {
 		l.stock.close()

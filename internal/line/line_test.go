@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/quotatest"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 )
 
 // The tests of KeyLimiter and Quota cover the rest of this package.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/internal/pace"
-	"github.com/sluice/sluice/internal/ring"
 )
 
 // A stock is the Supply of a Line on a Store: the calls that the Store has charged,
@@ -20,9 +20,9 @@ import (
 // refilled before it runs out. What nobody uses within pace.MaxLate goes back.
 type stock struct {
 	sender
-	lots  ring.Ring[lot] // in the order of their times
-	calls int            // in all the lots
-	batch int            // the most calls to ask for next
+	lots  container.Ring[lot] // in the order of their times
+	calls int                 // in all the lots
+	batch int                 // the most calls to ask for next
 
 	demand demand
 	// crowded says that the last request got few calls, because other processes had booked

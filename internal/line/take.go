@@ -7,7 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/check"
 )
 
 // Store is a sluice.Store, ready for any number of Lines.
@@ -144,7 +144,7 @@ func (t *taker) Book(ctx context.Context, req *booking.Request, reply *booking.R
 	if many, total := fit(req.Calls, room); !allowed && (len(many) > 1 || len(many) == 1 && many[0].Times > 1) {
 		grants, cost = many, total
 		// A user's Store may apply a tighter limit than it is given.
-		if allowed, err = t.charge(ctx, req, cost, reply.Counts); errors.Is(err, errs.ErrTooLarge) {
+		if allowed, err = t.charge(ctx, req, cost, reply.Counts); errors.Is(err, check.ErrTooLarge) {
 			allowed, err = false, nil
 		}
 	}

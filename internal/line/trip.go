@@ -10,7 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/errs"
+	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/pace"
 )
 
@@ -212,7 +212,7 @@ func (s *stock) endTrip(at time.Duration, err error) {
 
 	l := s.line
 	_, panicked := err.(panicError) //nolint:errorlint // never wrapped
-	final := panicked || errors.Is(err, errs.ErrClosed) || errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrTooLarge)
+	final := panicked || errors.Is(err, check.ErrClosed) || errors.Is(err, check.ErrInvalid) || errors.Is(err, check.ErrTooLarge)
 	s.placed, s.refused.cost = false, nil // a place lapses by itself
 	if s.store.takeOnly {
 		s.unconfirmed = false // a taker applies them before it can fail

@@ -20,10 +20,9 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/minheap"
+	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/retry"
-	"github.com/sluice/sluice/internal/ring"
 	"github.com/sluice/sluice/internal/spin"
 	"github.com/sluice/sluice/internal/waitq"
 )
@@ -73,7 +72,7 @@ type Engine[T any] struct {
 	seq     int64
 	waiting int // items, delayed ones included
 	running int
-	delayed minheap.Heap[time.Duration, delayedJob[T]] // by when they are due
+	delayed container.Heap[time.Duration, delayedJob[T]] // by when they are due
 	workerSet[T]
 	asking
 
@@ -82,8 +81,8 @@ type Engine[T any] struct {
 	callers    waitq.Pool[submission[T]]
 	waitingDos waitq.Queue[submission[T]] // callers of Do whose items are waiting
 
-	errorTurn chan struct{}          // holds a value during a call of OnError
-	drops     ring.Ring[leftover[T]] // the first is being reported
+	errorTurn chan struct{}               // holds a value during a call of OnError
+	drops     container.Ring[leftover[T]] // the first is being reported
 	ending[T]
 	inOrder[T]
 }

@@ -3,7 +3,7 @@ package workers
 import (
 	"math"
 
-	"github.com/sluice/sluice/internal/minheap"
+	"github.com/sluice/sluice/internal/container"
 )
 
 const noCutoff = math.MaxInt64
@@ -14,7 +14,7 @@ type inOrder[T any] struct {
 	cutoff int64 // the seq of the earliest item that has failed, or noCutoff
 	// From the first failure on, latest has the workers by the last item that each began,
 	// latest first, so that a further failure visits only those that it stops.
-	latest minheap.Heap[int64, *worker[T]]
+	latest container.Heap[int64, *worker[T]]
 }
 
 func (e *Engine[T]) failInOrder(j *job[T], err error) {

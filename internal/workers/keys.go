@@ -9,7 +9,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/minheap"
+	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/waitq"
 )
@@ -35,8 +35,8 @@ type keyState[T any] struct {
 	limits     *KeyLimits
 	idleSince  time.Duration // since when it has had no use for a token, or Never
 	turn       waitq.Waiter[*Queue[T]]
-	inSleeping minheap.Index
-	inResting  minheap.Index
+	inSleeping container.HeapIndex
+	inResting  container.HeapIndex
 }
 
 // Keys is the Order in which keys take turns, each within its own limits. A key
@@ -47,9 +47,9 @@ type Keys[T any] struct {
 	byName   map[string]*Queue[T]
 	peak     int // the most that byName has held
 
-	turns    waitq.Queue[*Queue[T]]                 // may start now
-	sleeping minheap.Heap[time.Duration, *Queue[T]] // by when they may start
-	resting  minheap.Heap[time.Duration, *Queue[T]] // by when to see if they may be forgotten
+	turns    waitq.Queue[*Queue[T]]                   // may start now
+	sleeping container.Heap[time.Duration, *Queue[T]] // by when they may start
+	resting  container.Heap[time.Duration, *Queue[T]] // by when to see if they may be forgotten
 }
 
 // NewKeys returns Keys whose items count toward g.

@@ -6,8 +6,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
-	"github.com/sluice/sluice/internal/minheap"
-	"github.com/sluice/sluice/internal/ring"
+	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
@@ -23,8 +22,8 @@ type Group[T any] struct {
 	stats      sluice.Stats
 	ready      int // the waiting items that are not delayed
 	unreported int // dropped items that OnDrop has yet to finish with
-	wantRoom   minheap.Heap[int64, *Queue[T]]
-	byAge      minheap.Heap[time.Duration, *Queue[T]]
+	wantRoom   container.Heap[int64, *Queue[T]]
+	byAge      container.Heap[time.Duration, *Queue[T]]
 }
 
 // Load returns whether an item is waiting and not delayed, and how many are running.
@@ -44,13 +43,13 @@ type Queue[T any] struct {
 	waiting, ready, running int // ready: those waiting that are not delayed
 	limit                   int // the most waiting; 0 for no bound but the group's
 
-	fresh   ring.Ring[job[T]] // never tried, in the order accepted
-	gaps    int               // jobs in fresh that were withdrawn; never the first
-	retries *retries[T]       // nil until there is one
+	fresh   container.Ring[job[T]] // never tried, in the order accepted
+	gaps    int                    // jobs in fresh that were withdrawn; never the first
+	retries *retries[T]            // nil until there is one
 
 	blocked    waitq.Queue[submission[T]]
-	inWantRoom minheap.Index
-	inByAge    minheap.Index
+	inWantRoom container.HeapIndex
+	inByAge    container.HeapIndex
 
 	Pace       Pace
 	lastAnswer time.Duration // to an adaptive call
@@ -61,8 +60,8 @@ type Queue[T any] struct {
 type retries[T any] struct {
 	// due go before the fresh jobs whose seq is above their key. That key is their own
 	// seq, unless an adaptive limit has sent them behind others.
-	due     minheap.Heap[int64, job[T]]
-	delayed minheap.Heap[int64, job[T]] // by seq
+	due     container.Heap[int64, job[T]]
+	delayed container.Heap[int64, job[T]] // by seq
 }
 
 // A job is an accepted item.
@@ -82,8 +81,8 @@ type record[T any] struct {
 	cost            map[string]int
 	do              *caller[T] // nil unless it came from Do
 	withdrawn       bool
-	inRetries       minheap.Index
-	inDelayed       minheap.Index // of the Engine
+	inRetries       container.HeapIndex
+	inDelayed       container.HeapIndex // of the Engine
 }
 
 type delayedJob[T any] struct {

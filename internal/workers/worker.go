@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/minheap"
+	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/internal/retry"
 )
 
@@ -40,7 +40,7 @@ type worker[T any] struct {
 
 	// Only with FailInOrder.
 	cancel   context.CancelCauseFunc
-	inLatest minheap.Index
+	inLatest container.HeapIndex
 
 	// What the adaptive limits noted of the running item.
 	keyLearner        *adapt.Controller

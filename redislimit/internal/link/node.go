@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/ring"
+	"github.com/sluice/sluice/internal/container"
 )
 
 const (
@@ -34,7 +34,7 @@ type node struct {
 	// connection whose handshake is slow is still made, for later calls.
 	client redis.UniversalClient
 
-	queue   ring.Ring[*batch]
+	queue   container.Ring[*batch]
 	flights []*batch
 	prompt  bool       // the last round trip took a small part of the timeout
 	parting []*Request // posted, and left for Close to send

@@ -11,8 +11,8 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/internal/memstore"
-	"github.com/sluice/sluice/internal/ring"
 	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
@@ -43,8 +43,8 @@ type Replica struct {
 
 	mu         sync.Mutex
 	accounts   map[script.CountID]*account
-	all        ring.Ring[*account] // in the order of the sweep
-	queue      ring.Ring[*account] // for the next exchange
+	all        container.Ring[*account] // in the order of the sweep
+	queue      container.Ring[*account] // for the next exchange
 	serial     uint64
 	nextReply  time.Duration // when an exchange is next expected to end
 	soonest    time.Duration // when it would end if hurried

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/ring"
+	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
@@ -114,7 +114,7 @@ func (r *Replica) sweep() bool {
 		r.all.Push(a)
 	}
 	if r.all.Len() == 0 {
-		r.accounts, r.queue = make(map[script.CountID]*account), ring.Ring[*account]{} // a map never shrinks
+		r.accounts, r.queue = make(map[script.CountID]*account), container.Ring[*account]{} // a map never shrinks
 	}
 	return r.all.Len() > 0
 }

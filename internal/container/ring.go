@@ -1,12 +1,11 @@
-// Package ring is a FIFO queue whose memory follows its length.
-package ring
+package container
 
-// keep is the capacity that a ring never shrinks below, so that a queue of the
+// ringKeeps is the capacity that a ring never shrinks below, so that a queue of the
 // default size stops allocating once it is warm.
-const keep = 2048
+const ringKeeps = 2048
 
-// Ring is a queue of T. The zero Ring is empty. It is not safe for concurrent
-// use, and must not be copied after its first use.
+// Ring is a FIFO queue of T. The zero Ring is empty. It must not be copied after its
+// first use.
 type Ring[T any] struct {
 	buf     []T // its length is 0 or a power of two
 	head, n int
@@ -35,7 +34,7 @@ func (r *Ring[T]) Pop() T {
 	v, r.buf[r.head] = r.buf[r.head], v
 	r.head = (r.head + 1) & (len(r.buf) - 1)
 	r.n--
-	if len(r.buf) > keep && r.n < len(r.buf)/8 {
+	if len(r.buf) > ringKeeps && r.n < len(r.buf)/8 {
 		r.resize(len(r.buf) / 2)
 	}
 	return v

@@ -1,5 +1,4 @@
-// Package errs makes the errors of package sluice, for the packages that it imports.
-package errs
+package check
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package ring
+package container
 
 import (
 	"math/rand/v2"
@@ -16,7 +16,7 @@ func TestMatchesASlice(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		var r Ring[int]
 		var want []int
-		for _, goal := range []int{3, 0, 2*keep + 1, 5, 100, 0} { // it grows and shrinks while wrapped around
+		for _, goal := range []int{3, 0, 2*ringKeeps + 1, 5, 100, 0} { // it grows and shrinks while wrapped around
 			for len(want) != goal {
 				if v := rng.Int(); len(want) > 0 && (len(want) > goal) == (v%5 > 0) {
 					require.Equal(t, want[0], r.Pop())
@@ -42,16 +42,16 @@ func TestEmptiedRingLetsGoOfItsMemory(t *testing.T) {
 	for r.Len() > 0 {
 		r.Pop()
 	}
-	assert.Equal(t, make([]*int, keep), r.buf)
+	assert.Equal(t, make([]*int, ringKeeps), r.buf)
 }
 
 func TestWarmRingDoesNotAllocate(t *testing.T) {
 	var r Ring[int]
 	assert.Zero(t, testing.AllocsPerRun(10, func() {
-		for i := range keep {
+		for i := range ringKeeps {
 			r.Push(i)
 		}
-		for range keep {
+		for range ringKeeps {
 			r.Pop()
 		}
 	}))

@@ -1,4 +1,4 @@
-package minheap_test
+package container_test
 
 import (
 	"cmp"
@@ -10,14 +10,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/internal/minheap"
+	"github.com/sluice/sluice/internal/container"
 )
 
 func TestHeapMatchesAMap(t *testing.T) {
 	var (
 		rng     = rand.New(rand.NewPCG(1, 2))
-		h       minheap.Heap[int64, int]
-		indexes [5000]minheap.Index
+		h       container.Heap[int64, int]
+		indexes [5000]container.HeapIndex
 		keys    = map[int]int64{}
 	)
 	for range 20_000 {

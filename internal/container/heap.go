@@ -1,30 +1,28 @@
-// Package minheap is a priority queue whose entries can be moved or removed, and
-// whose memory follows its length. container/heap would allocate for each entry that
-// passes through its interface.
-package minheap
+package container
 
-// keep is the capacity that a heap never shrinks below.
-const keep = 1024
+// heapKeeps is the capacity that a heap never shrinks below.
+const heapKeeps = 1024
 
-// fanOut is how many children an entry has. Each move writes to a value's Index, which in a
+// fanOut is how many children an entry has. Each move writes to a value's HeapIndex, which in a
 // large heap is a cache miss, and four children halve the moves that two would take.
 const fanOut = 4
 
-// Index is where a value stands in one Heap, which keeps it up to date. The zero
-// Index is in no heap.
-type Index struct{ plusOne int32 }
+// HeapIndex is where a value stands in one Heap, which keeps it up to date. The zero
+// HeapIndex is in no heap.
+type HeapIndex struct{ plusOne int32 }
 
 // Listed reports whether the value is in the heap.
-func (i *Index) Listed() bool { return i.plusOne > 0 }
+func (i *HeapIndex) Listed() bool { return i.plusOne > 0 }
 
-// Heap orders values of type V by a key of type K, then by a tie-breaker. The zero
-// Heap is empty.
+// Heap orders values of type V by a key of type K, then by a tie-breaker. Its values can be
+// moved or removed. The zero Heap is empty. container/heap would allocate for each value
+// that passes through its interface.
 type Heap[K ~int64, V any] struct{ entries []entry[K, V] }
 
 type entry[K ~int64, V any] struct {
 	key   K
 	tie   int64
-	index *Index
+	index *HeapIndex
 	value V
 }
 
@@ -44,7 +42,7 @@ func (h *Heap[K, V]) MinKey() K {
 func (h *Heap[K, V]) Min() *V { return &h.entries[0].value }
 
 // Set adds a value, or moves the one that is at index.
-func (h *Heap[K, V]) Set(index *Index, key K, tie int64, value V) {
+func (h *Heap[K, V]) Set(index *HeapIndex, key K, tie int64, value V) {
 	if !index.Listed() {
 		h.entries = append(h.entries, entry[K, V]{})
 		index.plusOne = int32(len(h.entries))
@@ -56,7 +54,7 @@ func (h *Heap[K, V]) Set(index *Index, key K, tie int64, value V) {
 func (h *Heap[K, V]) Pop() V { return h.Remove(h.entries[0].index) }
 
 // Remove removes and returns the value at index, if there is one.
-func (h *Heap[K, V]) Remove(index *Index) (value V) {
+func (h *Heap[K, V]) Remove(index *HeapIndex) (value V) {
 	if !index.Listed() {
 		return value
 	}
@@ -66,7 +64,7 @@ func (h *Heap[K, V]) Remove(index *Index) (value V) {
 	if i < n {
 		h.place(i, last)
 	}
-	if cap(h.entries) > keep && n < cap(h.entries)/8 {
+	if cap(h.entries) > heapKeeps && n < cap(h.entries)/8 {
 		h.entries = append(make([]entry[K, V], 0, 2*n), h.entries...)
 	}
 	return value

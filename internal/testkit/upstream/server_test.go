@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/sluice/sluice/internal/upstream"
+	"github.com/sluice/sluice/internal/testkit/upstream"
 )
 
 // steady sends calls evenly, at a multiple of the limit, and returns the score.
