@@ -16,27 +16,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/pool"
+	"github.com/sluice/sluice/internal/testkit/parts"
 )
-
-var errHandler = errors.New("the handler failed")
-
-// failures are the ways in which a handler stops its pool.
-var failures = map[string]func() error{
-	"error":  func() error { return errHandler },
-	"panic":  func() error { panic(errHandler) },
-	"Goexit": func() error { runtime.Goexit(); return nil },
-}
-
-func isFailure(err error) bool {
-	_, panicked := errors.AsType[*pool.PanicError](err)
-	return panicked || errors.Is(err, errHandler)
-}
 
 // life is one part's life on an exact clock.
 type life struct {
-	*part
-	ledger
+	*parts.Part
+	parts.Ledger
 	t       *testing.T
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -44,15 +30,16 @@ type life struct {
 	fail    atomic.Pointer[func() error]
 	callers sync.WaitGroup
 
-	strays []string // guarded by ledger.mu
+	mu     sync.Mutex
+	strays []string
 }
 
 // setup has handlers that are slow to return even when cancelled, so an ending
 // that does not wait for them is seen.
-func (l *life) setup() setup {
-	return setup{
-		rate: sluice.PerSecond(1), burst: 1, workers: 2, queue: 2, took: l.settle, drop: l.settle,
-		handle: func(ctx context.Context, id int) error {
+func (l *life) setup() parts.Setup {
+	return parts.Setup{
+		Rate: sluice.PerSecond(1), Burst: 1, Workers: 2, Queue: 2, Took: l.Settle, Drop: l.Settle,
+		Handle: func(ctx context.Context, id int) error {
 			l.running.Add(1)
 			defer l.running.Add(-1)
 			select {
@@ -64,7 +51,7 @@ func (l *life) setup() setup {
 			if fail := l.fail.Load(); fail != nil {
 				return (*fail)()
 			}
-			l.settle(id)
+			l.Settle(id)
 			return nil
 		},
 	}
@@ -76,7 +63,8 @@ func (l *life) joined() {
 	assert.Zero(l.t, l.running.Load(), "handlers still running")
 	buf := make([]byte, 1<<16)
 	for g := range strings.SplitSeq(string(buf[:runtime.Stack(buf, true)]), "\n\n") {
-		if strings.Contains(g, "sluice/sluice") && !strings.Contains(g, "sluice_test.") {
+		ofTheTest := strings.Contains(g, "sluice_test.") || strings.Contains(g, "testkit/parts.")
+		if strings.Contains(g, "sluice/sluice") && !ofTheTest {
 			l.mu.Lock()
 			l.strays = append(l.strays, g)
 			l.mu.Unlock()
@@ -109,48 +97,40 @@ func live(t *testing.T, name string, f func(*life)) {
 }
 
 func (l *life) start(id int) {
-	call := l.call
-	if l.do != nil && id%3 == 2 {
-		call = l.do
+	call := l.Call
+	if l.Do != nil && id%3 == 2 {
+		call = l.Do
 	}
-	l.callers.Go(func() { _ = l.offer(l.ctx, call, id) }) // the ledger has the outcome
+	l.callers.Go(func() { _ = l.Offer(l.ctx, call, id) }) // the ledger has the outcome
 	synctest.Wait()
 }
 
 func (l *life) closeNow() {
-	if l.ownsNone {
+	if l.OwnsNone {
 		l.cancel()
 	}
-	l.closePart(l.part)
+	l.ClosePart(l.Part)
 	l.joined()
 }
 
 func (l *life) drainNow() error {
-	err := l.drain(context.Background())
+	err := l.Drain(context.Background())
 	l.joined()
 	return err
 }
 
 func (l *life) drainCleanly() {
 	if assert.NoError(l.t, l.drainNow()) {
-		assert.Empty(l.t, l.close(), "Drain left work undone")
+		assert.Empty(l.t, l.Close(), "Drain left work undone")
 	}
-}
-
-func together(fs ...func()) {
-	var wg sync.WaitGroup
-	for _, f := range fs {
-		wg.Go(f)
-	}
-	wg.Wait()
 }
 
 // endings returns the ways in which a part like p can end.
-func endings(p *part) map[string]func(*life) {
-	hasHandler := p.setWorkers != nil
+func endings(p *parts.Part) map[string]func(*life) {
+	hasHandler := p.SetWorkers != nil
 	all := map[string]func(*life){
 		"Close":             (*life).closeNow,
-		"concurrent Closes": func(l *life) { together(l.closeNow, l.closeNow, l.closeNow) },
+		"concurrent Closes": func(l *life) { parts.Together(l.closeNow, l.closeNow, l.closeNow) },
 		"cancelled context": func(l *life) {
 			if l.cancel(); hasHandler {
 				require.ErrorIs(l.t, l.drainNow(), context.Canceled)
@@ -159,13 +139,13 @@ func endings(p *part) map[string]func(*life) {
 			l.closeNow()
 		},
 	}
-	if p.drain == nil {
+	if p.Drain == nil {
 		return all
 	}
 	all["Drain twice"] = func(l *life) { l.drainCleanly(); l.drainCleanly() }
-	all["concurrent Drains"] = func(l *life) { together(l.drainCleanly, l.drainCleanly) }
+	all["concurrent Drains"] = func(l *life) { parts.Together(l.drainCleanly, l.drainCleanly) }
 	all["Close during Drain"] = func(l *life) {
-		together(func() {
+		parts.Together(func() {
 			if err := l.drainNow(); err != nil {
 				assert.ErrorIs(l.t, err, sluice.ErrClosed)
 			}
@@ -174,34 +154,34 @@ func endings(p *part) map[string]func(*life) {
 	all["Drain gives up"] = func(l *life) {
 		ctx, cancel := context.WithTimeout(l.ctx, time.Millisecond)
 		defer cancel()
-		if err := l.drain(ctx); err != nil {
+		if err := l.Drain(ctx); err != nil {
 			require.ErrorIs(l.t, err, context.DeadlineExceeded)
 		}
 		l.closeNow()
 	}
-	if p.shutdown != nil {
+	if p.Shutdown != nil {
 		shutdown := func(l *life) {
-			require.NoError(l.t, l.shutdown(context.Background()))
+			require.NoError(l.t, l.Shutdown(context.Background()))
 			l.joined()
 		}
 		all["Shutdown twice"] = func(l *life) { shutdown(l); shutdown(l) }
-		all["Shutdown during Drain"] = func(l *life) { together(func() { _ = l.drainNow() }, func() { synctest.Wait(); shutdown(l) }) }
+		all["Shutdown during Drain"] = func(l *life) { parts.Together(func() { _ = l.drainNow() }, func() { synctest.Wait(); shutdown(l) }) }
 		all["Shutdown gives up"] = func(l *life) {
 			ctx, cancel := context.WithTimeout(l.ctx, time.Millisecond)
 			defer cancel()
-			if err := l.shutdown(ctx); err != nil {
+			if err := l.Shutdown(ctx); err != nil {
 				require.ErrorIs(l.t, err, context.DeadlineExceeded)
 			}
 			l.closeNow()
 		}
 	}
-	for name, fail := range failures {
+	for name, fail := range parts.Failures() {
 		if hasHandler {
 			all[name] = func(l *life) {
 				l.fail.Store(&fail)
 				l.start(100)
 				err := l.drainNow()
-				assert.True(l.t, isFailure(err), "got %v", err)
+				assert.True(l.t, parts.IsFailure(err), "got %v", err)
 			}
 		}
 	}
@@ -209,14 +189,14 @@ func endings(p *part) map[string]func(*life) {
 }
 
 func TestEveryEndingLeavesNothingRunning(t *testing.T) {
-	for kind, open := range parts {
+	for kind, open := range parts.Kinds() {
 		sample := open(context.Background(), new(life).setup())
-		sample.close()
-		sample.consumer.Wait()
+		sample.Close()
+		sample.Consumer.Wait()
 		for ending, end := range endings(sample) {
 			for state, callers := range map[string]int{"idle": 0, "busy": 2, "blocked callers": 12} {
 				live(t, kind+"/"+state+"/"+ending, func(l *life) {
-					l.part = open(l.ctx, l.setup())
+					l.Part = open(l.ctx, l.setup())
 					for id := range callers {
 						l.start(id)
 					}
@@ -225,11 +205,11 @@ func TestEveryEndingLeavesNothingRunning(t *testing.T) {
 
 					ended := time.Now()
 					l.callers.Wait()
-					l.consumer.Wait()
+					l.Consumer.Wait()
 					assert.Zero(l.t, time.Since(ended), "callers were left waiting")
 					l.closeNow()
-					assert.Nil(l.t, l.close())
-					assert.Empty(l.t, l.open, "items lost (1), or seen twice (-1)")
+					assert.Nil(l.t, l.Close())
+					assert.Empty(l.t, l.Open, "items lost (1), or seen twice (-1)")
 				})
 			}
 		}
@@ -238,26 +218,26 @@ func TestEveryEndingLeavesNothingRunning(t *testing.T) {
 
 // Surplus workers must leave, and not each call up another in their place.
 func TestLoweringWorkersLeavesSomeToWork(t *testing.T) {
-	defer watchdog(t.Name())()
+	defer parts.Watchdog(t.Name())()
 	for _, kind := range []string{"Pool", "UnpacedPool", "Keyed", "Dispatcher"} {
 		live(t, kind, func(l *life) {
 			s := l.setup()
-			s.burst, s.workers, s.queue = 8, 8, 8
-			l.part = parts[kind](l.ctx, s)
-			for id := range s.workers {
+			s.Burst, s.Workers, s.Queue = 8, 8, 8
+			l.Part = parts.Kinds()[kind](l.ctx, s)
+			for id := range s.Workers {
 				l.start(id)
 			}
 			time.Sleep(time.Minute)
-			require.NoError(l.t, l.setWorkers(1))
-			require.NoError(l.t, l.offer(l.ctx, l.call, 100))
+			require.NoError(l.t, l.SetWorkers(1))
+			require.NoError(l.t, l.Offer(l.ctx, l.Call, 100))
 			l.drainCleanly()
-			assert.Empty(l.t, l.open)
+			assert.Empty(l.t, l.Open)
 		})
 	}
 }
 
 func TestMapAndEachLeaveNothingRunning(t *testing.T) {
-	for kind, run := range streams {
+	for kind, run := range parts.Streams() {
 		for state, n := range map[string]int{"busy": 2, "blocked source": 20} {
 			scenario := func(ending string, arrange func(*life), more bool, expected func(error) bool) {
 				live(t, kind+"/"+state+"/"+ending, func(l *life) {
@@ -274,8 +254,8 @@ func TestMapAndEachLeaveNothingRunning(t *testing.T) {
 			}
 			scenario("cancelled context", func(l *life) { time.AfterFunc(1100*time.Millisecond, l.cancel) }, true,
 				func(err error) bool { return errors.Is(err, context.Canceled) })
-			for name, fail := range failures {
-				scenario(name, func(l *life) { l.fail.Store(&fail) }, true, isFailure)
+			for name, fail := range parts.Failures() {
+				scenario(name, func(l *life) { l.fail.Store(&fail) }, true, parts.IsFailure)
 			}
 		}
 		live(t, kind+"/empty source", func(l *life) {

@@ -1,4 +1,4 @@
-package sluice_test
+package systemtest
 
 import (
 	"cmp"
@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/goleak"
+
+	"github.com/sluice/sluice/internal/testkit/parts"
 )
 
 var (
@@ -33,7 +34,7 @@ func TestSoak(t *testing.T) {
 	t.Logf("-soak %v -soak.seed %d", length.Round(time.Second), seed)
 	defer goleak.VerifyNone(t)
 
-	rng, kinds := rand.New(rand.NewPCG(seed, 0)), slices.Sorted(maps.Keys(parts))
+	rng, kinds := rand.New(rand.NewPCG(seed, 0)), slices.Sorted(maps.Keys(parts.Kinds()))
 	var starts atomic.Int64
 	var residents sync.WaitGroup
 	retire := make(chan time.Time)
@@ -41,14 +42,14 @@ func TestSoak(t *testing.T) {
 		r := newRound(t, kind, rng.Uint64(), &starts)
 		residents.Go(func() { r.drive(retire) })
 	}
-	kinds = slices.AppendSeq(kinds, slices.Values(slices.Sorted(maps.Keys(streams))))
+	kinds = slices.AppendSeq(kinds, slices.Values(slices.Sorted(maps.Keys(parts.Streams()))))
 	rounds := 0
 	churn := func() (heap int64) {
 		for end := time.Now().Add(length / 2); time.Now().Before(end) && !t.Failed(); rounds++ {
 			r := newRound(t, kinds[rounds%len(kinds)], rng.Uint64(), &starts)
 			r.mayFail = rng.IntN(2) == 0
-			stop := watchdog(r.name)
-			if run := streams[r.kind]; run != nil {
+			stop := parts.Watchdog(r.name)
+			if run := parts.Streams()[r.kind]; run != nil {
 				r.stream(run)
 			} else {
 				r.drive(time.After(upTo(rng, 20*time.Millisecond)))
@@ -61,20 +62,12 @@ func TestSoak(t *testing.T) {
 		return int64(m.HeapAlloc)
 	}
 	warm, last := churn(), churn()
-	defer watchdog("a long life")()
+	defer parts.Watchdog("a long life")()
 	close(retire)
 	residents.Wait()
 	t.Logf("%d short lives, %d starts; heap %d KB halfway, %d KB at the end", rounds, starts.Load(), warm>>10, last>>10)
 	assert.Less(t, last-warm, int64(4<<20), "the heap grew")
 	assert.Positive(t, starts.Load())
-}
-
-// watchdog turns a hang into a crash that shows every goroutine.
-func watchdog(what string) (stop func() bool) {
-	return time.AfterFunc(time.Minute, func() {
-		debug.SetTraceback("all")
-		panic(what + " hangs")
-	}).Stop
 }
 
 func upTo(rng *rand.Rand, d time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(d))) }

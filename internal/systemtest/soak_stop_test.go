@@ -1,6 +1,6 @@
 //go:build unix
 
-package sluice_test
+package systemtest
 
 import (
 	"bufio"
@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/parts"
 )
 
 // stopEnv tells a test binary that it is the child, and how long it will be stopped.
@@ -27,7 +28,7 @@ const stopEnv = "SLUICE_TEST_STOP"
 // TestSoakNoFloodAfterAStop stops a process in which every type has a backlog, as
 // a debugger, a suspended laptop or a migrated machine would.
 func TestSoakNoFloodAfterAStop(t *testing.T) {
-	defer watchdog(t.Name())()
+	defer parts.Watchdog(t.Name())()
 	if stop, err := time.ParseDuration(os.Getenv(stopEnv)); err == nil {
 		beStopped(t, stop)
 		return
@@ -36,10 +37,10 @@ func TestSoakNoFloodAfterAStop(t *testing.T) {
 	if *soakFor > 0 {
 		stop = 2 * time.Second
 	}
-	child := exec.Command(must(os.Executable()), "-test.run=^"+t.Name()+"$")
+	child := exec.Command(parts.Must(os.Executable()), "-test.run=^"+t.Name()+"$")
 	child.Env = append(os.Environ(), stopEnv+"="+stop.String())
 	child.Stderr = os.Stderr
-	in, out := must(child.StdinPipe()), bufio.NewReader(must(child.StdoutPipe()))
+	in, out := parts.Must(child.StdinPipe()), bufio.NewReader(parts.Must(child.StdoutPipe()))
 	require.NoError(t, child.Start())
 	defer func() { _ = child.Process.Kill() }() // in case it is left stopped
 
@@ -50,7 +51,7 @@ func TestSoakNoFloodAfterAStop(t *testing.T) {
 		require.NoError(t, child.Process.Signal(syscall.SIGCONT))
 	}
 	require.NoError(t, in.Close())
-	report := must(io.ReadAll(out))
+	report := parts.Must(io.ReadAll(out))
 	require.NoError(t, child.Wait(), "%s%s", ready, report)
 	require.Equal(t, "ready\n", ready)
 }
@@ -69,19 +70,19 @@ func beStopped(t *testing.T, stop time.Duration) {
 		mu     sync.Mutex
 		starts = make(map[string][]time.Time)
 	)
-	for kind, open := range parts {
+	for kind, open := range parts.Kinds() {
 		record := func(int) {
 			mu.Lock()
 			defer mu.Unlock()
 			starts[kind] = append(starts[kind], time.Now())
 		}
-		p := open(ctx, setup{
-			rate: sluice.PerSecond(perSecond), burst: 1, workers: callers, queue: 5000, took: record, drop: func(int) {},
-			handle: func(_ context.Context, id int) error { record(id); return nil },
+		p := open(ctx, parts.Setup{
+			Rate: sluice.PerSecond(perSecond), Burst: 1, Workers: callers, Queue: 5000, Took: record, Drop: func(int) {},
+			Handle: func(_ context.Context, id int) error { record(id); return nil },
 		})
-		defer p.consumer.Wait()
-		defer p.close()
-		if p.unpaced {
+		defer p.Consumer.Wait()
+		defer p.Close()
+		if p.Unpaced {
 			continue
 		}
 		mu.Lock()
@@ -89,7 +90,7 @@ func beStopped(t *testing.T, stop time.Duration) {
 		mu.Unlock()
 		for i := range callers {
 			wg.Go(func() {
-				for p.call(ctx, 2*i) == nil { // even, which is the tier that never drops
+				for p.Call(ctx, 2*i) == nil { // even, which is the tier that never drops
 					continue
 				}
 			})
@@ -107,7 +108,7 @@ func beStopped(t *testing.T, stop time.Duration) {
 	}
 	awaitStarts(2)
 	fmt.Println("ready")
-	must(io.ReadAll(os.Stdin))
+	parts.Must(io.ReadAll(os.Stdin))
 	awaitStarts(mostAhead)
 	cancel()
 	wg.Wait()

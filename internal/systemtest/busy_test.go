@@ -1,4 +1,4 @@
-package sluice_test
+package systemtest
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/parts"
 )
 
 // A waiter who is preempted between its grant and its reading of the clock starts late
@@ -33,16 +34,16 @@ func largestBunch(kind string) (bunch int) {
 	var starts []time.Time
 	ctx, cancel := context.WithTimeout(context.Background(), 700*time.Millisecond)
 	defer cancel()
-	p := parts[kind](ctx, setup{rate: sluice.PerSecond(200), burst: 1, queue: 200, took: func(int) {
+	p := parts.Kinds()[kind](ctx, parts.Setup{Rate: sluice.PerSecond(200), Burst: 1, Queue: 200, Took: func(int) {
 		now := time.Now()
 		mu.Lock()
 		defer mu.Unlock()
 		starts = append(starts, now)
 	}})
-	defer p.close()
+	defer p.Close()
 	var all sync.WaitGroup
 	for range 200 {
-		all.Go(func() { _ = p.call(ctx, 0) })
+		all.Go(func() { _ = p.Call(ctx, 0) })
 	}
 	time.Sleep(20 * time.Millisecond)
 	end := time.Now().Add(600 * time.Millisecond)

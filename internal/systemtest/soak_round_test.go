@@ -1,4 +1,4 @@
-package sluice_test
+package systemtest
 
 import (
 	"context"
@@ -15,12 +15,13 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/parts"
 )
 
 // round is one life of one type.
 type round struct {
-	setup
-	ledger
+	parts.Setup
+	parts.Ledger
 	budget
 	t          *testing.T
 	kind, name string
@@ -36,12 +37,12 @@ type round struct {
 func newRound(t *testing.T, kind string, seed uint64, starts *atomic.Int64) *round {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	r := &round{t: t, kind: kind, seed: seed, rng: rng, starts: starts}
-	r.setup = setup{
-		rate: randomRate(rng), burst: 1 << rng.IntN(5), workers: 1 + rng.IntN(8), queue: 1 << rng.IntN(5),
-		took: func(id int) { r.started(); r.settle(id) }, handle: r.work, drop: r.settle,
+	r.Setup = parts.Setup{
+		Rate: randomRate(rng), Burst: 1 << rng.IntN(5), Workers: 1 + rng.IntN(8), Queue: 1 << rng.IntN(5),
+		Took: func(id int) { r.started(); r.Settle(id) }, Handle: r.work, Drop: r.Settle,
 	}
-	r.name = fmt.Sprintf("%s (%v, Burst %d, Workers %d, Queue %d)", kind, r.rate, r.burst, r.workers, r.queue)
-	r.budget = budget{left: float64(r.burst), perSecond: r.rate.N, at: time.Now()}
+	r.name = fmt.Sprintf("%s (%v, Burst %d, Workers %d, Queue %d)", kind, r.Rate, r.Burst, r.Workers, r.Queue)
+	r.budget = budget{left: float64(r.Burst), perSecond: r.Rate.N, at: time.Now()}
 	return r
 }
 
@@ -63,13 +64,13 @@ func (r *round) work(ctx context.Context, id int) error {
 	r.started()
 	switch n := rand.New(rand.NewPCG(r.seed, uint64(id))).IntN(100); {
 	case n < 3 && r.mayFail:
-		return failures[slices.Sorted(maps.Keys(failures))[n]]()
+		return parts.Failures()[slices.Sorted(maps.Keys(parts.Failures()))[n]]()
 	case n < 6 && sluice.Attempt(ctx) < 3:
 		return sluice.RetryAfter(time.Duration(n)*100*time.Microsecond, nil)
 	case n < 9 && sluice.Attempt(ctx) < 3:
-		return sluice.Backoff(time.Duration(n)*100*time.Microsecond, errHandler)
+		return sluice.Backoff(time.Duration(n)*100*time.Microsecond, parts.ErrHandler)
 	case n < 15 && r.fanOut != nil:
-		r.expect(r.offer(ctx, r.fanOut, int(r.ids.Add(1))))
+		r.expect(r.Offer(ctx, r.fanOut, int(r.ids.Add(1))))
 	case n < 25:
 		select {
 		case <-ctx.Done():
@@ -77,14 +78,14 @@ func (r *round) work(ctx context.Context, id int) error {
 		case <-time.After(time.Duration(n) * 20 * time.Microsecond):
 		}
 	}
-	r.settle(id)
+	r.Settle(id)
 	return nil
 }
 
 // expect fails on an error that nothing in the round explains.
 func (r *round) expect(err error) {
 	known := []error{sluice.ErrFull, sluice.ErrDropped, sluice.ErrClosed, context.Canceled, context.DeadlineExceeded}
-	if err != nil && (!r.mayFail || !isFailure(err)) && !slices.ContainsFunc(known, func(k error) bool { return errors.Is(err, k) }) {
+	if err != nil && (!r.mayFail || !parts.IsFailure(err)) && !slices.ContainsFunc(known, func(k error) bool { return errors.Is(err, k) }) {
 		r.t.Errorf("%s: %v", r.name, err)
 	}
 }
@@ -99,13 +100,13 @@ func (r *round) drive(up <-chan time.Time) {
 	defer cancel()
 	if r.rng.IntN(2) == 0 {
 		r.mayFail = true
-		r.onError = func(e *sluice.ItemError) error {
-			r.settle(e.Item.(int))
+		r.OnError = func(e *sluice.ItemError) error {
+			r.Settle(e.Item.(int))
 			return nil
 		}
 	}
-	p := parts[r.kind](ctx, r.setup)
-	if r.fanOut = p.call; p.unpaced {
+	p := parts.Kinds()[r.kind](ctx, r.Setup)
+	if r.fanOut = p.Call; p.Unpaced {
 		r.setPerSecond(1e9)
 	}
 	var callers sync.WaitGroup
@@ -126,19 +127,19 @@ func (r *round) drive(up <-chan time.Time) {
 		}
 	}
 
-	closeNow := func() { r.closePart(p); r.assertJoined() }
+	closeNow := func() { r.ClosePart(p); r.assertJoined() }
 	drain := func() {
-		if p.drain != nil {
-			err := p.drain(context.Background())
+		if p.Drain != nil {
+			err := p.Drain(context.Background())
 			r.assertJoined()
 			if r.expect(err); err == nil {
-				assert.Empty(r.t, p.close(), "%s: Drain left work undone", r.name)
+				assert.Empty(r.t, p.Close(), "%s: Drain left work undone", r.name)
 			}
 		}
 	}
 	shutdown := func() {
-		if p.shutdown != nil {
-			r.expect(p.shutdown(context.Background()))
+		if p.Shutdown != nil {
+			r.expect(p.Shutdown(context.Background()))
 			r.assertJoined()
 		}
 	}
@@ -146,72 +147,72 @@ func (r *round) drive(up <-chan time.Time) {
 		{closeNow}, {closeNow, closeNow}, {drain, drain}, {drain, closeNow}, {cancel, drain},
 		{shutdown}, {shutdown, drain}, {shutdown, closeNow}, {shutdown, cancel},
 	}
-	together(mixes[r.rng.IntN(len(mixes))]...)
+	parts.Together(mixes[r.rng.IntN(len(mixes))]...)
 	closeNow()
 	ended.Store(true)
-	if p.ownsNone {
+	if p.OwnsNone {
 		cancel()
 	}
 	callers.Wait()
-	p.consumer.Wait()
-	assert.Empty(r.t, r.open, "%s: items lost (1), or seen twice (-1)", r.name)
+	p.Consumer.Wait()
+	assert.Empty(r.t, r.Open, "%s: items lost (1), or seen twice (-1)", r.name)
 }
 
-func (r *round) callOnce(ctx context.Context, p *part, rng *rand.Rand) {
-	call := p.call
-	if p.do != nil && rng.IntN(4) == 0 {
-		call = p.do // its item is settled only if it returns nil
+func (r *round) callOnce(ctx context.Context, p *parts.Part, rng *rand.Rand) {
+	call := p.Call
+	if p.Do != nil && rng.IntN(4) == 0 {
+		call = p.Do // its item is settled only if it returns nil
 	}
 	switch n := rng.IntN(20); {
-	case n == 19 && p.remove != nil:
-		for _, id := range p.remove(rng.Int()) {
-			r.settle(id)
+	case n == 19 && p.Remove != nil:
+		for _, id := range p.Remove(rng.Int()) {
+			r.Settle(id)
 		}
 	case n < 2:
 		time.Sleep(upTo(rng, 3*time.Millisecond))
 	case n < 4:
-		p.stats()
+		p.Stats()
 	case n < 9:
-		call = p.try
+		call = p.Try
 	case n < 14:
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, upTo(rng, time.Millisecond))
 		defer cancel()
 	}
-	r.expect(r.offer(ctx, call, int(r.ids.Add(1))))
+	r.expect(r.Offer(ctx, call, int(r.ids.Add(1))))
 }
 
-func (r *round) tune(p *part) {
+func (r *round) tune(p *parts.Part) {
 	setRate := func(to sluice.Rate) {
-		r.setPerSecond(max(r.rate.N, to.N)) // either may be in force during the call
-		r.expect(p.setRate(to))
-		if to.N > 0 || !p.refills {
-			r.rate = to
+		r.setPerSecond(max(r.Rate.N, to.N)) // either may be in force during the call
+		r.expect(p.SetRate(to))
+		if to.N > 0 || !p.Refills {
+			r.Rate = to
 		}
-		r.setPerSecond(r.rate.N)
+		r.setPerSecond(r.Rate.N)
 	}
 	switch n := r.rng.IntN(4); {
-	case n == 0 && p.setWorkers != nil:
-		r.expect(p.setWorkers(1 + r.rng.IntN(8)))
-	case n == 1 && p.setRate != nil:
+	case n == 0 && p.SetWorkers != nil:
+		r.expect(p.SetWorkers(1 + r.rng.IntN(8)))
+	case n == 1 && p.SetRate != nil:
 		setRate(sluice.PerSecond(0))
 		time.Sleep(upTo(r.rng, 2*time.Millisecond))
 		fallthrough
-	case n == 2 && p.setRate != nil:
+	case n == 2 && p.SetRate != nil:
 		setRate(randomRate(r.rng))
 	}
 }
 
 // stream runs Map or Each to the end, a failure, a deadline or a break.
-func (r *round) stream(run stream) {
+func (r *round) stream(run parts.Stream) {
 	ctx, cancel := context.WithTimeout(context.Background(), upTo(r.rng, 60*time.Millisecond))
 	defer cancel()
 	ids, next := r.rng.Perm(r.rng.IntN(40)), 0
 	wanted := r.rng.IntN(80)
 	for _, id := range ids {
-		r.add(id, 1)
+		r.Add(id, 1)
 	}
-	err := run(ctx, r.setup, slices.Values(ids), func(id int) bool {
+	err := run(ctx, r.Setup, slices.Values(ids), func(id int) bool {
 		assert.Equal(r.t, ids[next], id, "%s: out of order", r.name)
 		next++
 		return next != wanted
@@ -219,7 +220,7 @@ func (r *round) stream(run stream) {
 	r.assertJoined()
 	r.expect(err)
 	if leftEarly := next > 0 && next == wanted; err == nil && !leftEarly {
-		assert.Empty(r.t, r.open, "%s: items lost (1), or seen twice (-1)", r.name)
+		assert.Empty(r.t, r.Open, "%s: items lost (1), or seen twice (-1)", r.name)
 		assert.True(r.t, r.kind != "Map" || next == len(ids), "%s: %d results of %d", r.name, next, len(ids))
 	}
 }

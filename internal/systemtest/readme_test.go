@@ -1,4 +1,4 @@
-package sluice_test
+package systemtest
 
 import (
 	"fmt"
@@ -13,6 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+// root is the top folder of the module.
+const root = "../.."
 
 // readmeCrawl is a program for the README's functions. It crawls a live host that links to a dead one.
 const readmeCrawl = `package main
@@ -38,6 +41,7 @@ func TestCrawl(t *testing.T) {
 
 // TestReadmeSnippets runs each of the README's programs, and its functions together.
 func TestReadmeSnippets(t *testing.T) {
+	t.Chdir(root)
 	readme, err := os.ReadFile("README.md")
 	require.NoError(t, err)
 	const module = "github.com/sluice/sluice"
@@ -76,6 +80,7 @@ func TestReadmeSnippets(t *testing.T) {
 }
 
 func TestDocsLinkToFilesThatExist(t *testing.T) {
+	t.Chdir(root)
 	pages, err := filepath.Glob("docs/*.md")
 	require.NoError(t, err)
 	for _, page := range append(pages, "README.md", "CONTRIBUTING.md", "CHANGELOG.md") {

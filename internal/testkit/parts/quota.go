@@ -1,4 +1,4 @@
-package sluice_test
+package parts
 
 import (
 	"context"
@@ -10,20 +10,18 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-func init() {
-	parts["Quota"] = func(_ context.Context, s setup) *part { return quotaPart(s, nil, func() {}) }
-	parts["QuotaOnAStore"] = func(_ context.Context, s setup) *part {
-		store := must(meter.NewStore(meter.StoreConfig{}))
-		return quotaPart(s, quotatest.NewFar(store, 0), store.Close)
-	}
-	parts["KeyLimiterOnAUsersStore"] = func(_ context.Context, s setup) *part {
-		store := must(meter.NewStore(meter.StoreConfig{}))
-		k := must(sluice.ForKey(struct{ sluice.Store }{store}, "key", s.limit(s.rate)))
-		wait := func(ctx context.Context, _ int) error { return k.Wait(ctx) }
-		p := s.limiter(wait, briefly(wait), store.Close)
-		p.stats, p.ownsNone = func() {}, true
-		return p
-	}
+func sharedQuotaPart(_ context.Context, s Setup) *Part {
+	store := Must(meter.NewStore(meter.StoreConfig{}))
+	return quotaPart(s, quotatest.NewFar(store, 0), store.Close)
+}
+
+func usersStorePart(_ context.Context, s Setup) *Part {
+	store := Must(meter.NewStore(meter.StoreConfig{}))
+	k := Must(sluice.ForKey(struct{ sluice.Store }{store}, "key", s.limit(s.Rate)))
+	wait := func(ctx context.Context, _ int) error { return k.Wait(ctx) }
+	p := s.limiter(wait, briefly(wait), store.Close)
+	p.Stats, p.OwnsNone = func() {}, true
+	return p
 }
 
 // briefly stands in for a call that does not block.
@@ -36,16 +34,16 @@ func briefly(call func(context.Context, int) error) func(context.Context, int) e
 }
 
 // quotaPart is bound by its calls. Its tokens are plenty, and are settled up and down.
-func quotaPart(s setup, store sluice.Store, closeStore func()) *part {
+func quotaPart(s Setup, store sluice.Store, closeStore func()) *Part {
 	limits := func(r sluice.Rate) quota.Limits {
 		return quota.Limits{quota.Calls: {s.limit(r)}, "tokens": {{Algorithm: sluice.SlidingWindow, Rate: sluice.PerSecond(1e9)}}}
 	}
-	q := must(quota.New(quota.Config{Limits: limits(s.rate), Store: store, Key: "key"}))
+	q := Must(quota.New(quota.Config{Limits: limits(s.Rate), Store: store, Key: "key"}))
 	do := func(ctx context.Context, id int) error {
 		return q.Do(ctx, quotatest.Tokens(id%5), func(ctx context.Context) error { return quota.Settle(ctx, quotatest.Tokens(id%7)) })
 	}
 	p := s.limiter(do, briefly(do), func() { q.Close(); closeStore() })
-	p.setRate, p.stats = func(r sluice.Rate) error { return q.SetLimits(limits(r)) }, func() { q.Stats() }
-	p.refills = true // as the upstream's bucket does
+	p.SetRate, p.Stats = func(r sluice.Rate) error { return q.SetLimits(limits(r)) }, func() { q.Stats() }
+	p.Refills = true // as the upstream's bucket does
 	return p
 }
