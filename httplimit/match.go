@@ -7,8 +7,7 @@ import (
 	"net/url"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/httplimit/internal/client"
-	"github.com/sluice/sluice/httplimit/internal/route"
+	"github.com/sluice/sluice/httplimit/internal/match"
 	"github.com/sluice/sluice/httplimit/internal/storekey"
 )
 
@@ -18,7 +17,7 @@ import (
 // Anywhere else it gives the key of whoever opened the connection.
 func ClientKey(r *http.Request) string {
 	var room [48]byte
-	return string(client.AppendKey(room[:0], client.Peer(r)))
+	return string(match.AppendClientKey(room[:0], match.Peer(r)))
 }
 
 // match returns a charge for each rule that applies to r. It appends them to cs, which
@@ -34,7 +33,7 @@ func (m *Middleware) match(cs charges, set *ruleSet, r *http.Request) (enforced,
 	}
 	var room [8]int
 	n := 0 // of enforced charges
-	for _, i := range set.index.Find(room[:0], r, v.Request) {
+	for _, i := range set.index.Find(room[:], r) {
 		rule, last := &set.rules[i], len(cs)
 		if rule.Match != nil && !rule.Match(v.Request) && !v.matchesAsSent(rule) {
 			continue
@@ -60,7 +59,7 @@ func (m *Middleware) reportProxy(r *http.Request, host string) {
 	if r.Header["X-Forwarded-For"] == nil {
 		return
 	}
-	if peer := client.Parse(host); (peer.IsPrivate() || peer.IsLoopback()) && m.watchProxy.Swap(false) {
+	if peer := match.ParseAddr(host); (peer.IsPrivate() || peer.IsLoopback()) && m.watchProxy.Swap(false) {
 		m.onError(fmt.Errorf("httplimit: %s sends X-Forwarded-For, but TrustedProxies is empty: if it is a proxy, all its clients share one count", host))
 	}
 }
@@ -102,7 +101,7 @@ type view struct {
 }
 
 func newView(r *http.Request, host string, forwarded bool) view {
-	path := route.Clean(r.URL.Path)
+	path := match.CleanPath(r.URL.Path)
 	if !forwarded && path == r.URL.Path {
 		return view{Request: r}
 	}

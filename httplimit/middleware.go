@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/httplimit/internal/client"
 	"github.com/sluice/sluice/httplimit/internal/fallback"
 	"github.com/sluice/sluice/httplimit/internal/holding"
+	"github.com/sluice/sluice/httplimit/internal/match"
 	"github.com/sluice/sluice/httplimit/internal/reply"
 	"github.com/sluice/sluice/httplimit/internal/upload"
 	"github.com/sluice/sluice/meter"
@@ -56,7 +56,7 @@ type Middleware struct {
 	failing  atomic.Bool     // the last call to shared failed
 	spaces   struct{ local, shared space }
 
-	proxies    client.Proxies
+	proxies    match.Proxies
 	watchProxy atomic.Bool // OnError has yet to hear of an untrusted proxy
 	onRefuse   http.Handler
 	onError    func(error)
@@ -71,7 +71,7 @@ type Middleware struct {
 // [sluice.ErrInvalid].
 func New(c Config) (*Middleware, error) {
 	set, badRule := compile(c.Rules, c.Store, nil, usable)
-	proxies, badProxy := client.Trust(c.TrustedProxies)
+	proxies, badProxy := match.Trust(c.TrustedProxies)
 	if err := cmp.Or(badRule, badProxy); err != nil {
 		return nil, err
 	}

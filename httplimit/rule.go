@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/httplimit/internal/filter"
-	"github.com/sluice/sluice/httplimit/internal/route"
+	"github.com/sluice/sluice/httplimit/internal/match"
 	"github.com/sluice/sluice/httplimit/internal/storekey"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
@@ -88,7 +87,7 @@ func (c *counters) stats() sluice.Stats {
 type ruleSet struct {
 	rules    []rule
 	byName   map[string]*counters
-	index    *filter.Index // of positions in rules
+	index    match.Index   // of positions in rules
 	hasFuncs bool          // some rule has a function of the request
 	closed   bool          // this is the set that Close leaves
 	replaced chan struct{} // closed when another set takes over
@@ -97,17 +96,14 @@ type ruleSet struct {
 // compile checks the rules. Those with a name in inherited keep its counters.
 func compile(rules []Rule, store sluice.Store, inherited map[string]*counters, checkLimit func(sluice.Limit) error) (*ruleSet, error) {
 	s := &ruleSet{byName: map[string]*counters{}, replaced: make(chan struct{})}
-	var filters []filter.Rule
 	for i, r := range rules {
-		if err := cmp.Or(s.check(r, store), checkLimit(r.Limit), check.NotNegative("MaxWait", r.MaxWait)); err != nil {
+		if err := cmp.Or(s.check(r, store), s.addPattern(i, r.Pattern), checkLimit(r.Limit), check.NotNegative("MaxWait", r.MaxWait)); err != nil {
 			return nil, fmt.Errorf("rules[%d] %q: %w", i, r.Name, err)
 		}
 		s.byName[r.Name] = cmp.Or(inherited[r.Name], new(counters))
 		s.rules = append(s.rules, rule{r, s.byName[r.Name], storekey.For(r.Name), strconv.Itoa(r.Limit.Quota())})
 		s.hasFuncs = s.hasFuncs || r.Match != nil || r.Key != nil || r.LimitFor != nil || r.Cost != nil
-		filters = append(filters, filter.Rule{Pattern: r.Pattern, Match: r.Match})
 	}
-	s.index = filter.NewIndex(filters)
 	return s, nil
 }
 
@@ -119,10 +115,13 @@ func (s *ruleSet) check(r Rule, store sluice.Store) error {
 		return check.Invalid("Name", "an earlier rule has it")
 	case r.Count != nil && store != nil && booking.Of(store).Store == nil:
 		return check.Invalid("Count", fmt.Sprintf("a %T cannot refund; use a Store from meter or redislimit", store))
-	case r.Pattern != "":
-		if _, err := route.Parse(r.Pattern); err != nil {
-			return check.Invalid("Pattern", err.Error())
-		}
+	}
+	return nil
+}
+
+func (s *ruleSet) addPattern(position int, pattern string) error {
+	if err := s.index.Add(position, pattern); err != nil {
+		return check.Invalid("Pattern", err.Error())
 	}
 	return nil
 }

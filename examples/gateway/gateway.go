@@ -22,8 +22,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/examples/gateway/redisurl"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/httplimit/cmd/redisurl"
 	"github.com/sluice/sluice/httplimit/rulefile"
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/promstats"

@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sluice/sluice/examples/gateway/redisurl"
+	"github.com/sluice/sluice/httplimit/cmd/redisurl"
 	"github.com/sluice/sluice/redislimit"
 )
 

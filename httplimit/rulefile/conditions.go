@@ -10,14 +10,13 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/sluice/sluice/httplimit/internal/filter"
-	"github.com/sluice/sluice/httplimit/internal/route"
+	"github.com/sluice/sluice/httplimit/internal/match"
 	"github.com/sluice/sluice/internal/check"
 )
 
 const doesNotNegate = `does not mean "not": to leave requests out, use unless, as in "unless: {header:X-Plan: pro}"`
 
-func parseExempt(n *yaml.Node) ([]filter.Conditions, error) {
+func parseExempt(n *yaml.Node) ([]match.Conditions, error) {
 	switch list := resolve(n); {
 	case isNull(list) || list.Kind == yaml.SequenceNode && len(list.Content) == 0:
 		return nil, nil
@@ -28,7 +27,7 @@ func parseExempt(n *yaml.Node) ([]filter.Conditions, error) {
 }
 
 // parseExceptions reads one set of conditions that lifts a rule, or a list of such sets.
-func parseExceptions(field string, n *yaml.Node) (sets []filter.Conditions, err error) {
+func parseExceptions(field string, n *yaml.Node) (sets []match.Conditions, err error) {
 	err = eachItem(field, n, func(item *yaml.Node) error {
 		set, err := parseConditions(field, item)
 		if err == nil && len(set) == 0 {
@@ -40,13 +39,13 @@ func parseExceptions(field string, n *yaml.Node) (sets []filter.Conditions, err 
 	return sets, err
 }
 
-func parseConditions(field string, n *yaml.Node) (set filter.Conditions, err error) {
+func parseConditions(field string, n *yaml.Node) (set match.Conditions, err error) {
 	if resolve(n).Kind != yaml.MappingNode {
 		return nil, at(n, check.Invalid(field, `want conditions, as in "path: /healthz", "ip: 10.0.0.0/8" or "header:X-Plan: free"`))
 	}
-	var seen []filter.Source
+	var seen []match.Source
 	err = eachField(field, n, func(name string, value *yaml.Node) (err error) {
-		var c filter.Condition
+		var c match.Condition
 		from, ok := parseSource(name)
 		switch {
 		case slices.Contains(seen, from):
@@ -67,18 +66,18 @@ func parseConditions(field string, n *yaml.Node) (set filter.Conditions, err err
 	return set, err
 }
 
-func parsePaths(n *yaml.Node, lifts bool) (filter.Condition, error) {
-	paths := new(filter.Paths)
+func parsePaths(n *yaml.Node, lifts bool) (match.Condition, error) {
+	paths := new(match.Paths)
 	return paths, eachValue("path", n, func(text string) error {
-		if p, err := route.Parse(text); lifts && err == nil && p.MatchesAll() {
+		if p, err := match.ParsePattern(text); lifts && err == nil && p.MatchesAll() {
 			return badValue("path", text, `that is every path, so nothing would be limited; write "/{$}" for / alone`)
 		}
 		return because("path", text, paths.Add(text))
 	})
 }
 
-func parseNetworks(n *yaml.Node) (filter.Condition, error) {
-	networks := new(filter.Networks)
+func parseNetworks(n *yaml.Node) (match.Condition, error) {
+	networks := new(match.Networks)
 	return networks, eachValue("ip", n, func(text string) error {
 		network, err := netip.ParsePrefix(text)
 		if addr, bad := netip.ParseAddr(text); bad == nil {
@@ -92,8 +91,8 @@ func parseNetworks(n *yaml.Node) (filter.Condition, error) {
 	})
 }
 
-func parseValues(field string, from filter.Source, n *yaml.Node) (filter.Condition, error) {
-	values := &filter.Values{Source: from}
+func parseValues(field string, from match.Source, n *yaml.Node) (match.Condition, error) {
+	values := &match.Values{Source: from}
 	return values, eachItem(field, n, func(item *yaml.Node) error {
 		if name, text, ok := pair(field, item); ok && strings.EqualFold(name, "literal") {
 			values.Add(text)
@@ -118,15 +117,15 @@ var (
 )
 
 // mistake says why text, compared whole, cannot be what its author meant, or returns "".
-func mistake(from filter.Source, text string) string {
+func mistake(from match.Source, text string) string {
 	_, notNetwork := netip.ParsePrefix(text)
 	decoded, notEncoded := url.QueryUnescape(text)
 	switch {
-	case from.Kind == filter.Header && notNetwork == nil:
+	case from.Kind == match.Header && notNetwork == nil:
 		return fmt.Sprintf(`values are compared whole: for the clients in a network, write "ip: %s"`, text)
-	case from.Kind == filter.Query && notEncoded == nil && strings.Contains(text, "%"):
+	case from.Kind == match.Query && notEncoded == nil && strings.Contains(text, "%"):
 		return fmt.Sprintf("a query is compared after decoding: write %q", decoded)
-	case from == filter.Source{Kind: filter.Header, Name: "Host"} && (strings.Contains(text, "/") || text[0] == '.'):
+	case from == match.Source{Kind: match.Header, Name: "Host"} && (strings.Contains(text, "/") || text[0] == '.'):
 		return "want the whole name of one host, as in api.example.com"
 	case negation.MatchString(text):
 		return "that " + doesNotNegate

@@ -2,7 +2,6 @@ package rulefile_test
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -117,30 +116,6 @@ func TestInDoubtARuleApplies(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestTheIndexFindsWhatTryingEveryRuleWould(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	text, requests := "rules:\n", []string{}
-	for i := range 200 {
-		s := samples[random.IntN(len(samples))]
-		requests = append(append(append(requests, s.certain...), s.possible...), s.no...)
-		extra := []string{"", fmt.Sprintf(", header:X-%d: a", i%20), fmt.Sprintf(", query:q: %d", i%3)}[random.IntN(3)]
-		text += fmt.Sprintf("- {name: r%d, rate: 99999/h, match: %s, when: {%s%s}}\n", i, []string{"/", "GET /", "/static/"}[i%3], s.condition, extra)
-	}
-	rules, err := load(t, text)
-	require.NoError(t, err)
-	indexed := site(t, rules)
-	for i, r := range rules {
-		rules[i].Match = func(req *http.Request) bool { return r.Match(req) }
-	}
-	tried := site(t, rules)
-	for _, r := range requests {
-		r += fmt.Sprintf("|X-%d: A", random.IntN(20))
-		passes(indexed, r)
-		passes(tried, r)
-	}
-	assert.Equal(t, tried.Stats(), indexed.Stats())
 }
 
 func TestAProgramMayChangeALoadedRule(t *testing.T) {

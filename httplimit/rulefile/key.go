@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/httplimit/internal/filter"
+	"github.com/sluice/sluice/httplimit/internal/match"
 	"github.com/sluice/sluice/httplimit/internal/storekey"
 )
 
@@ -20,17 +20,17 @@ var (
 )
 
 // parseSource reads "header:NAME", "query:NAME" or "cookie:NAME".
-func parseSource(text string) (_ filter.Source, ok bool) {
+func parseSource(text string) (_ match.Source, ok bool) {
 	kind, name, _ := strings.Cut(text, ":")
-	s := filter.Source{Kind: filter.Kind(strings.ToLower(strings.TrimSpace(kind))), Name: strings.TrimSpace(name)}
+	s := match.Source{Kind: match.Kind(strings.ToLower(strings.TrimSpace(kind))), Name: strings.TrimSpace(name)}
 	switch s.Kind {
-	case filter.Query:
+	case match.Query:
 		return s, queryName.MatchString(s.Name)
-	case filter.Header:
+	case match.Header:
 		s.Name = http.CanonicalHeaderKey(s.Name)
 		return s, tokenName.MatchString(s.Name)
 	}
-	return s, s.Kind == filter.Cookie && tokenName.MatchString(s.Name)
+	return s, s.Kind == match.Cookie && tokenName.MatchString(s.Name)
 }
 
 // keyPart returns one part of a key, or "" for the client's address.

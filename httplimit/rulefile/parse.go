@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/httplimit/internal/filter"
+	"github.com/sluice/sluice/httplimit/internal/match"
 	"github.com/sluice/sluice/internal/check"
 )
 
@@ -31,7 +31,7 @@ func parseRules(text string) ([]httplimit.Rule, error) {
 		return nil, err
 	}
 	var list *yaml.Node
-	var exempt []filter.Conditions
+	var exempt []match.Conditions
 	err = eachNamedField("file", root, func(field, typed string, value *yaml.Node) (err error) {
 		switch field {
 		case "rules":
@@ -88,11 +88,11 @@ func eachNamedField(what string, n *yaml.Node, visit func(field, typed string, v
 // draft is a rule whose fields are being read.
 type draft struct {
 	httplimit.Rule
-	filter filter.Filter
+	filter match.Filter
 }
 
-func parseRule(n *yaml.Node, exempt []filter.Conditions) (httplimit.Rule, error) {
-	d := draft{filter: filter.Filter{Exempt: exempt}}
+func parseRule(n *yaml.Node, exempt []match.Conditions) (httplimit.Rule, error) {
+	d := draft{filter: match.Filter{Exempt: exempt}}
 	err := eachNamedField("rule", n, d.set)
 	switch {
 	case err != nil:

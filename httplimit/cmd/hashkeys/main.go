@@ -17,7 +17,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/sluice/sluice/examples/gateway/redisurl"
+	"github.com/sluice/sluice/httplimit/cmd/redisurl"
 	"github.com/sluice/sluice/httplimit/internal/storekey"
 	"github.com/sluice/sluice/httplimit/rulefile"
 	"github.com/sluice/sluice/redislimit"

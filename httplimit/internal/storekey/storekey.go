@@ -16,7 +16,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/sluice/sluice/httplimit/internal/client"
+	"github.com/sluice/sluice/httplimit/internal/match"
 )
 
 // Global is the key of a rule that counts all requests together.
@@ -39,7 +39,7 @@ func For(name string) Rule {
 // Address names the count of a client.
 func (r *Rule) Address(host string) string {
 	var room [64]byte
-	return string(client.AppendKey(append(room[:0], r.address...), host))
+	return string(match.AppendClientKey(append(room[:0], r.address...), host))
 }
 
 // Plain names the count of a key, for a Store that neither keeps nor shows names.

@@ -1,4 +1,4 @@
-package filter
+package match
 
 import (
 	"net/http"
@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/sluice/sluice/httplimit/internal/route"
 )
 
 // Kind is the part of a request that a [Source] is in.
@@ -43,7 +41,7 @@ func (s Source) values(r *http.Request) (values []string, sure bool) {
 			values = append(values, c.Value)
 		}
 	case s.Name == "Host": // net/http takes these two out of the header
-		values = []string{route.Hostname(r.Host)}
+		values = []string{hostname(r.Host)}
 	case s.Name == "Transfer-Encoding":
 		values = r.TransferEncoding
 	default:
@@ -69,8 +67,8 @@ func (s Source) Only(r *http.Request) string {
 func eachParam(query string, visit func(name, value string, wellFormed bool)) {
 	read := func(param string, wellFormed bool) {
 		name, value, _ := strings.Cut(param, "=")
-		name, nameOK := unescape(name)
-		value, valueOK := unescape(value)
+		name, nameOK := unescapeQuery(name)
+		value, valueOK := unescapeQuery(value)
 		visit(name, value, wellFormed && nameOK && valueOK)
 	}
 	inFragment := false
@@ -88,8 +86,8 @@ func eachParam(query string, visit func(name, value string, wellFormed bool)) {
 
 var escape = regexp.MustCompile(`%[[:xdigit:]]{2}|\+`)
 
-// unescape decodes the escapes that are well formed, and reports whether all were.
-func unescape(s string) (string, bool) {
+// unescapeQuery decodes the escapes that are well formed, and reports whether all were.
+func unescapeQuery(s string) (string, bool) {
 	if plain, err := url.QueryUnescape(s); err == nil {
 		return plain, true
 	}

@@ -1,9 +1,4 @@
-// Package route matches requests against the patterns of net/http's ServeMux.
-//
-// A ServeMux cannot do the job itself. It picks one pattern where every matching
-// rule must apply, and it tells apart spellings of a path that the server behind
-// a gateway may treat as one. Here, in doubt, a request matches.
-package route
+package match
 
 import (
 	"cmp"
@@ -23,10 +18,10 @@ type Pattern struct {
 	written      []string // the path's segments, as its author wrote them
 }
 
-// Parse reads "[METHOD ][HOST]/[PATH]". It also refuses what a ServeMux would
+// ParsePattern reads "[METHOD ][HOST]/[PATH]". It also refuses what a ServeMux would
 // take literally though its author cannot have meant it so, since a rule that
 // never matches limits nothing and tells nobody.
-func Parse(text string) (Pattern, error) {
+func ParsePattern(text string) (Pattern, error) {
 	var p Pattern
 	text = strings.TrimSpace(text)
 	if i := strings.IndexFunc(text, unicode.IsSpace); i >= 0 {
@@ -37,7 +32,7 @@ func Parse(text string) (Pattern, error) {
 	if err != nil {
 		return Pattern{}, err
 	}
-	p.host, p.written = Hostname(host), strings.Split(rest, "/")
+	p.host, p.written = hostname(host), strings.Split(rest, "/")
 	for _, segment := range p.written {
 		wildcard := strings.HasPrefix(segment, "{")
 		p.subtree = segment == "" || wildcard && strings.HasSuffix(segment, "...}")
@@ -46,7 +41,7 @@ func Parse(text string) (Pattern, error) {
 		case wildcard:
 			p.segments = append(p.segments, "")
 		default:
-			p.segments = append(p.segments, strings.ToLower(unescape(segment)))
+			p.segments = append(p.segments, strings.ToLower(unescapePath(segment)))
 		}
 	}
 	return p, nil
@@ -60,13 +55,13 @@ func (p *Pattern) MatchesAll() bool {
 func (p *Pattern) allows(r *http.Request) bool {
 	return (p.method == "" || p.method == r.Method || strings.EqualFold(p.method, r.Method) ||
 		p.method == http.MethodGet && strings.EqualFold(r.Method, http.MethodHead)) &&
-		(p.host == "" || p.host == Hostname(r.Host))
+		(p.host == "" || p.host == hostname(r.Host))
 }
 
-// Exactly reports whether r matches with its path sent byte for byte as p was
+// matchesExactly reports whether r matches with its path sent byte for byte as p was
 // written. It is for patterns that lift a limit, where in doubt a request must
 // not match: "/static/../admin" is not below "/static/".
-func (p *Pattern) Exactly(r *http.Request) bool {
+func (p *Pattern) matchesExactly(r *http.Request) bool {
 	if !p.allows(r) || p.method != "" && r.Method != p.method && r.Method != http.MethodHead {
 		return false
 	}
@@ -87,7 +82,7 @@ func (p *Pattern) Exactly(r *http.Request) bool {
 			if ambiguous(segment) {
 				return false
 			}
-		case segment != want && segment != (&url.URL{Path: unescape(want), RawPath: want}).EscapedPath():
+		case segment != want && segment != (&url.URL{Path: unescapePath(want), RawPath: want}).EscapedPath():
 			return false
 		}
 	}
@@ -96,25 +91,25 @@ func (p *Pattern) Exactly(r *http.Request) bool {
 
 // ambiguous reports whether some server might take a segment for more or less than one.
 func ambiguous(segment string) bool {
-	segment = unescape(segment)
+	segment = unescapePath(segment)
 	return strings.Trim(segment, ". ") == "" || strings.ContainsAny(segment, `/\;%`) || strings.ContainsFunc(segment, unicode.IsControl)
 }
 
-// Hostname returns host in lower case, without a port or a final dot.
-func Hostname(host string) string {
+// hostname returns host in lower case, without a port or a final dot.
+func hostname(host string) string {
 	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: host}).Hostname()), ".")
 }
 
-func unescape(segment string) string {
+func unescapePath(segment string) string {
 	if plain, err := url.PathUnescape(segment); err == nil {
 		return plain
 	}
 	return segment
 }
 
-// Clean returns a path as the most forgiving server reads it: with no
+// CleanPath returns a path as the most forgiving server reads it: with no
 // empty, "." or ".." segments, no ";parameters", and backslashes as slashes.
-func Clean(p string) string {
+func CleanPath(p string) string {
 	if isClean(p) {
 		return p
 	}

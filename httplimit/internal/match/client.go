@@ -1,6 +1,4 @@
-// Package client finds out which address a request came from, and gives every
-// spelling of that address the same key.
-package client
+package match
 
 import (
 	"encoding/binary"
@@ -23,13 +21,13 @@ func Trust(networks []netip.Prefix) (Proxies, error) {
 		if !p.IsValid() {
 			return nil, check.Invalid(fmt.Sprintf("TrustedProxies[%d]", i), "not a network")
 		}
-		proxies[i] = Network(p)
+		proxies[i] = plainNetwork(p)
 	}
 	return proxies, nil
 }
 
-// Network returns p in the form that holds the addresses from [Parse].
-func Network(p netip.Prefix) netip.Prefix {
+// plainNetwork returns p in the form that holds the addresses from [ParseAddr].
+func plainNetwork(p netip.Prefix) netip.Prefix {
 	const mappedBits = 128 - 32
 	if p.Addr().Is4In6() && p.Bits() >= mappedBits {
 		p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)
@@ -47,7 +45,7 @@ func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
 	if len(p) == 0 {
 		return Peer(r), false
 	}
-	host, peer := split(remoteAddr(r))
+	host, peer := splitAddr(remoteAddr(r))
 	if !p.contain(peer) {
 		return host, false
 	}
@@ -59,7 +57,7 @@ func (p Proxies) Host(r *http.Request) (host string, forwarded bool) {
 			if entry == "" {
 				continue
 			}
-			hop, addr := split(entry)
+			hop, addr := splitAddr(entry)
 			if !addr.IsValid() {
 				return host, forwarded
 			}
@@ -92,15 +90,15 @@ func remoteAddr(r *http.Request) string {
 	return r.RemoteAddr
 }
 
-// split is withoutPort and then Parse.
-func split(s string) (host string, addr netip.Addr) {
+// splitAddr is withoutPort and then ParseAddr.
+func splitAddr(s string) (host string, addr netip.Addr) {
 	if bits, end, ok := leadingIPv4(s); ok {
 		var octets [4]byte
 		binary.BigEndian.PutUint32(octets[:], bits)
 		return s[:end], netip.AddrFrom4(octets)
 	}
 	host = withoutPort(s)
-	return host, Parse(host)
+	return host, ParseAddr(host)
 }
 
 // leadingIPv4 reads the IPv4 address with which s begins, up to a colon or the end. Going
@@ -135,29 +133,29 @@ func withoutPort(s string) string {
 	return s
 }
 
-// Parse returns host with no zone, and IPv4 inside IPv6 as IPv4. It returns the
+// ParseAddr returns host with no zone, and IPv4 inside IPv6 as IPv4. It returns the
 // zero Addr if host is not an IP address.
-func Parse(host string) netip.Addr {
+func ParseAddr(host string) netip.Addr {
 	addr, _ := netip.ParseAddr(host)
 	return addr.Unmap().WithZone("")
 }
 
-// BehindNAT64 returns the IPv4 client that addr stands for, if it is in NAT64's
+// behindNAT64 returns the IPv4 client that addr stands for, if it is in NAT64's
 // well-known network, 64:ff9b::/96. Otherwise it returns addr.
-func BehindNAT64(addr netip.Addr) netip.Addr {
+func behindNAT64(addr netip.Addr) netip.Addr {
 	if b := addr.As16(); [12]byte(b[:]) == [12]byte{0, 0x64, 0xff, 0x9b} {
 		return netip.AddrFrom4([4]byte(b[12:]))
 	}
 	return addr
 }
 
-// AppendKey appends the text under which host is counted. For IPv6 that is its
+// AppendClientKey appends the text under which host is counted. For IPv6 that is its
 // /64, since one subscriber owns all of it.
-func AppendKey(b []byte, host string) []byte {
+func AppendClientKey(b []byte, host string) []byte {
 	if strings.IndexByte(host, ':') < 0 {
 		return append(b, host...) // netip takes only one spelling of an IPv4 address
 	}
-	addr := BehindNAT64(Parse(host))
+	addr := behindNAT64(ParseAddr(host))
 	// A site's own NAT64, in 64:ff9b:1::/48, chooses which bits hold the IPv4 client.
 	if bytes := addr.As16(); !addr.Is6() || [6]byte(bytes[:]) == [6]byte{0, 0x64, 0xff, 0x9b, 0, 1} {
 		return addr.AppendTo(b)

@@ -1,4 +1,4 @@
-package route_test
+package match
 
 import (
 	"net/http"
@@ -9,17 +9,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/sluice/sluice/httplimit/internal/route"
 )
 
-func matches(p route.Pattern, r *http.Request) bool {
-	var index route.Index
-	index.Add(p, 0)
-	return index.Any(r)
+func matches(p Pattern, r *http.Request) bool {
+	var index tree
+	index.add(p, 0)
+	return index.matches(r)
 }
 
-var cases = []struct{ pattern, yes, no string }{
+var patterns = []struct{ pattern, yes, no string }{
 	{"post  /login", "POST /login|post /LOGIN|POST /login/|POST //login|POST /x/../login|POST /%6Cogin|POST /login;a=b|POST /x%5C..%5Clogin|POST /x/..;/login", "GET /login|POST /logins|POST /login/x|POST /"},
 	{"GET /a", "GET /a|HEAD /a", "POST /a"},
 	{"/", "GET /|PUT /a/b|OPTIONS *|CONNECT example.com:443", ""},
@@ -33,8 +31,8 @@ var cases = []struct{ pattern, yes, no string }{
 }
 
 func TestMatch(t *testing.T) {
-	for _, c := range cases {
-		p, err := route.Parse(c.pattern)
+	for _, c := range patterns {
+		p, err := ParsePattern(c.pattern)
 		require.NoError(t, err)
 		for want, lines := range map[bool]string{true: c.yes, false: c.no} {
 			for line := range strings.SplitSeq(lines, "|") {
@@ -59,19 +57,19 @@ func TestPatternsThatCouldNeverMatchAreRefused(t *testing.T) {
 		"https://example.com/": "scheme",
 		"/a/../b":              "clean",
 	} {
-		_, err := route.Parse(pattern)
+		_, err := ParsePattern(pattern)
 		assert.ErrorContains(t, err, why, pattern)
 	}
 }
 
 func FuzzWhateverAServeMuxRoutesMatches(f *testing.F) {
-	for _, c := range cases {
+	for _, c := range patterns {
 		for line := range strings.SplitSeq(c.yes, "|") {
 			f.Add(c.pattern, line)
 		}
 	}
 	f.Fuzz(func(t *testing.T, pattern, line string) {
-		p, badPattern := route.Parse(pattern)
+		p, badPattern := ParsePattern(pattern)
 		method, target, _ := strings.Cut(line, " ")
 		u, badTarget := url.ParseRequestURI(target)
 		if badPattern != nil || badTarget != nil {

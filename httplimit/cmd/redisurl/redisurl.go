@@ -1,4 +1,5 @@
 // Package redisurl connects to the Redis, Cluster or Sentinels that a URL names.
+// The hashkeys command and the gateway example read their -redis flag with it.
 package redisurl
 
 import (

@@ -1,4 +1,4 @@
-package route
+package match
 
 import (
 	"errors"
@@ -92,7 +92,7 @@ func checkHost(host string) error {
 	case !oneHost.MatchString(host):
 		return errors.New(`start the path with /, after at most "METHOD " and one host by its whole name, as in "POST api.example.com/login"; ` +
 			"write a name that is not ASCII in its xn-- form")
-	case Hostname(host) != "localhost" && !strings.ContainsAny(host, ".:"):
+	case hostname(host) != "localhost" && !strings.ContainsAny(host, ".:"):
 		return fmt.Errorf("start the path with /, or write %q if that is a host", host+".")
 	}
 	return nil
