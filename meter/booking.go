@@ -8,72 +8,72 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 )
 
-// A booking is a charge on a ledger that can be refunded.
+// A booking is a reservation as the ledger sees it: a charge, and what it takes to undo it.
 type booking struct {
-	at     time.Duration
-	weight int64      // while it stands, a cancelled earlier booking gives back so many tokens fewer
-	before limit.Mark // a window's newest
+	at time.Duration
+	n  int64 // 0 once it is cancelled
 
-	// What a bucket has yet to refund: tokens, and parts of one out of per.
-	tokens, parts int64
-	per           time.Duration
+	before limit.Mark // in a window, its newest mark before the charge
+
+	// In a bucket, the time is rounded up to a nanosecond, in which the bucket may overflow. That
+	// part of a token is charged too. It is spilled/per.
+	spilled int64
+	per     time.Duration
 }
 
-// book charges n at the first time that it fits, from the given one on, and
-// returns that time. If the time or the count would overflow, it charges nothing
-// and returns Never. It notes in b what a refund needs.
-func (g *ledger) book(b *booking, from time.Duration, n int64) time.Duration {
-	due := g.due(n)
-	at := max(from, due)
+// book charges n at the first time that it fits, and fills in b. If that time or the count would
+// overflow, it charges nothing and returns false.
+func (g *ledger) book(b *booking, now time.Duration, n int64) bool {
+	at := max(now, g.due(n))
 	if at == arith.Never || g.used > math.MaxInt64-n {
-		return arith.Never
+		return false
 	}
-	b.at, b.weight, b.before, b.tokens, b.per = at, n, g.window.Newest(), n, g.limit.Rate.Per
-	if !g.isBucket() || at <= g.bucket.At {
-		g.charge(at, n)
-		return at
-	}
-	if spilled := g.bucket.Book(at, n, g.extra(n)); at == due {
-		b.parts = spilled // only because at was rounded up
+	b.at, b.n, b.before, b.per = at, n, g.window.Newest(), g.limit.Rate.Per
+	if g.isBucket() && at > now {
+		b.spilled = g.bucket.Book(at, n, 0)
+		g.used = -g.bucket.Tokens
 	} else {
-		// The bucket is not empty at that time, so an earlier refund could wipe out this charge.
-		b.weight = max(n, g.quota())
+		g.charge(at, n)
 	}
-	g.used = -g.bucket.Tokens
-	return at
+	return true
 }
 
-// refund gives back what it safely can of a booking that was not used,
-// given the weight charged since. Later bookings keep their times, and whoever
-// took the place of this one could come too close to them. Once they are gone, a
-// second refund gives back the rest.
-func (g *ledger) refund(b *booking, later int64, now time.Duration) {
+// undo gives back the whole of a booking after which nothing was charged.
+func (g *ledger) undo(b *booking) {
+	switch {
+	case !g.isBucket():
+		g.window.Undo(b.before)
+	case b.per == g.limit.Rate.Per:
+		g.bucket.Refund(b.n, b.spilled)
+	default:
+		g.bucket.Refund(b.n, 0)
+	}
+}
+
+// refundPart gives back what it safely can of a booking after which later tokens were charged.
+//
+// Later reservations keep their times, and whoever takes the cancelled one's place must not come
+// too close to them. At 1/s with a Burst of 5, say 5 are booked for second 5, and 1 for second 6.
+// If all 5 came back, a new booking of 5 would be for second 6 too, and 6 would start at once. So a
+// bucket gives back n less the later tokens. A window has no way to, and gives back nothing.
+func (g *ledger) refundPart(b *booking, later int64, now time.Duration) {
 	if !g.isBucket() {
-		if later == 0 {
-			g.window.Undo(b.before)
-		}
 		return
 	}
-	rate := g.limit.Rate
-	if b.per != rate.Per {
-		b.parts, b.per = 0, rate.Per
-	}
-	if later == 0 {
-		g.bucket.Refund(b.tokens, b.parts)
-		return
-	}
-	// Withhold one nanosecond of refill: later bookings were rounded up, so a full
-	// refund could exceed Burst.
-	per, kept := int64(rate.Per), int64(rate.N)
-	if per%kept == 0 {
-		kept = 0
-	}
-	n := min(b.tokens, g.quota()) - later
-	if b.at < now { // some of its tokens may be back already, and taken by the later ones
+	n := min(b.n, g.quota()) - later
+	if b.at < now { // some of its tokens may have come back already, and gone to the later ones
 		n = min(n, -g.bucket.Tokens-1-later)
 	}
-	if whole, over := arith.MulDiv(kept, 1, per-1, per); n >= whole {
-		g.bucket.Refund(n-whole, per-1-over)
-		b.tokens, b.parts = b.tokens-n, b.parts+kept
+	// If the later times were rounded up, they count on up to a nanosecond's refill more, which is
+	// N/Per of a token. Keep back whole tokens to cover that, and return the change.
+	var kept, change int64
+	if count, per := int64(g.limit.Rate.N), int64(g.limit.Rate.Per); per%count != 0 {
+		kept, change = count/per, count%per
+		if change > 0 {
+			kept, change = kept+1, per-change
+		}
+	}
+	if n >= kept {
+		g.bucket.Refund(n-kept, change)
 	}
 }

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	closed    = -1
-	tallyBits = 11
+	closed    = -1 // the word, while the ledger has the balance
+	tallyBits = 11 // the low bits of the word, which count tokens taken
 	maxTally  = 1<<tallyBits - 1
 	maxSteps  = 1<<(62-tallyBits) - 1 // the most steps since start, and in use
 )
@@ -62,17 +62,18 @@ func (m *Meter) takeFast(n int64) (ok, decided bool) {
 		return false, false
 	}
 	tally := n
-	if n > maxTally/16 {
+	if n > maxTally/16 { // it would soon fill the tally, so it is counted apart
 		tally = 0
 	}
-	usable := func(word int64) bool { return word&maxTally+tally < maxTally } // so not closed
+	// A word is usable if its tally has room. That of a closed word is full.
+	usable := func(word int64) bool { return word&maxTally+tally < maxTally }
 	for word := fp.word.Load(); usable(word); {
 		now := m.line.Now()
 		if now > fp.end {
 			break
 		}
 		moment := int64(now-fp.start) * fp.nano
-		latest := moment + (fp.burst-n)*fp.token
+		latest := moment + (fp.burst-n)*fp.token // n fits if the bucket is full again by then
 		// Only a clock read after the word may refuse. Against a newer word, an
 		// old reading would make the bucket look emptier than it ever was.
 		if word>>tallyBits > latest {

@@ -2,6 +2,7 @@ package meter
 
 import (
 	"cmp"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,7 +11,6 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
@@ -20,7 +20,7 @@ import (
 // Use [Meter.Allow] to go without when over the limit, [Meter.Wait] to block,
 // [Meter.Reserve] to learn the delay and do the waiting yourself, and
 // [Meter.TakeAvailable] to size a batch. Waiters are served in arrival order, and
-// no other call overtakes them.
+// only Reserve goes ahead of them.
 //
 // A TokenBucket gives callers who keep waiting its full rate, even with a Burst
 // of 1: tokens that came due while a timer was late, up to 20 ms' worth, arrive
@@ -29,13 +29,16 @@ type Meter struct {
 	fast              atomic.Pointer[fastPath] // nil unless the limit is a bucket that suits one
 	admitted, refused atomic.Uint64            // added to stats, and counted without mu
 
-	mu       sync.Mutex
-	ledger   ledger
-	line     admit.Line[request]
-	queue    waitq.Queue[request]
-	forecast *forecast // of the queue; nil until it is needed
-	refunds  refunds
-	stats    sluice.Stats
+	mu     sync.Mutex
+	ledger ledger
+	line   admit.Line[request]
+	queue  waitq.Queue[request]
+	queued uint64 // the tokens that those in the queue want
+	stats  sluice.Stats
+
+	// For Reservation.Cancel:
+	generation int    // changes when the reservations so far can no longer be refunded
+	undone     uint64 // the tokens of the reservations that were given back whole
 }
 
 // New returns a Meter for l, whose rate must be above 0.
@@ -64,7 +67,9 @@ func (m *Meter) lock() time.Duration {
 }
 
 // unlock unlocks m, having opened the fast path unless there are waiters or late tokens.
-// Reservations, which cannot use it, unlock mu alone and leave that to the next caller who can.
+//
+// Reserve and Cancel cannot use the fast path, and a run of them would only open it and close it
+// again. So they unlock mu alone, and leave the opening to the next caller who can use it.
 func (m *Meter) unlock() {
 	if m.queue.Len() == 0 && m.line.Last().Late == 0 {
 		m.openFastPath()
@@ -89,9 +94,10 @@ func (m *Meter) take(n int64) bool {
 	return true
 }
 
+// grant charges n now. It is for the first waiter, if there is one.
 func (m *Meter) grant(n int64) {
-	m.ledger.charge(m.line.Last().Now, n)
-	m.refunds.charged += uint64(n)
+	m.ledger.charge(m.line.Last().Now, n-m.ledger.saved)
+	m.ledger.saved = 0
 	m.stats.Admitted += uint64(n)
 }
 
@@ -136,7 +142,8 @@ func (m *Meter) TakeAvailable(n int) int {
 }
 
 // Peek returns what AllowN(n) would decide, and takes nothing. Remaining is what
-// TakeAvailable would give. The times allow for the callers who are waiting.
+// TakeAvailable would give. The times allow for the callers who are waiting. On a
+// window, waiters whose costs do not add up to N can make the real wait longer.
 //
 // While the Meter is paused, both times are one period. For an n that AllowN never
 // admits, RetryAfter is the largest Duration.
@@ -144,14 +151,12 @@ func (m *Meter) Peek(n int) sluice.Decision {
 	now := m.lock()
 	defer m.unlock()
 	d, g, cost := sluice.Decision{Remaining: m.free()}, &m.ledger, int64(n)
-	if m.queue.Len() > 0 && !g.paused {
-		g = &m.afterQueue(now).ledger
-	}
 	wait := func(n int64) time.Duration {
 		if g.paused {
 			return g.limit.Rate.Per
 		}
-		return max(g.due(n)-now, 0)
+		tokens := min(m.queued, uint64(math.MaxInt64-n)) + uint64(n)
+		return max(g.dueInAll(now, int64(tokens))-now, 0)
 	}
 	d.ResetAfter = wait(g.quota())
 	switch {
@@ -183,28 +188,16 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 	if l == m.ledger.limit && !m.ledger.paused {
 		return nil
 	}
-	// Bookings made under a smaller Burst do not say how much of a larger one they count on.
-	larger := l.Rate.N > 0 && l.Burst > m.ledger.limit.Burst
-	refundable := m.ledger.setLimit(l, now)
-	if !refundable || larger {
-		m.refunds = refunds{era: m.refunds.era + 1}
+	if refundable := m.ledger.setLimit(l, now); !refundable {
+		m.generation++
 	}
 	m.fast.Store(newFastPath(&l, now))
 	m.line.Restart()
 	m.line.SetRate(l.Rate)
-	m.forecast = nil
 	for w := range m.queue.All() {
-		switch req := &w.Value; {
-		case req.reservation != nil:
-			if !refundable {
-				req.at = 0 // paid off sooner, as if it were on the ledger already
-			}
-			if m.ledger.neverFits(req.n) {
-				req.n = m.ledger.quota()
-			}
-		case m.ledger.neverFits(req.n):
-			m.countWait(req, now)
-			w.Wake(limit.TooLarge(uint64(req.n), &l))
+		if req := &w.Value; m.ledger.neverFits(req.n) {
+			m.endWait(req, now)
+			w.Wake(check.TooLarge(uint64(req.n), m.ledger.quota()))
 		}
 	}
 	m.line.Serve()
@@ -219,6 +212,7 @@ func (m *Meter) Stats() sluice.Stats {
 	defer m.unlock()
 	stats := m.stats
 	stats.Admitted += m.admitted.Load()
+	stats.Waiting = m.queue.Len()
 	stats.Refused, stats.Waited = m.refused.Load(), arith.Total(stats.Waited)
 	return stats
 }

@@ -222,6 +222,23 @@ func TestPeekTakesNothing(t *testing.T) {
 	})
 }
 
+func TestPeekAllowsForWaitersOverManyPeriods(t *testing.T) {
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		for waiters := range 14 {
+			m := newMeter(t, storetest.Limit(a, 4, time.Second))
+			for range 2 {
+				time.Sleep(250 * ms)
+				m.TakeAvailable(2)
+			}
+			for range waiters {
+				startWait(m, 1)
+			}
+			foreseen := m.Peek(1).RetryAfter
+			startWait(m, 1).grantedAfter(t, foreseen)
+		}
+	})
+}
+
 func TestPauseHoldsBackStoredTokens(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
 		m := newMeter(t, storetest.Limit(a, 5, time.Second))

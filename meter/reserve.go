@@ -2,14 +2,16 @@ package meter
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/waitq"
 )
+
+// cancelWithin is how long after its time a reservation may still be cancelled. On the real
+// clock, one that was due at once is already past when Reserve returns.
+const cancelWithin = time.Millisecond
 
 var errNoTime = fmt.Errorf("%w: the limit is paused, or booked for centuries", sluice.ErrFull)
 
@@ -17,19 +19,16 @@ var errNoTime = fmt.Errorf("%w: the limit is paused, or booked for centuries", s
 // concurrent use.
 type Reservation struct {
 	meter *Meter
-	at    time.Duration
-	ahead bool // at was in the future when it was made
+	ahead bool // its time was in the future when it was made
 
-	// The rest is guarded by the Meter's mutex.
-	place   *waitq.Waiter[request] // while it is in line, behind a waiter
-	booking booking                // on the ledger; zero, and so past, once cancelled
-	era     int                    // refunds.era when it was booked
-	charged uint64                 // refunds.charged just after
+	booking    booking // its n is guarded by the Meter's mutex, and the rest never changes
+	generation int     // the Meter's, when it was made
+	charged    uint64  // what Meter.charged returned just after
 }
 
-// Reserve takes n tokens at the first time they are free, after the callers who
-// are waiting. The holder waits out [Reservation.Delay] and then acts, or else
-// calls [Reservation.Cancel].
+// Reserve takes n tokens at the first time they are free, ahead of any callers who
+// are blocked in Wait. The holder waits out [Reservation.Delay] and then acts, or
+// else calls [Reservation.Cancel].
 //
 // An n above Burst, or a window's N, is [sluice.ErrTooLarge]. A paused Meter has
 // no time to give, and fails with [sluice.ErrFull].
@@ -39,80 +38,61 @@ func (m *Meter) Reserve(n int) (*Reservation, error) {
 }
 
 func (m *Meter) reserve(r *Reservation, n int) (*Reservation, error) {
-	if n < 0 {
+	switch {
+	case n < 0:
 		return nil, check.NotNegative("n", n)
-	} else if n == 0 {
+	case n == 0:
 		return r, nil
 	}
-	now := m.lock()
-	defer m.mu.Unlock()
-	switch n := int64(n); {
-	case m.ledger.paused:
-		return nil, errNoTime
-	case n > m.ledger.quota():
-		return nil, limit.TooLarge(uint64(n), &m.ledger.limit)
-	case m.queue.Len() == 0:
-		r.at = m.book(r, now, n)
-	default:
-		r = m.reserveInQueue(now, n)
+	now, cost := m.lock(), int64(n)
+	defer m.mu.Unlock() // not m.unlock: see there
+	if !m.ledger.paused && cost > m.ledger.quota() {
+		return nil, check.TooLarge(uint64(n), m.ledger.quota())
 	}
-	if r.at == arith.Never {
+	if first := m.queue.Front(); first != nil {
+		m.ledger.setAside(now, first.Value.n, m.line.Last().Late)
+	}
+	if !m.ledger.book(&r.booking, now, cost) {
 		return nil, errNoTime
 	}
-	r.ahead = r.at > now
 	m.stats.Admitted += uint64(n)
+	r.ahead, r.generation, r.charged = r.booking.at > now, m.generation, m.charged()
+	m.serveWaiters()
 	return r, nil
 }
 
-// book puts r on the ledger, no sooner than from, and returns the time it got.
-func (m *Meter) book(r *Reservation, from time.Duration, n int64) time.Duration {
-	at := m.ledger.book(&r.booking, from, n)
-	m.refunds.charged += uint64(r.booking.weight)
-	r.place, r.era, r.charged = nil, m.refunds.era, m.refunds.charged
-	return at
-}
-
-// reserveInQueue returns a reservation for when n fits if everybody in the queue is
-// served first. Unless that is Never, it joins the queue.
-func (m *Meter) reserveInQueue(now time.Duration, n int64) *Reservation {
-	r := &Reservation{meter: m}
-	r.at = m.afterQueue(now).add(now, n, r)
-	if r.at != arith.Never {
-		r.place = &waitq.Waiter[request]{Value: request{n, r.at, r}}
-		m.queue.Push(r.place)
-	}
-	return r
-}
+// charged returns the tokens charged so far, less those of the bookings that were undone. Two
+// readings differ by what was charged between them, even if the sum wraps.
+func (m *Meter) charged() uint64 { return m.stats.Admitted + m.admitted.Load() - m.undone }
 
 // Delay returns how long from now the holder must wait; 0 means not at all.
 func (r *Reservation) Delay() time.Duration {
 	if !r.ahead {
 		return 0
 	}
-	return max(r.at-r.meter.line.Now(), 0)
+	return max(r.booking.at-r.meter.line.Now(), 0)
 }
 
-// Cancel says that the tokens will not be used, and gives back what it safely
-// can. Later reservations keep their times, so a bucket gives back only what they
-// did not count on, and a window nothing; the rest follows if they are cancelled
-// too. Nothing comes back once the time is more than a millisecond past, or SetLimit
-// has raised a bucket's rate or Burst or started a new count. A second Cancel does nothing.
+// Cancel says that the tokens will not be used, and gives back what it safely can.
+// The latest reservation gives back everything, so cancel several from last to first.
+// Later ones keep their times, so for an earlier one a bucket gives back only what
+// they did not count on, and a window nothing.
+//
+// Nothing comes back once the time is more than a millisecond past, or SetLimit has
+// raised a bucket's rate or Burst or started a new count. A second Cancel does nothing.
 func (r *Reservation) Cancel() {
-	m := r.meter
+	m, b := r.meter, &r.booking
 	now := m.lock()
-	defer m.mu.Unlock()
-	switch {
-	case lapsed(r.at, now):
+	defer m.mu.Unlock() // not m.unlock: see there
+	if b.n == 0 || now-cancelWithin > b.at || r.generation != m.generation {
 		return
-	case r.place != nil:
-		r.place.Leave()
-		m.forecast.cancel(r, r.place.Value.n)
-	case r.era == m.refunds.era:
-		m.forecast.noteChange(r.booking.weight)
-		m.refunds.refund(&m.ledger, &r.booking, r.charged, now)
 	}
-	r.place, r.booking = nil, booking{}
-	if m.queue.Len() > 0 || m.line.Armed() || len(m.refunds.heldUp) >= manyHeldUp {
-		m.line.Serve()
+	if later := m.charged() - r.charged; later == 0 {
+		m.ledger.undo(b)
+		m.undone += uint64(b.n)
+	} else {
+		m.ledger.refundPart(b, int64(min(later, math.MaxInt64)), now)
 	}
+	b.n = 0
+	m.serveWaiters()
 }

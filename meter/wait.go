@@ -8,21 +8,17 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
-// A request is a place in a Meter's queue: a waiter, or a reservation that was
-// made behind one.
+// A request is a caller who is blocked in WaitN.
 //
-// A waiter is charged only when it is served. Booking its time on arrival would
-// be simpler, but then neither a new limit nor a cancelled waiter could move
-// those already in line.
+// It is charged only when it is served. Booking its time on arrival would be simpler, but then
+// neither a new limit nor a cancelled waiter could move those already in line.
 type request struct {
-	n           int64
-	at          time.Duration // when a waiter arrived, or a reservation is for
-	reservation *Reservation
+	n       int64
+	arrived time.Duration
 }
 
 // Wait is WaitN(ctx, 1).
@@ -45,57 +41,51 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 	}
 	if m.ledger.neverFits(int64(n)) {
 		defer m.unlock()
-		return limit.TooLarge(uint64(n), &m.ledger.limit)
+		return check.TooLarge(uint64(n), m.ledger.quota())
 	}
-	m.stats.Waiting++
-	m.forecast.add(now, int64(n), nil)
-	return m.line.Wait(ctx, &m.queue, request{n: int64(n), at: now})
+	m.queued += uint64(n)
+	return m.line.Wait(ctx, &m.queue, request{int64(n), now})
 }
 
-func (m *Meter) countWait(req *request, now time.Duration) {
-	m.stats.Waiting--
-	m.stats.Waited += now - req.at
+// serveWaiters tells the line, if anybody is in it, that the ledger has changed.
+func (m *Meter) serveWaiters() {
+	if m.queue.Len() > 0 {
+		m.line.Serve()
+	}
 }
 
-// callers is a Meter as its line sees it.
+// endWait counts a request that leaves the queue, served or not.
+func (m *Meter) endWait(req *request, now time.Duration) {
+	m.queued -= uint64(req.n)
+	m.stats.Waited += now - req.arrived
+}
+
+// callers is a Meter as its line sees it. The type keeps these methods out of the Meter's API.
 type callers Meter
 
-// Next implements admit.Callers. A reservation that reaches the front moves to the ledger.
+// Next implements admit.Callers.
 func (c *callers) Next(at pace.Moment) admit.Choice[waitq.Waiter[request]] {
 	m := (*Meter)(c)
-	m.closeFastPath()
-	for w := m.queue.Front(); w != nil; w = m.queue.Front() {
-		req := &w.Value
-		m.ledger.advance(at.Now, req.n, at.Late)
-		switch {
-		case req.reservation != nil && !m.ledger.paused:
-			m.book(req.reservation, max(req.at, at.Now), req.n)
-			w.Leave()
-			m.forecast.noteChange(req.n)
-		case m.ledger.fits(req.n):
-			return admit.Ready(w)
-		default:
-			return admit.Nobody[waitq.Waiter[request]](m.ledger.due(req.n))
-		}
+	m.closeFastPath() // the alarm comes here without passing through lock
+	first := m.queue.Front()
+	if first == nil {
+		m.ledger.advance(at.Now, 0, at.Late)
+		return admit.Nobody[waitq.Waiter[request]](arith.Never)
 	}
-	m.ledger.advance(at.Now, 0, at.Late)
-	m.forecast = nil
-	return admit.Choice[waitq.Waiter[request]]{Due: arith.Never, Chore: m.refunds.expire(at.Now)}
+	m.ledger.advance(at.Now, first.Value.n, at.Late)
+	needed := first.Value.n - m.ledger.saved
+	if m.ledger.fits(needed) {
+		return admit.Ready(first)
+	}
+	return admit.Nobody[waitq.Waiter[request]](m.ledger.due(needed))
 }
 
 // Grant implements admit.Callers.
 func (c *callers) Grant(req *request, at pace.Moment) {
 	m := (*Meter)(c)
 	m.grant(req.n)
-	m.countWait(req, at.Now)
-	m.forecast.noteChange(req.n)
-	if at.Late == pace.MaxLate {
-		m.forecast = nil // the stall has put the whole queue back
-	}
+	m.endWait(req, at.Now)
 }
 
 // GaveUp implements admit.Callers.
-func (c *callers) GaveUp(req request, at pace.Moment) {
-	(*Meter)(c).countWait(&req, at.Now)
-	c.forecast.noteChange(req.n)
-}
+func (c *callers) GaveUp(req request, at pace.Moment) { (*Meter)(c).endWait(&req, at.Now) }
