@@ -3,6 +3,8 @@ package sluice
 import (
 	"fmt"
 	"strings"
+
+	"github.com/sluice/sluice/internal/calendar"
 )
 
 // Algorithm is a way of counting against a [Limit]. The zero value is invalid.
@@ -12,8 +14,8 @@ type Algorithm int
 const (
 	// TokenBucket admits Burst + Rate×T in any span T.
 	TokenBucket Algorithm = iota + 1
-	// FixedWindow admits N in each window, aligned to the Unix epoch, and so up
-	// to 2N across a boundary.
+	// FixedWindow admits N in each window, aligned to the Unix epoch or to a
+	// calendar, and so up to 2N across a boundary.
 	FixedWindow
 	// SlidingWindow never admits more than N in any span of Per, and gives a
 	// greedy caller at least 90% of the rate, in constant memory.
@@ -66,6 +68,10 @@ type Limit struct {
 	// Burst is the size of a TokenBucket, and 0 for the other algorithms. It has
 	// no default: with 1, "100/s" would refuse a browser's second request.
 	Burst int
+	// Zone is the IANA zone, such as "America/Los_Angeles", whose calendar a FixedWindow
+	// by the day, week or [Month] follows. A week then starts on Monday. Without a Zone, a
+	// Month is UTC's. It is "" for any other limit.
+	Zone string `json:",omitempty"`
 }
 
 // Quota returns the most that the limit admits at once: a token bucket's Burst,
@@ -89,6 +95,21 @@ func (l Limit) Validate() error {
 		return invalid("Burst", fmt.Sprintf("%d, want at least 1 for a token bucket", l.Burst))
 	case l.Algorithm != TokenBucket && l.Burst != 0:
 		return invalid("Burst", fmt.Sprintf("%d, but %v takes none", l.Burst, l.Algorithm))
+	case l.Algorithm == FixedWindow && l.Rate.Per > Month && l.Rate.Per%Month == 0:
+		return invalid("Rate", l.Rate.String()+", but a fixed window follows the calendar for one month only")
+	case l.Zone != "":
+		return l.validateZone()
+	}
+	return nil
+}
+
+func (l Limit) validateZone() error {
+	inCalendar := l.Rate.Per == calendar.Day || l.Rate.Per == calendar.Week || l.Rate.Per == Month
+	if l.Algorithm != FixedWindow || !inCalendar {
+		return invalid("Zone", fmt.Sprintf("%.60q, but only a fixed window by the day, week or month takes one", l.Zone))
+	}
+	if _, err := calendar.LoadZone(l.Zone); err != nil {
+		return invalid("Zone", err.Error())
 	}
 	return nil
 }

@@ -23,9 +23,9 @@ func RetryAfter(d time.Duration, cause error) error {
 }
 
 // Backoff returns the error with which a handler has its item tried again later,
-// while other items go on. The wait is first, doubled with each try, plus up to a
-// quarter at random, and at most MaxPause. The error wraps cause, and may itself
-// be wrapped. For a nil cause, Backoff returns nil.
+// while other items go on. The wait is first, doubled with each try up to four
+// fifths of MaxPause, plus up to a quarter at random. The error wraps cause, and may
+// itself be wrapped. For a nil cause, Backoff returns nil.
 func Backoff(first time.Duration, cause error) error {
 	if cause == nil {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/sluice/sluice/internal/calendar"
 	"github.com/sluice/sluice/internal/ratetext"
 )
 
@@ -27,6 +28,13 @@ func PerMinute(n int) Rate { return Rate{n, time.Minute} }
 
 // PerHour returns a rate of n an hour.
 func PerHour(n int) Rate { return Rate{n, time.Hour} }
+
+// Month is the mean length of a month. As the period of a [FixedWindow] it stands for
+// the calendar's month.
+const Month time.Duration = calendar.Month
+
+// PerMonth returns a rate of n a [Month].
+func PerMonth(n int) Rate { return Rate{n, Month} }
 
 // Every returns a rate of one in each interval d.
 func Every(d time.Duration) Rate { return Rate{1, d} }

@@ -198,10 +198,10 @@ func report(resp *http.Response, host *keeper.Keeper, grant *keeper.Grant, histo
 	wait, asked := ParseRetryAfter(resp)
 	switch status := resp.StatusCode; {
 	case asked && status >= http.StatusBadRequest:
-		grant.Refused(max(wait, 1), true, history) // a wait of 0 would mean that none was named
+		grant.Refused(keeper.Refusal{After: max(wait, 1), History: history}) // a wait of 0 would mean that none was named
 		return wait, true
 	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable, status == advice.StatusOverloaded:
-		grant.Refused(0, true, history)
+		grant.Refused(keeper.Refusal{History: history})
 		return 0, true
 	case asked: // a redirect
 		host.Pause(wait)

@@ -44,6 +44,7 @@ func LimitOf[A ~int, R ~struct {
 	Algorithm A
 	Rate      R
 	Burst     int
+	Zone      string `json:",omitempty"`
 },
 ) Limit {
 	return Limit{Algorithm: Algorithm(l.Algorithm), Rate: l.Rate, Burst: l.Burst}

@@ -4,6 +4,7 @@ package check
 
 import (
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
@@ -65,6 +66,15 @@ func Optional(check RateCheck, field string, r arith.Rate) error {
 func NotPaused(r arith.Rate) error {
 	if r.N == 0 {
 		return Invalid("Rate", ratetext.Format(r)+", want above 0")
+	}
+	return nil
+}
+
+// NotNilPointer checks a setting of an interface type. A nil pointer in it does not equal nil,
+// and would panic on first use.
+func NotNilPointer[T any](field string, setting T) error {
+	if v := reflect.ValueOf(setting); v.Kind() == reflect.Pointer && v.IsNil() {
+		return Invalid(field, fmt.Sprintf("a nil %T", setting))
 	}
 	return nil
 }

@@ -39,7 +39,7 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 		if again.Backoff {
 			g.Ignore()
 		} else {
-			verdict = g.Refused(again.After, true, &history)
+			verdict = g.Refused(Refusal{After: again.After, History: &history})
 		}
 		if verdict.UsesAttempt {
 			used++

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/retry"
 )
 
 const (
@@ -15,8 +16,6 @@ const (
 	// probeGrace is added to twice the time that an answer last took to come. A call that
 	// has run for longer than that was most likely let in.
 	probeGrace = 100 * time.Millisecond
-	// longestSharedProbe is the longest that a probe pauses a Store's key.
-	longestSharedProbe = time.Second
 )
 
 // feedback is what the upstream's answers have taught a Keeper. As the Gate of its line,
@@ -28,11 +27,7 @@ type feedback struct {
 	learner  *adapt.Controller // nil unless adaptive
 	lastCall time.Duration     // when the learner last heard of one
 
-	// A ban is a series of refusals that named no time.
-	ban struct {
-		pauses int // 0: there is none
-		began  time.Duration
-	}
+	refusals   retry.Probe
 	probe      probe
 	allowances allowances
 	dials      firstDials
@@ -62,17 +57,18 @@ func (f *feedback) wantProbe(now time.Duration, s *sent) {
 type sent struct {
 	number uint64
 	at     time.Duration
+	round  retry.Round
 	call   adapt.Call
 }
 
 // active reports whether an answer could change when the next call is due.
 func (f *feedback) active() bool {
-	return f.learner != nil || f.probe.wanted || len(f.allowances) > 0
+	return f.learner != nil || f.probe.wanted || f.refusals.Alone() || len(f.allowances) > 0
 }
 
 func (f *feedback) idle(now time.Duration) bool {
 	return f.flying == 0 && f.allowances.spentUntil(math.MaxInt) <= now &&
-		(f.ban.pauses == 0 || now-f.ban.began >= 2*longestGuess) &&
+		(!f.refusals.Refusing() || now-f.lastCall >= 2*longestGuess) &&
 		(f.learner == nil || f.started == 0 || now-f.lastCall >= adapt.Memory)
 }
 
@@ -81,6 +77,8 @@ func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
 	switch reset := f.allowances.spentUntil(f.flying); {
 	case reset > now:
 		return reset, "the reset of what the upstream says is left"
+	case f.refusals.Opens() > now:
+		return f.refusals.Opens(), "the answer to the first call after a pause"
 	case f.probe.until > now:
 		return f.probe.until, "the answer to the first call after a pause"
 	case f.dials.pending > 0 && now >= f.dials.late:
@@ -94,7 +92,7 @@ func (f *feedback) Due(now time.Duration) (at time.Duration, reason string) {
 // Room implements line.Gate.
 func (f *feedback) Room(now, span time.Duration) int {
 	room := math.MaxInt32
-	if f.probe.waiting() {
+	if f.probe.waiting() || f.refusals.Alone() {
 		room = 1
 	}
 	for _, a := range f.allowances {
@@ -108,20 +106,13 @@ func (f *feedback) Room(now, span time.Duration) int {
 	return max(room, 1)
 }
 
-// Probe implements line.Gate. The others cannot hear the answer, so they wait out the whole
-// grace, even if the ban is over. That is worth it only in a ban that has outlasted its first,
-// short pause, and only for a moment: refusals that took 10 s would stop everybody for 20.
-func (f *feedback) Probe() time.Duration {
-	if f.ban.pauses > 1 && f.probe.waiting() {
-		return min(f.probe.grace, longestSharedProbe)
-	}
-	return 0
-}
+// Probe implements line.Gate. Each process probes a ban by itself.
+func (f *feedback) Probe() time.Duration { return 0 }
 
 func (f *feedback) start(m pace.Moment) sent {
 	f.started++
 	f.flying++
-	s := sent{number: f.started, at: m.Now}
+	s := sent{number: f.started, at: m.Now, round: f.refusals.Start(m.Now)}
 	if f.probe.waiting() {
 		f.probe.until = arith.Add(m.Now, f.probe.grace)
 	}
@@ -134,6 +125,7 @@ func (f *feedback) start(m pace.Moment) sent {
 // unsent ends a call that never left.
 func (f *feedback) unsent(s *sent) {
 	f.flying--
+	f.refusals.Ended(s.round)
 	if s.number == f.started && s.number > f.probe.through {
 		f.probe.until = 0
 	}
@@ -155,7 +147,12 @@ func (f *feedback) landed(now time.Duration) {
 func (f *feedback) answered(now time.Duration, s *sent, accepted bool) {
 	f.landed(now)
 	if s.number > f.probe.through {
-		f.ban.pauses, f.probe.wanted, f.probe.until = 0, false, 0
+		f.probe.wanted, f.probe.until = false, 0
+	}
+	if accepted {
+		f.refusals.Succeeded(s.round)
+	} else {
+		f.refusals.Ended(s.round)
 	}
 	if f.allowances.spentUntil(0) > now {
 		f.wantProbe(now, s)
@@ -175,23 +172,4 @@ func (f *feedback) refused(now time.Duration, s *sent, wait time.Duration, item 
 		return adapt.Verdict{UsesAttempt: true}
 	}
 	return f.learner.Refused(now, s.call, wait, item)
-}
-
-// guessPause returns the pause for a refusal that named no time: one interval of the rate,
-// then a second, doubling. A call that started before the latest pause adds none.
-func (f *feedback) guessPause(now time.Duration, s *sent, rate arith.Rate) time.Duration {
-	b := &f.ban
-	if s.number <= f.probe.through {
-		return 0
-	}
-	if b.pauses == 0 && rate.N == 0 {
-		b.pauses++ // calls have no interval
-	}
-	b.pauses++
-	b.began = now
-	f.wantProbe(now, s)
-	if b.pauses == 1 {
-		return rate.Per / time.Duration(rate.N)
-	}
-	return min(time.Second<<min(b.pauses-2, 6), longestGuess)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/pace"
@@ -89,6 +90,26 @@ func (c *charge) countWait() {
 // Waited reports whether the limits had no room for the call at once.
 func (g *Grant) Waited() bool { return g.waited }
 
+// Worth is what a call comes to on the limit that takes longest to earn it.
+type Worth struct {
+	Cost   time.Duration // how long that limit takes to earn the call's cost,
+	Whole  time.Duration // and to come back whole
+	Window bool          // it is no bucket, and so grants its calls in lumps
+}
+
+// Worth returns the Worth of a Grant that has not ended. That of a nil Grant is zero.
+func (g *Grant) Worth() (w Worth) {
+	if g == nil {
+		return w
+	}
+	for i, n := range g.ticket.Cost {
+		if l := &g.terms.limits[i]; l.Refill(n) > w.Cost {
+			w = Worth{l.Refill(n), l.Refill(l.Quota()), l.Algorithm != booking.TokenBucket}
+		}
+	}
+	return w
+}
+
 // Return ends a call that was not made, and gives back all that it was charged.
 func (g *Grant) Return() {
 	k := g.keeper
@@ -122,11 +143,21 @@ func (g *Grant) end(accepted bool, statistic *uint64) {
 	g.release()
 }
 
+// A Refusal describes a call that the upstream turned away.
+type Refusal struct {
+	After time.Duration // the time that the upstream named, or 0
+	// Narrow says that it is about something narrower than the Keeper, such as one key of a
+	// pool.Keyed. Nobody here is then paused.
+	Narrow bool
+	// FreshWaiting says that a call is waiting for its first try where the Keeper cannot see it, in a pool's queue.
+	FreshWaiting bool
+	History      *adapt.History // of the call's earlier tries; may be nil
+}
+
 // Refused ends a call that the upstream turned away, and gives back every unit but Calls,
-// unless it was settled. wait is the time that the upstream named, or 0. Without pauseAll
-// the refusal is about something narrower than the Keeper, and nobody here waits for it.
-// item may be nil.
-func (g *Grant) Refused(wait time.Duration, pauseAll bool, item *adapt.History) adapt.Verdict {
+// unless it was settled.
+func (g *Grant) Refused(r Refusal) adapt.Verdict {
+	wait, pauseAll, item := r.After, !r.Narrow, r.History
 	k := g.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -143,7 +174,9 @@ func (g *Grant) Refused(wait time.Duration, pauseAll bool, item *adapt.History) 
 	now := k.line.Now()
 	verdict := k.feedback.refused(now, &g.sent, wait, item)
 	if pauseAll && wait <= 0 && k.feedback.learner == nil {
-		wait = k.feedback.guessPause(now, &g.sent, k.terms.calls)
+		wait = k.feedback.refusals.Refused(g.sent.round, k.terms.calls, r.FreshWaiting || k.line.Len() > 0)
+	} else {
+		k.feedback.refusals.Ended(g.sent.round)
 	}
 	k.pause(wait)
 	k.line.Serve()

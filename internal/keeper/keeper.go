@@ -65,10 +65,34 @@ func (k *Keeper) NeedsCost() bool {
 
 // Request describes a call.
 type Request struct {
-	Cost     map[string]int // nil: one call
-	Lower    bool           // it never holds up a call that is not Lower,
-	Headroom float64        // and leaves this part of each limit unused
-	Retry    bool           // it was tried before, and goes ahead of those that were not
+	Cost  map[string]int // nil: one call
+	Retry bool           // it was tried before, and goes ahead of those that were not
+
+	// A Lower call never holds up one that is not, and leaves Headroom, a part of each limit,
+	// unused. It may use a limit's Headroom once it has waited as long as that limit takes to
+	// come back whole. Waited is how long it had been next to start before this request.
+	Lower    bool
+	Headroom float64
+	Waited   time.Duration
+}
+
+// Holds reports whether a cost is valid, and fits when nothing is in use.
+func (k *Keeper) Holds(cost map[string]int) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	_, err := k.terms.price(nil, cost)
+	return err == nil
+}
+
+// Drops reports whether a pause outlasts MaxWait, so that Acquire would fail at once.
+func (k *Keeper) Drops() bool { return k.plan.maxWait > 0 && k.Paused() > k.plan.maxWait }
+
+// WantsFresh reports whether a fresh call should go ahead of the retries, as [retry.Probe] says.
+// A pool asks for one call at a time, so it has to make that choice itself.
+func (k *Keeper) WantsFresh() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.feedback.refusals.WantsFresh()
 }
 
 // Acquire blocks until the call has been charged and may start. If it fails, nothing

@@ -166,8 +166,8 @@ func TestDoRefusesToPayTwiceForAHandler(t *testing.T) {
 
 func TestARefusalOfOneKeyPausesNobody(t *testing.T) {
 	play(t, "100/s", keeper.Config{}, func(s scene) {
-		s.grant(call, 0).Refused(time.Hour, false, nil)
-		s.grant(call, 0).Refused(0, false, nil)
+		s.grant(call, 0).Refused(keeper.Refusal{After: time.Hour, Narrow: true})
+		s.grant(call, 0).Refused(keeper.Refusal{After: 0, Narrow: true})
 		s.grant(call, 0)
 	})
 }
@@ -210,8 +210,8 @@ func TestRetireWaitsUntilNothingWouldBeLost(t *testing.T) {
 		kept     time.Duration
 	}{
 		"a count":      {false, (*keeper.Grant).Accepted, 1050 * ms},
-		"a pause":      {false, func(g *keeper.Grant) { g.Refused(time.Minute, true, nil) }, time.Minute},
-		"a ban":        {false, func(g *keeper.Grant) { g.Refused(0, true, nil) }, 2 * time.Minute},
+		"a pause":      {false, func(g *keeper.Grant) { g.Refused(keeper.Refusal{After: time.Minute}) }, time.Minute},
+		"a ban":        {false, func(g *keeper.Grant) { g.Refused(keeper.Refusal{After: 0}) }, 2 * time.Minute},
 		"an allowance": {false, func(g *keeper.Grant) { g.Remaining(5, time.Hour); g.Accepted() }, time.Hour},
 		"a rate":       {true, (*keeper.Grant).Accepted, adapt.Memory},
 	} {
@@ -234,7 +234,7 @@ func TestAUsersStoreKeepsSeveralLimits(t *testing.T) {
 		for _, at := range []time.Duration{0, 0, 100 * ms} {
 			s.grant(call, at).Accepted()
 		}
-		s.grant(call, time.Second).Refused(time.Minute, true, nil)
+		s.grant(call, time.Second).Refused(keeper.Refusal{After: time.Minute})
 		s.grant(call, 61*time.Second)
 	})
 }

@@ -43,6 +43,7 @@ type Plan struct {
 	store    *line.Store // nil: each Keeper has counts of its own
 	margin   time.Duration
 	adaptive bool
+	maxWait  time.Duration
 	retry    retry.Policy
 	terms    *terms
 }
@@ -117,8 +118,8 @@ func (p *Plan) marginOf(l *booking.Limit) time.Duration {
 	return min(l.Refill(l.Quota())/marginShare, maxMargin)
 }
 
-// CostError is the error of a cost that is invalid or can never fit. It is about one
-// call, and not about the Keeper.
+// CostError is the error of a cost that is invalid or can never fit, or of a wait past
+// MaxWait. It is about one call, and not about the Keeper.
 type CostError struct{ Err error }
 
 // Error implements error.

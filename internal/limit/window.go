@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/calendar"
 )
 
 // segments is how many parts a SlidingWindow divides its period into. A token is
@@ -86,7 +87,11 @@ func (w *Window) search(passes func(Mark) bool) int {
 // Charge charges n under l, at the given time.
 func (w *Window) Charge(l *sluice.Limit, at time.Duration, n int64) {
 	a := booking.Algorithm(l.Algorithm)
-	w.add(backAt(a, l.Rate.Per, at), segment(a, l.Rate.Per/segments), n)
+	back := backAt(a, l.Rate.Per, at)
+	if zone := calendar.ZoneOf(l.Zone, l.Rate.Per); zone != nil && a == booking.FixedWindow {
+		back = calendar.Next(zone, l.Rate.Per, at)
+	}
+	w.add(back, segment(a, l.Rate.Per/segments), n)
 }
 
 // backAt returns when a window gives back the tokens of a charge at the given time.

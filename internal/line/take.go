@@ -42,6 +42,7 @@ func Open[
 		Algorithm Algorithm
 		Rate      Rate
 		Burst     int
+		Zone      string `json:",omitempty"`
 	},
 	Algorithm ~int, Rate ~arith.Rate,
 ](store interface {

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/keeper"
 	"github.com/sluice/sluice/internal/retry"
 )
 
@@ -72,7 +73,7 @@ func (e *Engine[T]) tellLimits(w *worker[T], err error) adapt.Verdict {
 	case err == nil:
 		w.grant.Accepted()
 	case refused:
-		verdict = w.grant.Refused(pause, !e.cfg.PauseKey, overall)
+		verdict = w.grant.Refused(keeper.Refusal{After: pause, Narrow: e.cfg.PauseKey, History: overall})
 	default:
 		w.grant.Ignore()
 	}
