@@ -104,8 +104,7 @@ func (l Limit) Validate() error {
 }
 
 func (l Limit) validateZone() error {
-	inCalendar := l.Rate.Per == calendar.Day || l.Rate.Per == calendar.Week || l.Rate.Per == Month
-	if l.Algorithm != FixedWindow || !inCalendar {
+	if l.Algorithm != FixedWindow || !calendar.HasPeriod(l.Rate.Per) {
 		return invalid("Zone", fmt.Sprintf("%.60q, but only a fixed window by the day, week or month takes one", l.Zone))
 	}
 	if _, err := calendar.LoadZone(l.Zone); err != nil {

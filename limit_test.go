@@ -48,6 +48,33 @@ func TestValidateNamesTheField(t *testing.T) {
 	assert.NoError(t, sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(0), Burst: 1}.Validate())
 }
 
+func TestValidateTakesAZoneOnlyOnACalendarsPeriod(t *testing.T) {
+	window := func(per time.Duration, zone string) sluice.Limit {
+		return sluice.Limit{Algorithm: sluice.FixedWindow, Rate: sluice.Rate{N: 5, Per: per}, Zone: zone}
+	}
+	for _, l := range []sluice.Limit{
+		window(day, "America/Los_Angeles"), window(7*day, "UTC"), window(sluice.Month, "Asia/Kolkata"), window(sluice.Month, ""), window(60*day, ""),
+		{Algorithm: sluice.SlidingWindow, Rate: sluice.Every(3 * sluice.Month)},
+		{Algorithm: sluice.FixedWindow, Rate: sluice.PerMonth(0), Zone: "UTC"},
+	} {
+		require.NoError(t, l.Validate(), l)
+	}
+	const wrongLimit = "Zone.*only a fixed window by the day, week or month"
+	for l, cause := range map[sluice.Limit]string{
+		window(time.Hour, "UTC"): wrongLimit,
+		window(30*day, "UTC"):    wrongLimit,
+		{Algorithm: sluice.SlidingWindow, Rate: sluice.Every(day), Zone: "UTC"}:         wrongLimit,
+		{Algorithm: sluice.TokenBucket, Rate: sluice.Every(day), Burst: 1, Zone: "UTC"}: wrongLimit,
+		window(2*sluice.Month, ""):     "Rate: 5/2month.*one month only",
+		window(12*sluice.Month, "UTC"): "Rate.*one month only",
+		window(day, "Local"):           "Zone.*one machine to the next",
+		window(day, "Europe/Berln"):    `Zone: "Europe/Berln".*spelling.*time/tzdata`,
+	} {
+		require.ErrorIs(t, l.Validate(), sluice.ErrInvalid, l)
+		assert.Regexp(t, cause, l.Validate().Error())
+	}
+}
+
 func TestQuota(t *testing.T) {
 	assert.Equal(t, 3, sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(5), Burst: 3}.Quota())
 	assert.Equal(t, 5, sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(5)}.Quota())

@@ -42,7 +42,7 @@ func Every(d time.Duration) Rate { return Rate{1, d} }
 // ParseRate reads a count, then "/" or "per", then a period: "100/s", "5/10m",
 // "1,000/day", "1k req/s", "100 requests per minute" or "3/1h30m". It also reads
 // "100 rps" and "60 rpm". Letter case and spacing are free. Periods run from
-// nanoseconds to weeks, and "m" is a minute.
+// nanoseconds to months: "m" is a minute, and "month" or "mo" is a [Month].
 //
 // A fractional count lengthens the period, so "0.5/s" is 1 per 2 seconds. One with
 // too many digits for that is rounded down.
@@ -65,8 +65,8 @@ func ParseRate(s string) (Rate, error) {
 	return r, nil
 }
 
-// String returns the rate as [ParseRate] reads it, such as "100/s" or "5/10min".
-// The zero Rate is "unset".
+// String returns the rate as [ParseRate] reads it, such as "100/s", "5/10min" or
+// "50000/month". The zero Rate is "unset".
 func (r Rate) String() string { return ratetext.Format(r) }
 
 // MarshalText returns the rate's String, or no text for the zero Rate.

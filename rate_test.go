@@ -58,6 +58,10 @@ var goodRates = map[string]sluice.Rate{
 	"3/1H30M":                 {N: 3, Per: 90 * time.Minute},
 	"0.3333333333333333/s":    sluice.Every(3*time.Second + 1),
 	"16.666666666666668/s":    {N: 16, Per: 960 * time.Millisecond},
+	"50k/month":               sluice.PerMonth(50_000),
+	"10,000 requests a Month": sluice.PerMonth(10_000),
+	"5/mo":                    sluice.PerMonth(5),
+	"9 per 3 months":          {N: 9, Per: 3 * sluice.Month},
 	"4/hr":                    sluice.PerHour(4),
 }
 
@@ -112,6 +116,7 @@ func TestParseRateNamesTheCause(t *testing.T) {
 func TestRateString(t *testing.T) {
 	for want, r := range map[string]sluice.Rate{
 		"100/s": sluice.PerSecond(100), "5/10min": {N: 5, Per: 10 * time.Minute}, "1/1500ms": sluice.Every(1500 * time.Millisecond),
+		"7/month": sluice.PerMonth(7), "1/12month": sluice.Every(12 * sluice.Month), "1/30day": sluice.Every(30 * day),
 		"2/day": {N: 2, Per: day}, "unset": {}, "1/0s": sluice.Every(0), "-1/h": sluice.PerHour(-1),
 	} {
 		assert.Equal(t, want, r.String())
@@ -122,7 +127,7 @@ func TestRateSurvivesJSON(t *testing.T) {
 	rnd := rand.New(rand.NewPCG(1, 2))
 	rates := []sluice.Rate{{}, {N: math.MaxInt, Per: math.MaxInt64}}
 	for range 1000 {
-		step := []time.Duration{1, time.Millisecond, time.Second, day}[rnd.IntN(4)]
+		step := []time.Duration{1, time.Millisecond, time.Second, day, sluice.Month / 4}[rnd.IntN(5)]
 		rates = append(rates, sluice.Rate{N: rnd.Int() >> rnd.IntN(64), Per: step * time.Duration(1+rnd.IntN(9999))})
 	}
 	text, err := json.Marshal(rates)
@@ -148,7 +153,7 @@ func FuzzParseRate(f *testing.F) {
 			require.ErrorIs(t, err, sluice.ErrInvalid)
 			return
 		}
-		require.NoError(t, sluice.Limit{Algorithm: sluice.FixedWindow, Rate: r}.Validate())
+		require.NoError(t, sluice.Limit{Algorithm: sluice.SlidingLog, Rate: r}.Validate())
 		again, err := sluice.ParseRate(r.String())
 		require.NoError(t, err)
 		require.Equal(t, r, again)

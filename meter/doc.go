@@ -3,8 +3,8 @@
 // keys. Both count in any of four ways, chosen by one field of [sluice.Limit]:
 //
 //   - TokenBucket admits Burst + Rate×T in any span T, at any cost, such as bytes.
-//   - FixedWindow admits N in each window, aligned to the Unix epoch, and so up to
-//     2N across a boundary.
+//   - FixedWindow admits N in each window, and so up to 2N across a boundary. Windows
+//     are aligned to the Unix epoch, or with a Zone or by the month to the calendar.
 //   - SlidingWindow never admits more than N in any span of Per. It holds a token
 //     up to a tenth of Per too long, so a greedy caller gets over 90% of the rate.
 //   - SlidingLog admits exactly N in any span of Per, and keeps up to N entries.

@@ -111,7 +111,7 @@ func (g *ledger) setLimit(l sluice.Limit, now time.Duration) (refundable bool) {
 		// A higher rate pays a reservation off before its time, so a refund would pay it twice. And
 		// one made under a smaller Burst does not say how much of a larger one it counts on.
 		return !arith.Faster(l.Rate, old.Rate) && l.Burst <= old.Burst
-	case l.Algorithm == old.Algorithm && l.Rate.Per == old.Rate.Per:
+	case l.Algorithm == old.Algorithm && l.Rate.Per == old.Rate.Per && l.Zone == old.Zone:
 		g.limit = l
 		return true
 	}

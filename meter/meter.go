@@ -176,7 +176,7 @@ func (m *Meter) Peek(n int) sluice.Decision {
 //
 // A bucket keeps the tokens that it has in hand, up to the new Burst: a smaller one is
 // never a debt, and a larger one adds room but no tokens. In a window the tokens in use
-// stay in use. If the algorithm or a window's period changes, they count as taken now,
+// stay in use. If the algorithm or a window's period or zone changes, they count as taken now,
 // up to the new quota. A rate of 0, such as sluice.PerSecond(0), pauses the Meter: it
 // grants nothing, stored tokens included, until the rate is raised.
 func (m *Meter) SetLimit(l sluice.Limit) error {

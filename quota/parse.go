@@ -3,12 +3,11 @@ package quota
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/calendar"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/ratetext"
 )
@@ -26,8 +25,9 @@ var (
 	// The exception is a burst with another rate after it: "2/s burst 40,100/min".
 	burstThenRate = regexp.MustCompile(`(?i)(\bburst[\s:=]*\d+),(\d[^,;\r\n]*(?:/|per))`)
 
-	burstOption     = regexp.MustCompile(`(?i)\bburst(?: of)?[\s:=]*(\S*)`)
-	algorithmOption = regexp.MustCompile(`(?i)\b(?:token[-_ ]?bucket|(?:fixed|sliding)[-_ ]?window|sliding[-_ ]?log)\b`)
+	startsWithLetter = regexp.MustCompile(`^[A-Za-z]`)
+	burstOption      = regexp.MustCompile(`(?i)\bburst(?: of)?[\s:=]*(\S*)`)
+	algorithmOption  = regexp.MustCompile(`(?i)\b(?:token[-_ ]?bucket|(?:fixed|sliding)[-_ ]?window|sliding[-_ ]?log)\b`)
 )
 
 // Parse reads a list of limits, separated by commas, semicolons or line ends:
@@ -35,13 +35,16 @@ var (
 //	10/s, 300/min, 90k tokens/min
 //	2/s burst 40
 //	10,000/day fixed-window
+//	2,000/day America/Los_Angeles, 50k/month UTC
 //
 // Each is a rate as [sluice.ParseRate] reads it, with a unit after the count. No
 // unit, r, req, request(s) and call(s) mean [Calls]; "500 rpm" and "30k tpm" are
 // calls and tokens a minute. Units are put in lower case.
 //
 // A limit is a sliding window, or with a burst a token bucket, unless it names
-// another [sluice.Algorithm].
+// another [sluice.Algorithm]. But one by the month, or with a time zone after its period,
+// is a fixed window that follows the calendar: see [sluice.Limit]. A month with no zone
+// is UTC's.
 //
 // Errors wrap [sluice.ErrInvalid], and quote the limit that could not be read.
 // Text over 4,096 bytes is refused.
@@ -54,6 +57,9 @@ func Parse(s string) (Limits, error) {
 		unit, limit, err := parseLimit(text)
 		if err != nil {
 			return nil, check.Invalid(fmt.Sprintf("limit %.100q", text), err.Error())
+		}
+		if err := limit.Validate(); err != nil {
+			return nil, fmt.Errorf("limit %.100q: %w", text, err)
 		}
 		limits[unit] = append(limits[unit], limit)
 	}
@@ -80,7 +86,7 @@ func split(s string) []string {
 		text = strings.Join(strings.Fields(text), " ")
 		switch {
 		case text == "":
-		case len(texts) > 0 && withoutOptions(text) == "":
+		case len(texts) > 0 && onlyOptions(text):
 			texts[len(texts)-1] += " " + text
 		default:
 			texts = append(texts, text)
@@ -89,36 +95,35 @@ func split(s string) []string {
 	return texts
 }
 
+// onlyOptions reports whether text is nothing but a burst, an algorithm or a zone.
+func onlyOptions(text string) bool {
+	rest := withoutOptions(text)
+	if rest == "" {
+		return true
+	}
+	if !startsWithLetter.MatchString(rest) {
+		return false
+	}
+	_, err := calendar.ParseZone(rest)
+	return err == nil
+}
+
 func withoutOptions(text string) string {
 	return strings.TrimSpace(burstOption.ReplaceAllString(algorithmOption.ReplaceAllString(text, ""), ""))
 }
 
 func parseLimit(text string) (unit string, limit sluice.Limit, err error) {
-	rate, err := ratetext.Parse(withoutOptions(text))
+	rate, zone, err := parseRateAndZone(withoutOptions(text))
 	if err != nil {
 		return "", limit, err
 	}
-	if limit.Rate.N, limit.Rate.Per, err = rate.Whole(maxPeriods); err != nil {
+	limit.Zone = zone
+	limit.Rate.N, limit.Rate.Per, err = rate.Whole(maxPeriods)
+	if err != nil {
 		return "", limit, err
 	}
-	bursts, algorithms := burstOption.FindAllStringSubmatch(text, -1), algorithmOption.FindAllString(text, -1)
-	if len(bursts) > 1 || len(algorithms) > 1 {
-		return "", limit, errors.New("it has two bursts or two algorithms")
-	}
-	limit.Algorithm = sluice.SlidingWindow
-	if bursts != nil {
-		limit.Algorithm = sluice.TokenBucket
-		if limit.Burst, err = parseBurst(bursts[0][1]); err != nil {
-			return "", limit, err
-		}
-	}
-	if algorithms != nil {
-		if err := limit.Algorithm.UnmarshalText([]byte(algorithms[0])); err != nil {
-			return "", limit, err
-		}
-	}
-	if (limit.Algorithm == sluice.TokenBucket) != (bursts != nil) {
-		return "", limit, errors.New(`a token bucket needs a burst, as in "2/s burst 40", and a window takes none`)
+	if err := parseOptions(text, &limit); err != nil {
+		return "", limit, err
 	}
 	if rate.Unit == "" {
 		return Calls, limit, nil
@@ -127,6 +132,65 @@ func parseLimit(text string) (unit string, limit sluice.Limit, err error) {
 		return "", limit, fmt.Errorf("the unit %q holds a word that means something else in a limit", rate.Unit)
 	}
 	return rate.Unit, limit, nil
+}
+
+// parseRateAndZone reads a rate, and the zone after it if there is one.
+func parseRateAndZone(text string) (ratetext.Rate, string, error) {
+	rate, notARate := ratetext.Parse(text)
+	if notARate == nil {
+		return rate, "", nil
+	}
+	// Both may hold spaces and slashes, so try each space as the one between them.
+	for i, c := range text {
+		if c != ' ' || !startsWithLetter.MatchString(text[i+1:]) {
+			continue
+		}
+		rate, err := ratetext.Parse(text[:i])
+		if err != nil {
+			continue
+		}
+		// After "5/s", a word that is no zone was hardly meant as one.
+		if zone, err := calendar.ParseZone(text[i+1:]); err == nil || calendar.HasPeriod(rate.Period) {
+			return rate, zone, err
+		}
+		break
+	}
+	return ratetext.Rate{}, "", notARate
+}
+
+// parseOptions sets the burst and the algorithm of a limit that has its rate and zone.
+func parseOptions(text string, limit *sluice.Limit) (err error) {
+	bursts, algorithms := burstOption.FindAllStringSubmatch(text, -1), algorithmOption.FindAllString(text, -1)
+	if len(bursts) > 1 || len(algorithms) > 1 {
+		return errors.New("it has two bursts or two algorithms")
+	}
+	if bursts != nil {
+		limit.Burst, err = parseBurst(bursts[0][1])
+		if err != nil {
+			return err
+		}
+	}
+	limit.Algorithm = impliedAlgorithm(*limit)
+	if algorithms != nil {
+		if err := limit.Algorithm.UnmarshalText([]byte(algorithms[0])); err != nil {
+			return err
+		}
+	}
+	if (limit.Algorithm == sluice.TokenBucket) != (bursts != nil) {
+		return errors.New(`a token bucket needs a burst, as in "2/s burst 40", and a window takes none`)
+	}
+	return nil
+}
+
+// impliedAlgorithm returns the algorithm of a limit whose text names none.
+func impliedAlgorithm(l sluice.Limit) sluice.Algorithm {
+	switch {
+	case l.Burst != 0:
+		return sluice.TokenBucket
+	case calendar.Applies(l.Zone, l.Rate.Per):
+		return sluice.FixedWindow
+	}
+	return sluice.SlidingWindow
 }
 
 func parseBurst(text string) (int, error) {
@@ -139,60 +203,4 @@ func parseBurst(text string) (int, error) {
 		return 0, fmt.Errorf("the burst is %q, want a whole number from 1 up", text)
 	}
 	return n, nil
-}
-
-// String returns the limits as [Parse] reads them: those on [Calls] first, and
-// then the other units by name.
-func (ls Limits) String() string {
-	var texts []string
-	add := func(unit, label string) {
-		for _, l := range ls[unit] {
-			text := strings.Replace(l.Rate.String(), "/", label+"/", 1)
-			if l.Algorithm != sluice.SlidingWindow && (l.Algorithm != sluice.TokenBucket || l.Burst == 0) {
-				text += " " + l.Algorithm.String()
-			}
-			if l.Burst != 0 {
-				text += fmt.Sprint(" burst ", l.Burst)
-			}
-			texts = append(texts, text)
-		}
-	}
-	add(Calls, "")
-	for _, unit := range slices.Sorted(maps.Keys(ls)) {
-		if unit != Calls {
-			add(unit, " "+unit)
-		}
-	}
-	return strings.Join(texts, ", ")
-}
-
-// MarshalText returns the limits' String, which is empty if there are none. It
-// fails if [Parse] would not read the same limits back, as for a unit with a
-// capital letter.
-func (ls Limits) MarshalText() ([]byte, error) {
-	text := []byte(ls.String())
-	var again Limits
-	if err := again.UnmarshalText(text); err != nil {
-		return nil, err
-	}
-	for unit, limits := range ls {
-		if !slices.Equal(limits, again[unit]) {
-			return nil, check.Invalid("Limits", fmt.Sprintf("the unit %q would be read back as another", unit))
-		}
-	}
-	return text, nil
-}
-
-// UnmarshalText replaces the limits with those that [Parse] reads, or with none
-// if there is no text.
-func (ls *Limits) UnmarshalText(text []byte) error {
-	if len(text) == 0 {
-		*ls = nil
-		return nil
-	}
-	parsed, err := Parse(string(text))
-	if err == nil {
-		*ls = parsed
-	}
-	return err
 }

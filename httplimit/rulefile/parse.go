@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/httplimit/internal/match"
+	"github.com/sluice/sluice/internal/calendar"
 	"github.com/sluice/sluice/internal/check"
 )
 
@@ -103,6 +104,8 @@ func parseRule(n *yaml.Node, exempt []match.Conditions) (httplimit.Rule, error) 
 		return httplimit.Rule{}, check.Invalid(fmt.Sprintf("rule %q", d.Name), "it has no rate")
 	case d.Limit.Burst > 0:
 		d.Limit.Algorithm = cmp.Or(d.Limit.Algorithm, sluice.TokenBucket)
+	case calendar.Applies(d.Limit.Zone, d.Limit.Rate.Per):
+		d.Limit.Algorithm = cmp.Or(d.Limit.Algorithm, sluice.FixedWindow)
 	default:
 		d.Limit.Algorithm = cmp.Or(d.Limit.Algorithm, sluice.SlidingWindow)
 	}
@@ -129,6 +132,8 @@ func (d *draft) set(field, typed string, value *yaml.Node) error {
 		bad = because(field, text, d.filter.SetPattern(text))
 	case "rate":
 		d.Limit.Rate, bad = sluice.ParseRate(text)
+	case "zone":
+		d.Limit.Zone, bad = parseZone(text)
 	case "algorithm":
 		bad = d.Limit.Algorithm.UnmarshalText([]byte(text))
 	case "burst":
@@ -138,7 +143,7 @@ func (d *draft) set(field, typed string, value *yaml.Node) error {
 	case "shadow":
 		d.Shadow, bad = parseSwitch(text)
 	default:
-		return unknownField(typed, "name, match, when, unless, key, count, rate, algorithm, burst, max_wait or shadow")
+		return unknownField(typed, "name, match, when, unless, key, count, rate, zone, algorithm, burst, max_wait or shadow")
 	}
 	return cmp.Or(err, bad)
 }
@@ -173,6 +178,14 @@ func parseCount(n *yaml.Node) (func(status int) bool, error) {
 	return func(status int) bool {
 		return slices.ContainsFunc(spans, func(span [2]int) bool { return span[0] <= status && status <= span[1] })
 	}, err
+}
+
+func parseZone(text string) (string, error) {
+	zone, err := calendar.ParseZone(text)
+	if err != nil {
+		return "", check.Invalid("zone", err.Error())
+	}
+	return zone, nil
 }
 
 func parseBurst(text string) (int, error) {

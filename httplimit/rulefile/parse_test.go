@@ -27,6 +27,13 @@ const clean = `rules:
     burst: 20
     max_wait: 2s
     shadow: true
+  - name: monthly
+    match: POST /login
+    rate: 10000/month
+  - name: daily
+    match: POST /login
+    rate: 200/day
+    zone: America/Los_Angeles
 `
 
 const typed = `# Limits
@@ -47,6 +54,11 @@ Rules:
   burst: "20"
   max-wait: 2 seconds
   shadow: Yes
+- {name: monthly, match: POST /login, rate: 10k per Month, algorithm: fixed window}
+- Zone: america/los angeles
+  name: daily
+  match: POST /login
+  rate: 200 a day
 ---
 `
 
@@ -81,7 +93,12 @@ func TestFilesAsPeopleSaveThemLoadTheSame(t *testing.T) {
 			assert.True(t, r.Match(probe), name)
 			assert.False(t, r.Match(request("GET /login")), name)
 		}
-		assert.Equal(t, []string{"login {sliding-window 3/min 0} 0s false", "api {token-bucket 10/s 20} 2s true"}, got, name)
+		assert.Equal(t, []string{
+			"login {sliding-window 3/min 0 } 0s false",
+			"api {token-bucket 10/s 20 } 2s true",
+			"monthly {fixed-window 10000/month 0 } 0s false",
+			"daily {fixed-window 200/day 0 America/Los_Angeles} 0s false",
+		}, got, name)
 		assert.Equal(t, "ann", rules[0].Key(probe), name)
 		assert.Nil(t, rules[1].Key, name)
 	}
@@ -113,6 +130,10 @@ var broken = map[string]string{
 	named("a") + "  burst: 0":             "line 4: .*burst",
 	named("a") + "  max_wait: 2":          "line 4: .*a number and a unit",
 	named("a") + "  max_wait: -2s":        "line 4: .*a number and a unit",
+	named("a") + "  zone: Europe/Berln":   `line 4: .*zone: "Europe/Berln" is not among`,
+	named("a") + "  zone: Local":          "line 4: .*one machine to the next",
+	named("a") + "  zone:":                "line 4: .*zone: the value is missing",
+	named("a") + "  zone: UTC":            "line 2: .*by the day, week or month",
 	named("a") + "  shadow: maybe":        "line 4: .*true or false",
 	named("a") + "  key: []":              "line 4: .*1 to 64 items",
 	named("a") + "  key:\n  - ip\n  - x":  `line 6: .*key "x"`,

@@ -19,6 +19,10 @@
 //	    algorithm: token-bucket  # default: this with a burst, else sliding-window
 //	    max_wait: 2s             # hold a request this long, rather than refuse it
 //	    shadow: true             # count, never refuse
+//	  - name: monthly
+//	    key: header:X-Api-Key
+//	    rate: 10000/month        # a month, or a zone, means a fixed window by the calendar
+//	    zone: Europe/Berlin      # default: UTC
 //
 // Only name and rate are required. docs/rules.md describes every field.
 package rulefile

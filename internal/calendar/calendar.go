@@ -2,9 +2,6 @@
 package calendar
 
 import (
-	"errors"
-	"fmt"
-	"sync"
 	"time"
 )
 
@@ -16,55 +13,49 @@ const (
 	Month = 2_629_746 * time.Second
 )
 
-// zones maps a name to its *time.Location. Loading one reads a file, and each claim names its zone anew.
-var zones sync.Map //nolint:gochecknoglobals // a cache of immutable values
+// HasPeriod reports whether period is a Day, a Week or a Month.
+func HasPeriod(period time.Duration) bool { return period == Day || period == Week || period == Month }
 
-// LoadZone returns the IANA zone with the given name. It returns one pointer for each name.
-func LoadZone(name string) (*time.Location, error) {
-	if zone, ok := zones.Load(name); ok {
-		return zone.(*time.Location), nil
-	}
-	if name == "Local" {
-		return nil, errors.New(`"Local" differs from one machine to the next; name a zone, such as America/Los_Angeles`)
-	}
-	loaded, err := time.LoadLocation(name)
-	if err != nil {
-		return nil, fmt.Errorf(`%.60q is not the name of a zone on this machine: check its spelling, as in America/Los_Angeles, `+
-			`or embed the zones with import _ "time/tzdata"`, name)
-	}
-	zone, _ := zones.LoadOrStore(name, loaded)
-	return zone.(*time.Location), nil
-}
-
-// ZoneOf returns the zone whose calendar a valid fixed window follows, or nil if its
-// periods are all of one length. A month that names no zone is UTC's.
-func ZoneOf(name string, period time.Duration) *time.Location {
-	if name == "" {
-		if period == Month {
-			return time.UTC
-		}
-		return nil
-	}
-	zone, _ := LoadZone(name)
-	return zone
-}
+// Applies reports whether a fixed window with this zone and period follows a calendar. Other
+// fixed windows have periods of one length, which count from the Unix epoch.
+func Applies(zone string, period time.Duration) bool { return zone != "" || period == Month }
 
 // Next returns when the period after the one that contains at begins. Times count from
-// the Unix epoch, and a week begins on Monday.
+// the Unix epoch, and the result saturates. A week begins on Monday.
 func Next(zone *time.Location, period, at time.Duration) time.Duration {
-	t := time.Unix(0, int64(at)).In(zone)
+	epoch := time.Unix(0, 0)
+	t := epoch.Add(at).In(zone)
 	year, month, day := t.Date()
 	switch period {
 	case Month:
 		month, day = month+1, 1
 	case Week:
-		day += 7 - int(t.Weekday()+6)%7
+		sinceMonday := (int(t.Weekday()) + 6) % 7
+		day += 7 - sinceMonday
 	default:
 		day++
 	}
-	next := time.Date(year, month, day, 0, 0, 0, 0, zone)
-	if next.Hour() == 23 { // the clocks skip this midnight, and Date chose the hour before
-		next = next.Add(time.Hour)
+	return firstShowing(time.Date(year, month, day, 0, 0, 0, 0, time.UTC), t).Sub(epoch)
+}
+
+// firstShowing returns the first moment, from t on, at which the clocks in t's zone show at least
+// what a clock in UTC shows at wall.
+//
+// time.Date cannot be asked, because it promises nothing for a time that the clocks skip or show
+// twice. Havana's skip from midnight to 01:00 in spring, and go back from 01:00 to midnight in autumn.
+func firstShowing(wall, t time.Time) time.Time {
+	for {
+		_, offset := t.Zone()
+		reached := wall.Add(-time.Duration(offset) * time.Second) // if the clocks are left alone
+		if !reached.After(t) {                                    // they were put forward, to it or past it
+			return t
+		}
+		// With no change to come, ZoneBounds gives the zero Time. On the last day of some leap
+		// years it gives a time that is past.
+		_, change := t.ZoneBounds()
+		if !change.After(t) || reached.Before(change) {
+			return reached
+		}
+		t = change
 	}
-	return time.Duration(next.UnixNano())
 }

@@ -13,7 +13,7 @@ func Format(r arith.Rate) string {
 		return "unset"
 	}
 	if r.Per > 0 {
-		for _, name := range []string{"day", "h", "min", "s", "ms", "us", "ns"} {
+		for _, name := range []string{"month", "day", "h", "min", "s", "ms", "us", "ns"} {
 			switch u := Length(name); {
 			case r.Per == u:
 				return fmt.Sprintf("%d/%s", r.N, name)

@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/calendar"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 )
 
 var (
-	shorthand  = regexp.MustCompile(`(?:[rq]p([smhd])|tp([mhd]))$`)
+	shorthand  = regexp.MustCompile(`^(.*?) ?(?:[rq]p([smhd])|tp([mhd]))$`)
 	rateForm   = regexp.MustCompile(`^(.*?) ?(?:/| (?:per|every|each|an?) )(.*)$`)
 	countForm  = regexp.MustCompile(`^(` + number + `) ?([kmb]\b)? ?(\pL(?:\pL[\pL\d_ .-]*)?)?$`)
 	periodTerm = regexp.MustCompile(`^ ?(` + number + `)? ?(\pL+)`)
@@ -44,26 +46,39 @@ func Parse(text string) (Rate, error) {
 	}
 	text = strings.Join(strings.Fields(text), " ")
 	if capitalM.MatchString(text) {
-		return Rate{}, errors.New(`"M" could be a minute or a month: write "min", or days, as in "30 days"`)
+		return Rate{}, errors.New(`"M" could be a minute or a month: write "min" or "month"`)
 	}
-	text = strings.ToLower(text)
-	switch m := shorthand.FindStringSubmatch(text); {
-	case m == nil:
-	case m[1] != "":
-		text = strings.TrimSuffix(text, m[0]) + " calls/" + m[1]
-	default:
-		text = strings.TrimSuffix(text, m[0]) + " tokens/" + m[2]
-	}
-	m := rateForm.FindStringSubmatch(strings.ReplaceAll(text, "  ", " "))
-	if m == nil {
-		return Rate{}, errors.New(`want a count and a period, as in "100/s" or "60 per minute"`)
-	}
-	count, unit, err := Count(m[1])
+	countText, periodText, err := split(strings.ToLower(text))
 	if err != nil {
 		return Rate{}, err
 	}
-	period, err := parsePeriod(m[2])
+	count, unit, err := Count(countText)
+	if err != nil {
+		return Rate{}, err
+	}
+	period, err := parsePeriod(periodText)
 	return Rate{count, unit, period}, err
+}
+
+// split cuts lower-case text into its count, with any unit, and its period. It spells out
+// shorthand: "30k tpm" gives "30k tokens" and "m".
+func split(text string) (count, period string, err error) {
+	if m := rateForm.FindStringSubmatch(text); m != nil {
+		return m[1], m[2], nil
+	}
+	switch m := shorthand.FindStringSubmatch(text); {
+	case m == nil:
+		return "", "", errors.New(`want a count and a period, as in "100/s" or "60 per minute"`)
+	case m[2] != "":
+		count, period = m[1]+" calls", m[2]
+	default:
+		count, period = m[1]+" tokens", m[3]
+	}
+	if !countForm.MatchString(count) { // Count's error would quote words that nobody wrote
+		return "", "", fmt.Errorf(`cannot read %q: want a number and a shorthand such as rps, rpm or tpm, `+
+			`or the unit and period written out, as in "40k input tokens/min"`, text)
+	}
+	return count, period, nil
 }
 
 // Count reads a number and the unit after it, if any, from lower-case text such
@@ -132,7 +147,7 @@ func parsePeriod(text string) (time.Duration, error) {
 		term := big.NewRat(int64(Length(m[2])), 1)
 		switch digits := m[1]; {
 		case term.Sign() == 0:
-			return 0, fmt.Errorf("unknown unit %q, want ms, s, min, hour, day or week", m[2])
+			return 0, fmt.Errorf("unknown unit %q, want ms, s, min, hour, day, week or month", m[2])
 		case thousandsDot.MatchString(digits) && strings.HasSuffix(digits, "0"): // 1.234s is how Go prints a Duration
 			return 0, twoReadings(digits)
 		case digits != "":
@@ -156,8 +171,7 @@ func decimal(digits string) *big.Rat {
 	return r
 }
 
-// Length returns the length of a unit of time, or 0. Months and years are left out
-// because they have no one length.
+// Length returns the length of a unit of time, or 0. A month is the mean month.
 func Length(name string) time.Duration {
 	switch name {
 	case "ns", "nanosecond", "nanoseconds":
@@ -173,9 +187,11 @@ func Length(name string) time.Duration {
 	case "h", "hr", "hrs", "hour", "hours":
 		return time.Hour
 	case "d", "day", "days":
-		return 24 * time.Hour
+		return calendar.Day
 	case "w", "week", "weeks":
-		return 7 * 24 * time.Hour
+		return calendar.Week
+	case "mo", "month", "months":
+		return calendar.Month
 	}
 	return 0
 }
