@@ -5,9 +5,10 @@ import (
 	"context"
 
 	"github.com/sluice/sluice"
-	optional "github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/memstore"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
 const defaultMaxKeys = 2_000_000
@@ -36,7 +37,7 @@ type Store struct {
 	counts *memstore.Store
 }
 
-type hook = optional.Hook
+type hook = reserve.Hook
 
 // NewStore returns an empty Store.
 func NewStore(cfg StoreConfig) (*Store, error) {
@@ -44,7 +45,7 @@ func NewStore(cfg StoreConfig) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{counts: memstore.New(cmp.Or(cfg.MaxKeys, defaultMaxKeys))}
-	s.hook = hook{Self: s, Booker: s.counts, InMemory: true, Room: s.counts.Room}
+	s.hook = hook{Store: s.counts, Owner: s, InMemory: true, Room: s.counts.Room}
 	return s, nil
 }
 
@@ -69,19 +70,21 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 // the quota of any of them is [sluice.ErrTooLarge]. A bucket then drains at the
 // rate of the last of them. No claims give no decisions.
 func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
-	return s.counts.TakeAll(ctx, cs)
+	return limit.TakeAll(ctx, s.counts, cs)
 }
 
 // Peek returns what [Store.Take] would decide, but with Remaining and ResetAfter as
 // they stand. It charges nothing and makes no count, so it never fails with
 // [sluice.ErrFull].
 func (s *Store) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
-	return s.counts.Peek(ctx, &c)
+	return limit.Peek(ctx, s.counts, c)
 }
 
 // Reset forgets the count that the claim would be charged to, which then has its
 // whole quota. The claim's N does not matter, and the key's other counts stay.
-func (s *Store) Reset(ctx context.Context, c sluice.Claim) error { return s.counts.Reset(ctx, c) }
+func (s *Store) Reset(ctx context.Context, c sluice.Claim) error {
+	return limit.Reset(ctx, s.counts, c)
+}
 
 // Len returns the number of counts held. A key has one for its bucket, and one
 // for each window algorithm and period it is claimed with.

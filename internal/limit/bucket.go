@@ -56,6 +56,13 @@ func (b *Bucket) SetRate(r sluice.Rate) {
 	b.Rate = r
 }
 
+// oweUntil puts as much in use as comes back by the given time, which is not before At.
+func (b *Bucket) oweUntil(end time.Duration) {
+	per := int64(b.Rate.Per)
+	tokens, part := arith.MulDiv(int64(end-b.At), int64(b.Rate.N), per-1, per)
+	b.Tokens, b.Part = -tokens, per-1-part
+}
+
 // Change gives the bucket a new rate, and a size that is larger by growth, which
 // may be negative. The tokens in hand stay, up to the new size: a spent bucket of
 // 100 that shrinks to 1 owes nothing, and one that grows gains room but no tokens.

@@ -5,10 +5,16 @@ package limit
 import (
 	"time"
 
-	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/reserve"
 )
+
+// NewCount returns a Count with nothing in use.
+func NewCount(a reserve.Algorithm) Count {
+	if a == reserve.TokenBucket {
+		return Count{Bucket: new(Bucket)}
+	}
+	return Count{Window: new(Window)}
+}
 
 // A Count is the tokens in use under one algorithm: a bucket, a window, or
 // neither if a Store has none for the key yet. An interface here would make each
@@ -48,45 +54,10 @@ func (c Count) Due(level int64) time.Duration {
 	return 0
 }
 
-// Charge charges n to a count that has been advanced to now.
-func (c Count) Charge(l *sluice.Limit, now time.Duration, n int64) {
+// used returns the tokens in use, as of the last Advance.
+func (c Count) used() int64 {
 	if c.Bucket != nil {
-		c.Bucket.SetRate(l.Rate)
-		c.Bucket.Tokens -= n
-	} else {
-		c.Window.Charge(l, now, n)
+		return -c.Bucket.Tokens
 	}
-}
-
-// TooLarge returns the error for a cost of n that l can never admit.
-func TooLarge(n uint64, l *sluice.Limit) error { return check.TooLarge(n, int64(l.Quota())) }
-
-// Cost checks a claim, and returns its cost.
-func Cost(c *sluice.Claim) (int64, error) {
-	if c.N < 0 {
-		return 0, check.NotNegative("N", c.N)
-	}
-	if err := c.Limit.Validate(); err != nil {
-		return 0, err
-	}
-	n := int64(max(c.N, 1))
-	return n, CanFit(uint64(n), &c.Limit)
-}
-
-// CanFit checks a cost, which may be the sum of several claims on one count. A rate
-// of 0 is a pause, which refuses a claim of any size and fails none.
-func CanFit(n uint64, l *sluice.Limit) error {
-	if n > uint64(l.Quota()) && l.Rate.N > 0 {
-		return TooLarge(n, l)
-	}
-	return nil
-}
-
-// Charges returns what a [booking.Tab] holds for admitted claims, but for the receipts.
-func Charges(cs []sluice.Claim) []booking.Charge {
-	charges := make([]booking.Charge, len(cs))
-	for i, c := range cs {
-		charges[i] = booking.Charge{Key: c.Key, Limit: booking.LimitOf(c.Limit), N: int64(max(c.N, 1))}
-	}
-	return charges
+	return c.Window.used()
 }

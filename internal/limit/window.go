@@ -1,31 +1,33 @@
 package limit
 
 import (
+	"math"
 	"slices"
 	"sort"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/calendar"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
 // segments is how many parts a SlidingWindow divides its period into. A token is
-// held for at most one part too long, so a greedy caller gets 10/11 of the rate.
-const segments = 10
+// held for at most one part too long, so a greedy caller gets 40/41 of the rate,
+// and a client that keeps evenly to 95% is never refused.
+const segments = 40
 
 // A Window is the count of the three window algorithms: a queue of marks, each a
 // batch of tokens that come back together. The zero window is empty. The
 // algorithms differ only in when the tokens of a charge at time t come back:
 //
-//   - FixedWindow: at the next multiple of Per after t. There is one mark, or two
-//     when a margin reaches into the next window.
+//   - FixedWindow: at the next multiple of Per after t, or a calendar's next edge.
+//     There is one mark, or two when a margin reaches into the next window.
 //   - SlidingLog: at t+Per. There is a mark for each distinct t.
-//   - SlidingWindow: at t+Per too, but time is cut into segments of Per/10
+//   - SlidingWindow: at t+Per too, but time is cut into segments of Per/40
 //     (rounded down) from the Unix epoch, and if the newest mark falls in the
 //     same segment as t+Per, it is moved to t+Per and takes the new tokens. So
-//     there are about 11 marks at most, and no token comes back early.
+//     there are about 41 marks at most, and no token comes back early.
 //
 // The usual sliding window, which weighs the previous window's total, is smaller
 // but lets nearly 2N through when traffic is bunched.
@@ -86,28 +88,27 @@ func (w *Window) search(passes func(Mark) bool) int {
 
 // Charge charges n under l, at the given time.
 func (w *Window) Charge(l *sluice.Limit, at time.Duration, n int64) {
-	a := booking.Algorithm(l.Algorithm)
-	back := backAt(a, l.Rate.Per, at)
-	if zone := calendar.ZoneOf(l.Zone, l.Rate.Per); zone != nil && a == booking.FixedWindow {
-		back = calendar.Next(zone, l.Rate.Per, at)
+	converted := Convert("", l)
+	w.charge(&converted, at, n)
+}
+
+func (w *Window) charge(l *reserve.Limit, at time.Duration, n int64) {
+	var segment time.Duration
+	if l.Algorithm == reserve.SlidingWindow {
+		segment = l.Rate.Per / segments
 	}
-	w.add(back, segment(a, l.Rate.Per/segments), n)
+	w.add(backAt(l, at), segment, min(n, math.MaxInt64-w.used()))
 }
 
 // backAt returns when a window gives back the tokens of a charge at the given time.
-func backAt(a booking.Algorithm, per, at time.Duration) time.Duration {
-	if a == booking.FixedWindow {
-		at -= at % per
+func backAt(l *reserve.Limit, at time.Duration) time.Duration {
+	switch {
+	case l.Zone != nil:
+		return calendar.Next(l.Zone, l.Rate.Per, at)
+	case l.Algorithm == reserve.FixedWindow:
+		at -= at % l.Rate.Per
 	}
-	return arith.Add(at, per)
-}
-
-// segment returns the span in which an algorithm joins marks.
-func segment(a booking.Algorithm, sliding time.Duration) time.Duration {
-	if a != booking.SlidingWindow {
-		return 0
-	}
-	return sliding
+	return arith.Add(at, l.Rate.Per)
 }
 
 // add puts n tokens in use until back, or as long as those of the newest mark.

@@ -12,8 +12,6 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/expiring"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/pace"
 )
 
@@ -25,7 +23,7 @@ const (
 )
 
 // Store is what meter.Store is made of, and is documented there. It is also a
-// booking.Store.
+// reserve.Store.
 type Store struct {
 	clock   pace.Origin
 	seeds   [2]maphash.Seed
@@ -33,7 +31,7 @@ type Store struct {
 	maxKeys int64
 	errFull error
 	closed  atomic.Bool
-	sweeper *expiring.Sweeper
+	sweeper *sweeper
 	keys    atomic.Int64
 }
 
@@ -50,7 +48,7 @@ func New(maxKeys int) *Store {
 	for i := range s.shards {
 		s.shards[i].firstEnd = arith.Never
 	}
-	s.sweeper = expiring.NewSweeper(s.sweep)
+	s.sweeper = newSweeper(s.sweep)
 	return s
 }
 
@@ -66,7 +64,15 @@ func (s *Store) sweep() {
 		first = min(first, next)
 		s.keys.Add(int64(-removed))
 	}
-	s.sweeper.RunBy(first, s.clock.Now())
+	s.sweeper.runBy(first, s.clock.Now())
+}
+
+// sweepBy notes that something in sh ends at the given time.
+func (s *Store) sweepBy(sh *shard, end, now time.Duration) {
+	if end < sh.firstEnd {
+		sh.firstEnd = end
+		s.sweeper.runBy(end, now)
+	}
 }
 
 // Len returns the number of counts held.
@@ -91,13 +97,12 @@ func (s *Store) Stats() sluice.Stats {
 // Close stops the sweep and forgets everything.
 func (s *Store) Close() {
 	s.closed.Store(true)
-	s.sweeper.Stop()
+	s.sweeper.stop()
 	for i := range s.shards {
 		sh := &s.shards[i]
 		sh.mu.Lock()
-		s.keys.Add(int64(-sh.buckets.Len() - sh.windows.Len()))
-		sh.buckets, sh.windows = expiring.Table[limit.Bucket]{}, expiring.Table[limit.Window]{}
-		sh.lines = expiring.Table[*limit.Line]{}
+		s.keys.Add(int64(-sh.buckets.n - sh.windows.n))
+		sh.tables = tables{}
 		sh.mu.Unlock()
 	}
 }

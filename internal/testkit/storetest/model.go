@@ -121,7 +121,7 @@ func (c *modelCount) holds(i int, now time.Duration) bool {
 	case sluice.FixedWindow:
 		return c.charges[i].at/c.per == now/c.per
 	case sluice.SlidingWindow: // as long as the last charge of its segment
-		segment := func(i int) time.Duration { return (c.charges[i].at + c.per) / max(c.per/10, 1) }
+		segment := func(i int) time.Duration { return (c.charges[i].at + c.per) / max(c.per/40, 1) }
 		for i+1 < len(c.charges) && segment(i+1) == segment(i) {
 			i++
 		}

@@ -29,11 +29,11 @@ type Subject struct {
 // long is a period in which no token comes back while a test runs on the real clock.
 const long = 1000 * 24 * time.Hour
 
-// Run tests the subject against the contracts of sluice.Store, [Full] and booking.Store.
+// Run tests the subject against the contracts of sluice.Store, [Full] and reserve.Store.
 func Run(t *testing.T, s Subject) {
 	for _, a := range Algorithms() {
 		t.Run(a.String(), func(t *testing.T) {
-			for name, test := range merge(contract(), bookingContract()) {
+			for name, test := range merge(contract(), reserveContract()) {
 				s.run(t, name, func(f fixture) { f.algorithm = a; test(f) })
 			}
 		})
@@ -41,7 +41,7 @@ func Run(t *testing.T, s Subject) {
 	s.run(t, "CountsBelongToKeyAlgorithmAndPeriod", countsBelongToKeyAlgorithmAndPeriod)
 	s.run(t, "MixedHistory", func(f fixture) { f.matchModel(1, Algorithms()...) })
 	if !s.RealClock {
-		for name, test := range merge(timelines(), bookingTimelines()) {
+		for name, test := range merge(timelines(), reserveTimelines()) {
 			s.run(t, name, test)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
 // A use is a call that was made, at its real cost on each limit, or a debt.
@@ -24,19 +24,19 @@ type use struct {
 // A flight is a granted call that may yet be corrected.
 type flight struct {
 	*use
-	receipt booking.Receipt
+	booked time.Duration // its start, on the Store's clock
 }
 
 type traffic struct {
 	t       *testing.T
 	rng     *rand.Rand
 	store   sluice.Store
-	limits  []booking.Limit
+	limits  []reserve.Limit
 	now     time.Duration
-	seq     uint64
-	uses    []*use // in the order of their charges
+	tickets [4]time.Duration // by waiter
+	uses    []*use           // in the order of their charges
 	flights []flight
-	replies []booking.Reply
+	replies []reserve.Reply
 }
 
 // Traffic plays a seeded mix of waiting, runs, cancels, refunds, debts, pauses and
@@ -45,17 +45,17 @@ type traffic struct {
 //
 // pass moves the Store's clock on, and returns its time. With round, every time and
 // interval is whole milliseconds, so that Stores with different ticks decide alike.
-func Traffic(t *testing.T, store sluice.Store, seed uint64, steps int, round bool, pass func(time.Duration) time.Time) []booking.Reply {
+func Traffic(t *testing.T, store sluice.Store, seed uint64, steps int, round bool, pass func(time.Duration) time.Time) []reserve.Reply {
 	t.Helper()
 	rng := rand.New(rand.NewPCG(seed, 1))
 	tr := &traffic{t: t, rng: rng, store: store}
 	for i := range 1 + rng.IntN(3) {
-		l := booking.LimitOf(Limit(pick(rng, sluice.TokenBucket, pick(rng, Algorithms()...)), pick(rng, 5, 20, 100), pick(rng, 200*ms, time.Second, 4*time.Second)))
+		l := onKey(Limit(pick(rng, sluice.TokenBucket, pick(rng, Algorithms()...)), pick(rng, 5, 20, 100), pick(rng, 200*ms, time.Second, 4*time.Second)))
 		if !round {
 			l.Rate.N, l.Rate.Per = l.Rate.N+rng.IntN(7), l.Rate.Per+time.Duration(rng.IntN(999))*time.Microsecond
 		}
-		if l.Burst > 0 {
-			l.Burst = pick(rng, 1, 3, 10, 100)
+		if l.Quota = int64(l.Rate.N); l.Algorithm == reserve.TokenBucket {
+			l.Quota = pick[int64](rng, 1, 3, 10, 100)
 		}
 		if l.Margin = pick(rng, 0, 0, 5*ms, 60*ms); i > 0 {
 			l.Name = strconv.Itoa(i)
@@ -81,12 +81,14 @@ func Traffic(t *testing.T, store sluice.Store, seed uint64, steps int, round boo
 	return tr.replies
 }
 
-func (tr *traffic) take(l booking.Limit) {
+func (tr *traffic) take(l reserve.Limit) {
 	u := &use{start: tr.now, cost: make([]int64, len(tr.limits))}
-	u.cost[0] = 1 + tr.rng.Int64N(l.Quota()/3+1)
-	d, err := tr.store.Take(context.Background(), sluice.Claim{
-		Key: "k", N: int(u.cost[0]), Limit: sluice.Limit{Algorithm: sluice.Algorithm(l.Algorithm), Rate: l.Rate, Burst: l.Burst},
-	})
+	u.cost[0] = 1 + tr.rng.Int64N(l.Quota/3+1)
+	c := sluice.Claim{Key: "k", N: int(u.cost[0]), Limit: sluice.Limit{Algorithm: sluice.Algorithm(l.Algorithm), Rate: l.Rate}}
+	if l.Algorithm == reserve.TokenBucket {
+		c.Limit.Burst = int(l.Quota)
+	}
+	d, err := tr.store.Take(context.Background(), c)
 	require.NoError(tr.t, err)
 	if d.Allowed {
 		tr.uses = append(tr.uses, u)
@@ -94,53 +96,50 @@ func (tr *traffic) take(l booking.Limit) {
 }
 
 func (tr *traffic) book() {
-	rng := tr.rng
-	tr.seq++
-	req := booking.Request{Key: "k", Owner: 1 + rng.Uint64N(3), Seq: tr.seq, Limits: tr.limits, Horizon: pick(rng, 0, 20*ms, 20*ms, 48*ms)}
-	if req.Owner == 3 {
-		req.Tier, req.Headroom = 1, 0.1
+	rng, id := tr.rng, 1+tr.rng.Uint32N(3)
+	req := reserve.Request{Limits: slices.Clone(tr.limits), MaxWait: pick(rng, 0, 40*ms, 40*ms, 96*ms)}
+	req.Waiter = reserve.Waiter{ID: id, Tier: 1, Ticket: tr.tickets[id], Lease: 300 * ms, Scopes: []reserve.Scope{{Key: "k"}}}
+	if id == 3 {
+		req.Waiter.Tier = 2
+		for i := range req.Limits {
+			req.Limits[i].Keep = req.Limits[i].Quota / 10
+		}
 	}
 	if rng.IntN(60) == 0 {
-		req.Pause = 150 * ms
-	}
-	if tr.seq%47 == 0 {
-		req.Probe = 30 * ms
+		req.Waiter.Pause = 150 * ms
 	}
 	tr.correct(&req)
+	var costs [][]int64 // of each call
 	for range pick(rng, 0, 1, 1, 1, 2) {
-		call := booking.Call{Times: pick(rng, 1, 1, 3, 12)}
+		call := reserve.Call{Times: pick(rng, 1, 1, 3, 12), Urgent: rng.IntN(4) == 0}
 		for _, l := range tr.limits {
-			call.Cost = append(call.Cost, pick(rng, 1, 1, rng.Int64N(l.Quota()/3+1), rng.Int64N(l.Quota()+1)))
+			call.Cost = append(call.Cost, pick(rng, 1, 1, rng.Int64N(l.Quota/3+1), rng.Int64N(l.Quota+1)))
 		}
-		req.Calls = append(req.Calls, call)
+		req.Calls, costs = append(req.Calls, call), append(costs, slices.Repeat([][]int64{call.Cost}, call.Times)...)
 	}
-	grants := tr.send(&req).Grants
+	reply := tr.send(&req)
+	tr.tickets[id] = req.Waiter.Ticket
 
 	// Some runs are not used to their end.
-	kept := len(grants)
+	kept := len(reply.Starts)
 	if kept > 0 && rng.IntN(4) == 0 {
 		kept = rng.IntN(kept)
-		unused := req.Refunds(grants)[kept*len(tr.limits):]
-		slices.Reverse(unused)
-		tr.send(&booking.Request{Key: "k", Corrections: unused})
-	}
-	for _, g := range grants[:kept] {
-		for range g.Times {
-			u := &use{start: tr.now + g.Wait, cost: slices.Clone(req.Calls[0].Cost)}
-			tr.uses, tr.flights = append(tr.uses, u), append(tr.flights, flight{u, g.Receipt})
-			if req.Calls[0].Times--; req.Calls[0].Times == 0 {
-				req.Calls = req.Calls[1:]
+		unused := reserve.Request{Limits: tr.limits}
+		for k := len(reply.Starts) - 1; k >= kept; k-- {
+			for i, n := range costs[k] {
+				unused.Corrections = append(unused.Corrections, reserve.Correction{Limit: i, Start: reply.Starts[k], N: -n})
 			}
 		}
+		tr.send(&unused)
 	}
-	if rng.IntN(5) == 0 { // as if the reply had been lost
-		req.Calls = nil
-		tr.send(&req)
+	for k, start := range reply.Starts[:kept] {
+		u := &use{start: tr.now + start - reply.Now, cost: slices.Clone(costs[k])}
+		tr.uses, tr.flights = append(tr.uses, u), append(tr.flights, flight{u, start})
 	}
 }
 
 // correct may add to req the corrections of one recent call.
-func (tr *traffic) correct(req *booking.Request) {
+func (tr *traffic) correct(req *reserve.Request) {
 	if len(tr.flights) == 0 || tr.rng.IntN(3) == 0 {
 		return
 	}
@@ -149,37 +148,36 @@ func (tr *traffic) correct(req *booking.Request) {
 	tr.flights = slices.Delete(tr.flights, at, at+1)
 	debt := &use{start: tr.now, cost: make([]int64, len(tr.limits)), debt: true}
 	for i, l := range tr.limits {
-		n := pick(tr.rng, -f.cost[i], -f.cost[i], -tr.rng.Int64N(f.cost[i]+1), tr.rng.Int64N(l.Quota()/2+2))
-		req.Corrections = append(req.Corrections, booking.Correction{Limit: l, Receipt: f.receipt, N: n})
+		n := pick(tr.rng, -f.cost[i], -f.cost[i], -tr.rng.Int64N(f.cost[i]+1), tr.rng.Int64N(l.Quota/2+2))
+		req.Corrections = append(req.Corrections, reserve.Correction{Limit: i, Start: f.booked, N: n})
 		f.cost[i], debt.cost[i] = f.cost[i]+min(n, 0), max(n, 0)
 	}
 	tr.uses = append(tr.uses, debt)
 }
 
-func (tr *traffic) send(req *booking.Request) (reply booking.Reply) {
-	require.NoError(tr.t, booking.Of(tr.store).Book(context.Background(), req, &reply))
-	tr.replies = append(tr.replies, reply)
-	return reply
+func (tr *traffic) send(req *reserve.Request) reserve.Reply {
+	tr.replies = append(tr.replies, send(tr.t, tr.store, req))
+	return tr.replies[len(tr.replies)-1]
 }
 
 // exceeds reports whether the last of the uses breaks the i-th limit, l: whether some
 // span around it holds more than l allows, if the span's first call is a margin late.
-func exceeds(l *booking.Limit, i int, uses []*use) bool {
+func exceeds(l *reserve.Limit, i int, uses []*use) bool {
 	at, per := uses[len(uses)-1].start, l.Rate.Per
 	uses = slices.SortedFunc(slices.Values(uses), func(a, b *use) int { return int(min(max(a.start-b.start, -1), 1)) })
 	for last := len(uses) - 1; last >= 0 && uses[last].start >= at; last-- {
 		var sum int64
 		for first := last; first >= 0; first-- {
 			from, to := uses[first].start, uses[last].start
-			if sum += uses[first].cost[i]; from > at || sum <= l.Quota() {
+			if sum += uses[first].cost[i]; from > at || sum <= l.Quota {
 				continue
 			}
 			switch span := to - from - l.Margin; l.Algorithm {
-			case booking.TokenBucket:
-				if (sum-l.Quota())*int64(per) > int64(span)*int64(l.Rate.N) {
+			case reserve.TokenBucket:
+				if (sum-l.Quota)*int64(per) > int64(span)*int64(l.Rate.N) {
 					return true
 				}
-			case booking.FixedWindow:
+			case reserve.FixedWindow:
 				if (from+l.Margin)/per >= to/per {
 					return true
 				}

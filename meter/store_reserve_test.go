@@ -9,7 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/limit"
+	operation "github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/internal/testkit/storetest"
 	"github.com/sluice/sluice/meter"
 )
@@ -29,13 +30,14 @@ func TestWrapperIsToldFromTheStore(t *testing.T) {
 	type embeds struct{ *meter.Store }
 	type hides struct{ sluice.Store }
 	s := newStore(t, 7)
-	assert.False(t, booking.Of(s).Wrapped)
-	assert.True(t, booking.Of(embeds{s}).Wrapped)
-	assert.Nil(t, booking.Of(hides{s}).Store)
-	assert.Nil(t, booking.Of(embeds{}).Store, "a fake may embed a nil Store")
-	assert.Nil(t, booking.Of((*meter.Store)(nil)).Store)
+	assert.NotNil(t, operation.Of(s).Store)
+	assert.Nil(t, operation.Of(embeds{s}).Store)
+	assert.NotNil(t, operation.Within(&embeds{s}).Store)
+	assert.Nil(t, operation.Within(hides{s}).Store)
+	assert.Nil(t, operation.Within(embeds{}).Store, "a fake may embed a nil Store")
+	assert.Nil(t, operation.Within((*meter.Store)(nil)).Store)
 	take(t, s, "k", storetest.Limit(sluice.TokenBucket, 1, time.Hour))
-	free, total := booking.Of(embeds{s}).Room()
+	free, total := operation.Within(embeds{s}).Room()
 	assert.Equal(t, []int{6, 7}, []int{free, total})
 }
 
@@ -59,15 +61,15 @@ func TestPeekMakesNoCountAndResetFreesOne(t *testing.T) {
 	_, err := s.Peek(t.Context(), claim(0))
 	require.ErrorIs(t, err, sluice.ErrClosed)
 	require.ErrorIs(t, s.Reset(t.Context(), claim(0)), sluice.ErrClosed)
-	require.ErrorIs(t, booking.Of(s).Book(t.Context(), new(booking.Request), new(booking.Reply)), sluice.ErrClosed)
+	require.ErrorIs(t, operation.Of(s).Store.Reserve(t.Context(), new(operation.Request), new(operation.Reply)), sluice.ErrClosed)
 }
 
 func TestFullStoreStillLetsAWaiterLeave(t *testing.T) {
 	s, l := newStore(t, 1), storetest.Limit(sluice.TokenBucket, 1, time.Hour)
 	take(t, s, "other", l)
-	req := booking.Request{Key: "k", Owner: 1, Limits: []booking.Limit{booking.LimitOf(l)}, Calls: []booking.Call{{Cost: []int64{1}, Times: 1}}}
-	require.ErrorIs(t, booking.Of(s).Book(t.Context(), &req, new(booking.Reply)), sluice.ErrFull)
+	req := operation.Request{Waiter: operation.Waiter{ID: 1, Tier: 1}, Limits: []operation.Limit{limit.Convert("k", &l)}, Calls: []operation.Call{{Cost: []int64{1}, Times: 1}}}
+	require.ErrorIs(t, operation.Of(s).Store.Reserve(t.Context(), &req, new(operation.Reply)), sluice.ErrFull)
 	req.Calls = nil
-	require.NoError(t, booking.Of(s).Book(t.Context(), &req, new(booking.Reply)))
+	require.NoError(t, operation.Of(s).Store.Reserve(t.Context(), &req, new(operation.Reply)))
 	assert.Equal(t, 1, s.Len())
 }

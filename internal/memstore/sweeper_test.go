@@ -1,4 +1,4 @@
-package expiring
+package memstore
 
 import (
 	"sync/atomic"
@@ -14,17 +14,17 @@ import (
 func TestStopJoinsASweepAndCancelsTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var finished atomic.Int32
-		var s *Sweeper
-		s = NewSweeper(func() {
-			s.RunBy(time.Hour, 0)
+		var s *sweeper
+		s = newSweeper(func() {
+			s.runBy(time.Hour, 0)
 			time.Sleep(time.Minute)
 			finished.Add(1)
 		})
-		s.RunBy(arith.Never, 0)
+		s.runBy(arith.Never, 0)
 		assert.Nil(t, s.timer, "armed with nothing to sweep")
-		s.RunBy(time.Second, 0)
+		s.runBy(time.Second, 0)
 		time.Sleep(2 * time.Second)
-		s.Stop()
+		s.stop()
 		assert.EqualValues(t, 1, finished.Load())
 		time.Sleep(2 * time.Hour)
 		assert.EqualValues(t, 1, finished.Load())

@@ -1,6 +1,4 @@
-// Package expiring holds values that end: a compact hash table, and the timer that
-// sweeps it.
-package expiring
+package memstore
 
 import (
 	"math/bits"
@@ -10,19 +8,12 @@ import (
 	"github.com/sluice/sluice/internal/arith"
 )
 
-// An ID stands for a key, whose text is never kept.
-type ID struct {
-	Hash  uint64
-	Shard uint16 // which of its owner's tables holds it
-	Tag   uint16 // more of the hash; never 0
-}
-
-// A Table maps IDs to values, by linear probing. A Go map would take twice the
+// A table maps ids to values, by linear probing. A Go map would take twice the
 // memory, and would never give it back.
 //
 // Probing reads only the tags, which are small enough to stay in the cache. That
 // lets the table run nearly full, and grow in small steps.
-type Table[V any] struct {
+type table[V any] struct {
 	tags  []uint16 // 0 marks a free slot, and there is always one
 	slots []slot[V]
 	n     int
@@ -33,31 +24,28 @@ type slot[V any] struct {
 	value V
 }
 
-// Len returns the number of values.
-func (t *Table[V]) Len() int { return t.n }
-
-// Find returns the value of k, or nil. The pointer is good until the table changes.
-func (t *Table[V]) Find(k ID) *V {
+// find returns the value of k, or nil. The pointer is good until the table changes.
+func (t *table[V]) find(k id) *V {
 	if i := t.index(k); i >= 0 {
 		return &t.slots[i].value
 	}
 	return nil
 }
 
-func (t *Table[V]) index(k ID) int {
+func (t *table[V]) index(k id) int {
 	if t.n == 0 {
 		return -1
 	}
-	for i := t.home(k.Hash); t.tags[i] != 0; i = t.next(i) {
-		if t.tags[i] == k.Tag && t.slots[i].hash == k.Hash {
+	for i := t.home(k.hash); t.tags[i] != 0; i = t.next(i) {
+		if t.tags[i] == k.tag && t.slots[i].hash == k.hash {
 			return i
 		}
 	}
 	return -1
 }
 
-// Remove removes the value of k, and reports whether there was one.
-func (t *Table[V]) Remove(k ID) bool {
+// remove removes the value of k, and reports whether there was one.
+func (t *table[V]) remove(k id) bool {
 	i := t.index(k)
 	if i < 0 {
 		return false
@@ -71,18 +59,18 @@ func (t *Table[V]) Remove(k ID) bool {
 	return true
 }
 
-// Add returns a zero value for k, which must not be in the table.
-func (t *Table[V]) Add(k ID) *V {
+// add returns a zero value for k, which must not be in the table.
+func (t *table[V]) add(k id) *V {
 	t.n++
 	if t.n > len(t.slots)-len(t.slots)/10-1 {
 		t.resize()
 	}
-	return t.place(k.Tag, slot[V]{hash: k.Hash})
+	return t.place(k.tag, slot[V]{hash: k.hash})
 }
 
-// Sweep removes the values that have ended by now. It returns how many they
+// sweep removes the values that have ended by now. It returns how many they
 // were, and when the first of the others ends.
-func (t *Table[V]) Sweep(now time.Duration, end func(*V) time.Duration) (removed int, next time.Duration) {
+func (t *table[V]) sweep(now time.Duration, end func(*V) time.Duration) (removed int, next time.Duration) {
 	next = arith.Never
 	gap := false // in this run of taken slots, where it would cut a probe short
 	i := slices.Index(t.tags, 0)
@@ -107,7 +95,7 @@ func (t *Table[V]) Sweep(now time.Duration, end func(*V) time.Duration) (removed
 	}
 	t.n -= removed
 	if t.n == 0 {
-		*t = Table[V]{}
+		*t = table[V]{}
 	} else if len(t.slots) > 4*t.n+8 {
 		t.resize()
 	}
@@ -115,7 +103,7 @@ func (t *Table[V]) Sweep(now time.Duration, end func(*V) time.Duration) (removed
 }
 
 // resize leaves the table about three quarters full.
-func (t *Table[V]) resize() {
+func (t *table[V]) resize() {
 	old := *t
 	t.slots = slices.Grow([]slot[V](nil), t.n+t.n/4+3)
 	t.slots = t.slots[:cap(t.slots)] // the allocator rounds up, so use it all
@@ -127,7 +115,7 @@ func (t *Table[V]) resize() {
 	}
 }
 
-func (t *Table[V]) place(tag uint16, s slot[V]) *V {
+func (t *table[V]) place(tag uint16, s slot[V]) *V {
 	i := t.home(s.hash)
 	for t.tags[i] != 0 {
 		i = t.next(i)
@@ -136,17 +124,17 @@ func (t *Table[V]) place(tag uint16, s slot[V]) *V {
 	return &t.slots[i].value
 }
 
-func (t *Table[V]) take(i int) (s slot[V]) {
+func (t *table[V]) take(i int) (s slot[V]) {
 	s, t.slots[i], t.tags[i] = t.slots[i], s, 0
 	return s
 }
 
-func (t *Table[V]) home(hash uint64) int {
+func (t *table[V]) home(hash uint64) int {
 	i, _ := bits.Mul64(hash, uint64(len(t.tags)))
 	return int(i)
 }
 
-func (t *Table[V]) next(i int) int {
+func (t *table[V]) next(i int) int {
 	if i++; i == len(t.tags) {
 		return 0
 	}

@@ -1,4 +1,4 @@
-package expiring
+package memstore
 
 import (
 	"sync"
@@ -12,8 +12,8 @@ import (
 // quickly are collected in batches.
 const sweepGap = time.Second
 
-// A Sweeper runs a sweep on a timer, which is armed only while a sweep is wanted.
-type Sweeper struct {
+// A sweeper runs a sweep on a timer, which is armed only while a sweep is wanted.
+type sweeper struct {
 	sweep func()
 
 	at      atomic.Int64 // when the timer fires, or Never; written under mu
@@ -23,15 +23,15 @@ type Sweeper struct {
 	pending sync.WaitGroup // the armed timer, and sweeps under way
 }
 
-// NewSweeper returns a Sweeper that is not armed.
-func NewSweeper(sweep func()) *Sweeper {
-	s := &Sweeper{sweep: sweep}
+// newSweeper returns a sweeper that is not armed.
+func newSweeper(sweep func()) *sweeper {
+	s := &sweeper{sweep: sweep}
 	s.at.Store(int64(arith.Never))
 	return s
 }
 
-// RunBy asks for a sweep at the given time, or soon after.
-func (s *Sweeper) RunBy(at, now time.Duration) {
+// runBy asks for a sweep at the given time, or soon after.
+func (s *sweeper) runBy(at, now time.Duration) {
 	if at = max(at, now+sweepGap); int64(at) >= s.at.Load() {
 		return
 	}
@@ -46,7 +46,7 @@ func (s *Sweeper) RunBy(at, now time.Duration) {
 	s.timer = time.AfterFunc(at-now, s.run)
 }
 
-func (s *Sweeper) run() {
+func (s *sweeper) run() {
 	defer s.pending.Done()
 	s.mu.Lock()
 	s.at.Store(int64(arith.Never))
@@ -54,14 +54,14 @@ func (s *Sweeper) run() {
 	s.sweep()
 }
 
-func (s *Sweeper) disarm() {
+func (s *sweeper) disarm() {
 	if s.timer != nil && s.timer.Stop() {
 		s.pending.Done()
 	}
 }
 
-// Stop returns once no sweep is running, and none will.
-func (s *Sweeper) Stop() {
+// stop returns once no sweep is running, and none will.
+func (s *sweeper) stop() {
 	s.mu.Lock()
 	s.stopped = true
 	s.disarm()
