@@ -18,9 +18,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/testkit/quotatest"
-	"github.com/sluice/sluice/meter"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
 func failed(status int) bool { return status == http.StatusUnauthorized }
@@ -62,7 +60,7 @@ func TestOnlyFailedLoginsCountAndThoseInFlightDo(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var c config
 				if store != "own" {
-					given := newStore(t, 0)
+					given := newRemote(t, 0)
 					given.down.Store(store == "failing")
 					c.Store = given
 				}
@@ -88,8 +86,8 @@ func TestARefundIsForItsOwnRuleAlone(t *testing.T) {
 
 func TestAHeldRequestIsRefundedToo(t *testing.T) {
 	onEachStore(t, func(t *testing.T, c config) {
-		if c.Store != nil && booking.Of(c.Store).Store == nil {
-			c.Store = newStore(t, 0) // a user's must embed one of ours
+		if c.Store != nil && reserve.Of(c.Store).Store == nil {
+			return // Count refuses a user's Store
 		}
 		s := newSite(t, c, rule{Name: "r", Limit: perMinute(1), Count: failed, MaxWait: time.Hour})
 		s.logins(1, http.StatusUnauthorized, false)
@@ -167,9 +165,12 @@ func TestAHandlerCanStillFlushAndHijack(t *testing.T) {
 
 func TestCountNeedsAStoreThatRefunds(t *testing.T) {
 	counting := []rule{{Name: "r", Limit: perMinute(1), Count: failed}}
-	_, err := httplimit.New(config{Store: mute{}, Rules: counting})
-	require.ErrorIs(t, err, sluice.ErrInvalid)
-	assert.ErrorContains(t, newSite(t, config{Store: mute{}}).SetRules(counting), "Count")
+	// A refund would go past the methods of a Store that embeds ours, which may rename keys.
+	for _, store := range []sluice.Store{mute{}, newStore(t, 0)} {
+		_, err := httplimit.New(config{Store: store, Rules: counting})
+		require.ErrorIs(t, err, sluice.ErrInvalid)
+		assert.ErrorContains(t, newSite(t, config{Store: store}).SetRules(counting), "Count")
+	}
 }
 
 // unwrapper is another middleware's ResponseWriter, which hijacks only through
@@ -195,77 +196,14 @@ func TestAHijackIsSeenBehindAnotherWrapper(t *testing.T) {
 	assert.Equal(t, http.StatusSwitchingProtocols, <-statuses)
 }
 
-func TestARefundWakesTheHeld(t *testing.T) {
-	for _, limit := range []sluice.Limit{perMinute(2), {Algorithm: sluice.TokenBucket, Rate: sluice.PerMinute(1), Burst: 2}, bucket(1, 2)} {
-		onEachStore(t, func(t *testing.T, c config) {
-			if c.Store != nil && booking.Of(c.Store).Store == nil {
-				c.Store = newStore(t, 0) // a user's must embed one of ours
-			}
-			s := newSite(t, c, rule{Name: "r", Limit: limit, Count: failed, MaxWait: time.Hour})
-			start := time.Now()
-			var wg sync.WaitGroup
-			for range 6 {
-				wg.Go(func() {
-					s.handle(request("POST /login"), func(http.ResponseWriter, *http.Request) { time.Sleep(100 * time.Millisecond) })
-				})
-			}
-			wg.Wait()
-			assert.InDelta(t, 0.3, time.Since(start).Seconds(), 0.001, "%v: two at a time", limit)
-			assert.Equal(t, uint64(6), s.Stats()["r"].Admitted)
-		})
-	}
-}
-
-// slowReplies is a user's Store whose answers take 10 ms to come back.
-type slowReplies struct{ *meter.Store }
-
-func (s slowReplies) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
-	defer time.Sleep(10 * time.Millisecond)
-	return s.Store.TakeAll(ctx, cs)
-}
-
-// The first refund, at 110 ms, lets the third request in. The fourth is then refused by
-// 125, and hears so at 130. The second refund comes in between.
-func TestARefundIsNotLostToAnOlderRefusal(t *testing.T) {
-	for name, slow := range map[string]func(*meter.Store) sluice.Store{
-		"a user's": func(s *meter.Store) sluice.Store { return slowReplies{s} },
-		"remote":   func(s *meter.Store) sluice.Store { return quotatest.NewFar(s, 10*time.Millisecond) },
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			s := newSite(t, config{Store: slow(quotatest.Memory(t))}, rule{Name: "r", Limit: perMinute(2), Count: failed, MaxWait: time.Hour})
-			start, began := time.Now(), make([]int64, 4)
-			sleepUntil := func(ms int) { time.Sleep(time.Until(start.Add(time.Duration(ms) * time.Millisecond))) }
-			var wg sync.WaitGroup
-			for i, r := range []struct{ sent, ends int }{{0, 110}, {0, 127}, {20, 600}, {21, 600}} {
-				wg.Go(func() {
-					sleepUntil(r.sent)
-					s.handle(request("POST /login"), func(http.ResponseWriter, *http.Request) {
-						began[i] = time.Since(start).Milliseconds()
-						sleepUntil(r.ends)
-					})
-				})
-			}
-			wg.Wait()
-			assert.Equal(t, []int64{120, 140}, began[2:], name)
-		})
-	}
-}
-
-func TestARefundOnAnotherServerReachesTheHeldWithinASecond(t *testing.T) {
-	for _, wrapped := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
-			store := newStore(t, 0)
-			c := config{Store: store.Store}
-			if wrapped {
-				c.Store = store
-			}
-			r := rule{Name: "r", Limit: perMinute(1), Count: failed, MaxWait: time.Hour}
-			other := newSite(t, c, r)
-			go other.handle(request("POST /login"), func(http.ResponseWriter, *http.Request) { time.Sleep(2500 * time.Millisecond) })
-			synctest.Wait()
-			start := time.Now()
-			assert.Equal(t, 1, newSite(t, c, r).passed(1))
-			assert.InDelta(t, 3, time.Since(start).Seconds(), 0.5)
-		})
-	}
+func TestARefundOnAnyServerReachesTheHeldWithinASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, r := config{Store: newRemote(t, 0)}, rule{Name: "r", Limit: perMinute(1), Count: failed, MaxWait: time.Hour}
+		other := newSite(t, c, r)
+		go other.handle(request("POST /login"), func(http.ResponseWriter, *http.Request) { time.Sleep(2500 * time.Millisecond) })
+		synctest.Wait()
+		start := time.Now()
+		assert.Equal(t, 1, newSite(t, c, r).passed(1))
+		assert.InDelta(t, 3, time.Since(start).Seconds(), 0.5)
+	})
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice"
 )
 
-func TestLinesAndCountsAreForgotten(t *testing.T) {
+func TestQueuesAndCountsAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limit := sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(1)}
 		m, err := New(Config{Rules: []Rule{{Name: "r", Limit: limit, MaxWait: time.Second}}})
@@ -22,8 +22,8 @@ func TestLinesAndCountsAreForgotten(t *testing.T) {
 			m.Wrap(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
 		}
 		assert.Equal(t, time.Second, m.Stats()["r"].Waited)
-		_, lined := m.lines.Forecast(sluice.Claim{Key: "r:ip:192.0.2.1", Limit: limit})
-		assert.False(t, lined)
+		_, queued := m.queues.Behind(sluice.Claim{Key: "r:ip:192.0.2.1", Limit: limit}, false)
+		assert.False(t, queued)
 		m.Close()
 		assert.Zero(t, m.local.Len())
 	})

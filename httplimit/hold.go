@@ -1,63 +1,84 @@
 package httplimit
 
 import (
-	"errors"
+	"context"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/httplimit/internal/holding"
+	"github.com/sluice/sluice/httplimit/internal/queue"
 	"github.com/sluice/sluice/httplimit/internal/upload"
+	"github.com/sluice/sluice/internal/arith"
 )
 
-// putBehind refuses the charges for which others are already held. Otherwise a
+// A held request is a reservation, as in nginx: it books a start within its MaxWait, sleeps
+// until then, and is refunded if its client leaves. The Store keeps the order, among servers too.
+//
+// Some requests cannot be booked that far ahead. They take turns in a queue, and ask when
+// their time has come:
+//
+//   - The Store is a user's, which cannot book, or it is failing.
+//   - Several rules apply. Booked on all, a request that waits a minute for its user's rule would
+//     shut a global bucket for that minute. Booked on one, it would waste that start whenever
+//     another rule then refused it.
+//   - Its rule has a Count, so refunds will probably make room long before the booked time.
+
+const (
+	// headStart is how early a request that takes turns books its start, if the Store can book.
+	// Otherwise a bucket of 1 would lose what each timer is late by.
+	headStart = 5 * time.Millisecond
+	// refundCheck is how often a request asks again, if a refund may make room for it.
+	refundCheck = time.Second
+)
+
+// putBehind refuses the charges for which others are taking turns. Otherwise a
 // newcomer would take the quota that came due for them, just before they woke.
 func (m *Middleware) putBehind(cs charges) {
 	for i := range cs {
 		if c := &cs[i]; c.maxWait > 0 && c.rule.waiting.Load() > 0 && c.N <= c.Limit.Quota() {
-			c.Decision, c.behind = m.lines.Forecast(c.Claim)
+			c.Decision, c.behind = m.queues.Behind(c.Claim, m.canBook())
 		}
 	}
 }
 
-// held is a refused request that waits. It waits for one charge at a time, the one
-// with the longest wait, and so holds nobody up in the lines of the others.
+// canBook reports whether the Store can book a later start, and knows of those that are booked.
+func (m *Middleware) canBook() bool { return m.store.hook.Store != nil && !m.failing.Load() }
+
+// held is a refused request that waits. It stands in the queue of one charge at a time, the
+// one with the longest wait, and so holds nobody up in those of the others.
 type held struct {
 	m       *Middleware
 	request *http.Request
-	start   time.Time
-	place   *holding.Place
-	holder  *rule        // the rule whose Stats count it as waiting, once it has a place
-	since   time.Time    // from when
+	charges charges
+	arrived time.Time
 	body    *upload.Body // nil unless it is read ahead
 
-	set              *ruleSet
-	charges, shadows charges // under set
+	// These are nil or zero until it has a place.
+	place  *queue.Place
+	heldBy *charge   // whose queue it is in, and whose rule's Stats count it as waiting
+	since  time.Time // from when
 }
 
-func (m *Middleware) newHeld(r *http.Request, set *ruleSet, cs, shadows charges) *held {
-	return &held{m: m, request: r, start: time.Now(), place: m.lines.Place(), set: set, charges: slices.Clone(cs), shadows: slices.Clone(shadows)}
+func (m *Middleware) newHeld(r *http.Request, cs charges) *held {
+	return &held{m: m, request: r, charges: slices.Clone(cs), arrived: time.Now()}
 }
 
-// wait keeps the request until its charges are allowed, or cannot be in time. It
-// returns them as last decided, under the rules then in force.
-func (h *held) wait(w http.ResponseWriter) (enforced, shadows charges, err error) {
+// wait keeps the request until it may start, or cannot in time. It returns the charges as last decided.
+func (h *held) wait(w http.ResponseWriter) (_ charges, err error) {
 	defer func() {
-		h.place.Leave()
-		if err != nil && h.holder != nil {
-			h.holder.dropped.Add(1)
+		if err != nil && h.heldBy != nil {
+			h.heldBy.rule.dropped.Add(1)
 		}
-		h.heldBy(nil)
+		h.leave()
 		if h.body != nil {
 			h.body.Stop(w, err != nil || !h.charges.allowed())
 		}
 	}()
-	c := h.next()
-	for c != nil && err == nil {
-		c, err = h.await(c)
+	for err == nil && h.charges.mayWait(time.Since(h.arrived)) && h.standInQueue() {
+		err = h.try(h.request.Context())
 	}
-	return h.charges, h.shadows, err
+	return h.charges, err
 }
 
 // release frees what was read ahead, once the request has been answered.
@@ -67,105 +88,111 @@ func (h *held) release(w http.ResponseWriter) {
 	}
 }
 
-// next returns the charge to wait for, or nil if the verdict is final.
-func (h *held) next() *charge {
-	if h.charges.allowed() {
-		return nil
-	}
-	if c := h.charges.tightest(); c.refuses() && c.RetryAfter <= h.charges.patience()-time.Since(h.start) {
-		return c
-	}
-	return nil
+// timeLeft returns how much longer the request may be held.
+func (h *held) timeLeft() time.Duration {
+	return max(h.charges.patience()-time.Since(h.arrived), 0)
 }
 
-// await waits for c once, and returns the charge to wait for next.
-func (h *held) await(c *charge) (*charge, error) {
-	m, ctx, patience := h.m, h.request.Context(), c.maxWait
-	if c.refuses() { // after a move, the Store has not been asked yet
-		patience = h.charges.patience()
+// standInQueue gives the request a place in the queue of its tightest charge, unless it has one.
+// It fails if the queue is full, or too long.
+func (h *held) standInQueue() bool {
+	c := h.charges.tightest()
+	if c == h.heldBy {
+		return true
 	}
-	outcome, d, err := h.place.Wait(ctx, &holding.Want{
-		Claim: c.Claim, Refusal: c.Decision, Latest: h.start.Add(patience),
-		Refundable: c.rule.Count != nil, StoreFailed: c.storeFailed, Outdated: h.set.replaced,
-		Placed: func() {
-			h.heldBy(c.rule)
-			if h.body == nil {
-				h.body = m.uploads.ReadAhead(h.request)
-			}
-		},
-	})
-	switch outcome {
-	case holding.Refused:
-		c.Decision = d
-		return nil, err
-	case holding.Moved:
-		return h.move(c, err)
-	case holding.Charged:
-		err = h.chargeOthers(c, d)
-	case holding.Try:
-		h.charges.forget()
-		err = m.decide(ctx, h.charges)
-		h.place.Report(c.Decision, c.storeFailed)
+	h.leave()
+	h.place, c.Decision = h.m.queues.Join(c.Claim, c.Decision, h.timeLeft())
+	if h.place == nil {
+		return false
 	}
-	return h.next(), err
+	h.heldBy, h.since = c, time.Now()
+	c.rule.waiting.Add(1)
+	if h.body == nil {
+		h.body = h.m.uploads.ReadAhead(h.request)
+	}
+	return true
 }
 
-// chargeOthers puts the other charges to the Store, now that the line has charged c.
-// If they do not fit, c goes back.
-func (h *held) chargeOthers(c *charge, d sluice.Decision) error {
-	m, ctx, cs := h.m, h.request.Context(), h.charges
-	cs.forget()
-	cs[0], *c = *c, cs[0] // c goes first, so that the others are cs[1:]
-	c = &cs[0]
-	if err := m.decide(ctx, cs[1:]); err != nil || !cs[1:].allowed() {
-		if failure := h.place.Return(ctx); failure != nil {
-			m.storeFailed(cs[:1], failure)
-		}
-		return err
-	}
-	c.Decision, c.tab, c.slot, c.storeFailed = d, h.place.Tab(), 0, false
-	if m.fallback != nil {
-		m.fallback.Note(c.Claim, d, time.Now())
-	}
-	return nil
-}
-
-// move finds what to wait for after the line for c has ended, because of new rules
-// or the Store's failure. It goes straight to the new line for the same count, if it
-// can: asking the Store first would lose the order.
-func (h *held) move(c *charge, failure error) (*charge, error) {
-	m, key, set := h.m, c.Key, h.m.rules.Load()
-	if set.closed {
-		return nil, sluice.ErrClosed
-	}
-	if failure != nil && !errors.Is(failure, sluice.ErrFull) {
-		m.storeFailed(charges{*c}, failure)
-	}
-	h.charges.forget()
-	if set != h.set {
-		h.set = set
-		h.charges, h.shadows = m.match(nil, set, h.request)
-	}
-	for i := range h.charges {
-		if c := &h.charges[i]; c.Key == key && c.N <= c.Limit.Quota() && time.Since(h.start) < c.maxWait {
-			c.storeFailed = failure != nil || m.failing.Load()
-			return c, nil
-		}
+func (h *held) leave() {
+	if h.place == nil {
+		return
 	}
 	h.place.Leave()
-	m.putBehind(h.charges)
-	err := m.decide(h.request.Context(), h.charges)
-	return h.next(), err
+	h.heldBy.rule.waited.Add(int64(time.Since(h.since)))
+	h.heldBy.rule.waiting.Add(-1)
+	h.place, h.heldBy = nil, nil
 }
 
-// heldBy moves the request into the Stats of r, or with nil, out of any.
-func (h *held) heldBy(r *rule) {
-	if r != nil {
-		r.waiting.Add(1)
+// try asks the Store once more, in its turn. If that books a start, it sleeps until then.
+func (h *held) try(ctx context.Context) error {
+	if err := h.awaitTurn(ctx); err != nil {
+		return err
 	}
-	if h.holder != nil {
-		h.holder.waited.Add(int64(time.Since(h.since)))
-		h.holder.waiting.Add(-1)
+	ahead := h.bookAhead()
+	h.charges.forget()
+	wait, err := h.m.decide(ctx, h.charges, ahead)
+	if err != nil {
+		return err
 	}
-	h.holder, h.since = r, time.Now()
+	h.place.Report(h.heldBy.Decision, wait)
+	err = h.sleep(ctx, wait, nil)
+	if err != nil {
+		h.m.cancel(ctx, h.charges)
+	}
+	return err
+}
+
+// awaitTurn waits until those ahead have been served, and the Store is worth asking.
+// A request whose time runs out before its turn asks all the same, for the last time.
+func (h *held) awaitTurn(ctx context.Context) error {
+	c, due := h.heldBy, time.Now()
+	switch {
+	case c.behind: // it has only a forecast
+	case c.rule.Count != nil:
+		due = due.Add(min(c.RetryAfter, refundCheck))
+	default:
+		due = due.Add(c.RetryAfter)
+	}
+	turn := h.place.Turn(h.reserves())
+	if err := h.sleep(ctx, arith.Add(h.timeLeft(), time.Millisecond), turn); err != nil {
+		return err
+	}
+	wait := time.Until(due)
+	if !h.m.canBook() { // whoever answers does not know what was booked before the Store failed
+		wait = max(wait, time.Until(h.place.LastBooked()))
+	}
+	return h.sleep(ctx, min(max(wait, 0), h.timeLeft())-h.bookAhead(), nil)
+}
+
+// reserves reports whether the request can book a start as far ahead as it may be held.
+func (h *held) reserves() bool {
+	return h.m.canBook() && len(h.charges) == 1 && !h.charges.refundable()
+}
+
+// bookAhead returns how far ahead the request may book its start.
+func (h *held) bookAhead() time.Duration {
+	switch {
+	case h.reserves():
+		return h.timeLeft()
+	case h.m.canBook():
+		return min(headStart, h.timeLeft())
+	}
+	return 0
+}
+
+// sleep waits for d, or until woken. It fails if the request or the Middleware ends first.
+func (h *held) sleep(ctx context.Context, d time.Duration, woken <-chan struct{}) error {
+	if d <= 0 {
+		return nil
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-woken:
+	case <-ctx.Done():
+	case <-h.m.closed:
+		return sluice.ErrClosed
+	}
+	return ctx.Err()
 }

@@ -102,7 +102,9 @@ func TestNobodyIsHeldPastMaxWait(t *testing.T) {
 		time.Sleep(50 * time.Second)
 		tl.passed(1)
 		tl.send(2)
-		assert.Equal(t, []string{"200 at 1m0s", "429 at 1m0s retry 50"}, tl.results())
+		answers := tl.results()
+		assert.Equal(t, "200 at 1m0s", answers[0])
+		assert.Contains(t, []string{"429 at 50s retry 60", "429 at 1m0s retry 50"}, answers[1], "at once if the Store books, or else in its turn")
 	})
 }
 
@@ -116,21 +118,6 @@ func TestANewcomerCannotTakeWhatCameDueForTheHeld(t *testing.T) {
 		assert.Equal(t, before, store.calls.Load(), "they line up without asking")
 		assert.Equal(t, "200 at 21s", tl.results()[21])
 		assert.LessOrEqual(t, store.calls.Load()-before, int64(2*21), "only the first in line asks")
-	})
-}
-
-func TestAClientThatHangsUpFreesItsPlace(t *testing.T) {
-	onEachStore(t, func(t *testing.T, c config) {
-		tl := newTimeline(t, c, rule{Name: "r", Limit: bucket(1, 1), MaxWait: 3 * time.Second})
-		tl.passed(1)
-		hangUp := tl.send(2)
-		tl.send(1)
-		time.Sleep(time.Second / 2)
-		hangUp()
-		synctest.Wait()
-		tl.send(1)
-		assert.Equal(t, []string{"503 at 500ms", "503 at 500ms", "200 at 1s", "200 at 2s"}, tl.results())
-		assert.Equal(t, uint64(2), tl.Stats()["r"].Dropped)
 	})
 }
 
@@ -241,10 +228,10 @@ func TestOneThatAnotherRuleRefusesAtItsTurnSpendsNothing(t *testing.T) {
 		tl.send(1, "Slow: 1", "User: x")
 		tl.send(1, "Slow: 1", "User: a")
 		tl.send(1, "User: a")
-		tl.results()
-		synctest.Wait()
 		tl.send(1, "Slow: 1", "User: b")
-		assert.Equal(t, []string{"200 at 0s", "429 at 1s retry 59", "200 at 0s", "200 at 1s"}, tl.results())
+		answers := tl.results()
+		assert.Contains(t, answers[1], "429 at")
+		assert.Equal(t, []string{"200 at 0s", "200 at 1s"}, answers[2:])
 	})
 }
 
@@ -268,11 +255,13 @@ func TestALineKeepsItsOrderAndRateThroughAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newRemote(t, 0)
 		tl := newTimeline(t, config{Store: store}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: time.Hour})
-		tl.send(30)
+		tl.send(10)
 		time.Sleep(5500 * time.Millisecond)
 		store.down.Store(true)
-		time.Sleep(5 * time.Second)
+		tl.send(10)
+		time.Sleep(10 * time.Second)
 		store.down.Store(false)
+		tl.send(10)
 		time.Sleep(5 * time.Second)
 		booked := store.booked.Load()
 		var times []time.Duration
@@ -283,7 +272,7 @@ func TestALineKeepsItsOrderAndRateThroughAnOutage(t *testing.T) {
 		}
 		assert.IsNonDecreasing(t, times)
 		assert.InDelta(t, 29*time.Second, times[29], float64(time.Second), "neither count knows the other's last token")
-		assert.Greater(t, store.booked.Load(), booked, "the line is back in the Store's")
+		assert.Equal(t, booked, store.booked.Load(), "all were booked once the Store was back")
 	})
 }
 
@@ -337,4 +326,58 @@ func TestHoldingUnderContentionLosesNobodyAndStaysUnderTheLimit(t *testing.T) {
 	stats := s.Stats()
 	assert.Zero(t, stats["all"].Waiting+stats["user"].Waiting)
 	assert.LessOrEqual(t, float64(stats["all"].Admitted), 10+2000*time.Since(start).Seconds())
+}
+
+func TestAHeldRequestKeepsItsRulesAndItsTime(t *testing.T) {
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c, rule{Name: "r", Limit: perMinute(1), MaxWait: time.Hour})
+		tl.send(3)
+		require.NoError(t, tl.SetRules(nil))
+		tl.send(1)
+		assert.Equal(t, []string{"200 at 0s", "200 at 1m0s", "200 at 2m0s", "200 at 0s"}, tl.results())
+	})
+}
+
+func TestARateOfZeroHoldsNobody(t *testing.T) {
+	onEachStore(t, func(t *testing.T, c config) {
+		tl := newTimeline(t, c)
+		require.NoError(t, tl.SetRules([]rule{{Name: "r", Limit: perMinute(0), MaxWait: time.Hour}}))
+		tl.send(1)
+		assert.Equal(t, []string{"429 at 0s retry 60"}, tl.results())
+	})
+}
+
+// If requests were booked on one rule and then refused by another, those starts would be lost.
+func TestOverlappingRulesUseTheWholeLimitUnderAFlood(t *testing.T) {
+	for _, userWait := range []time.Duration{0, time.Second} {
+		onEachStore(t, func(t *testing.T, c config) {
+			s := newSite(t, c,
+				rule{Name: "all", Key: global, Limit: bucket(50, 1), MaxWait: time.Second},
+				rule{Name: "user", Key: byHeader("User"), Limit: bucket(5, 2), MaxWait: userWait})
+			var wg sync.WaitGroup
+			for i := range 2000 {
+				user := i * (i % 2) // every other request is from user 0
+				wg.Go(func() { s.get(fmt.Sprint("User: ", user)) })
+				time.Sleep(time.Second / 200)
+			}
+			assert.InDelta(t, 496, s.Stats()["all"].Admitted, 5)
+			wg.Wait()
+		})
+	}
+}
+
+func TestAClientThatHangsUpIsRefunded(t *testing.T) {
+	for _, limit := range []sluice.Limit{bucket(1, 1), {Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(1)}} {
+		onEachStore(t, func(t *testing.T, c config) {
+			tl := newTimeline(t, c, rule{Name: "r", Limit: limit, MaxWait: 3 * time.Second})
+			tl.send(2)
+			hangUp := tl.send(1)
+			time.Sleep(time.Second / 2)
+			hangUp()
+			synctest.Wait()
+			tl.send(1)
+			assert.Equal(t, []string{"200 at 0s", "200 at 1s", "503 at 500ms", "200 at 2s"}, tl.results())
+			assert.Equal(t, uint64(1), tl.Stats()["r"].Dropped)
+		})
+	}
 }

@@ -10,10 +10,12 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit/internal/fallback"
-	"github.com/sluice/sluice/httplimit/internal/holding"
 	"github.com/sluice/sluice/httplimit/internal/match"
+	"github.com/sluice/sluice/httplimit/internal/queue"
 	"github.com/sluice/sluice/httplimit/internal/reply"
 	"github.com/sluice/sluice/httplimit/internal/upload"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/meter"
 )
 
@@ -50,6 +52,7 @@ type Config struct {
 //
 // A Middleware is safe for concurrent use.
 type Middleware struct {
+	store    counts // shared, or else local
 	local    *meter.Store
 	shared   sluice.Store    // may be nil, and then so is fallback
 	fallback *fallback.Store // over local
@@ -63,7 +66,8 @@ type Middleware struct {
 
 	swapping sync.Mutex // held to replace rules
 	rules    atomic.Pointer[ruleSet]
-	lines    *holding.Lines
+	closed   chan struct{}
+	queues   queue.Set
 	uploads  upload.Budget
 }
 
@@ -72,7 +76,7 @@ type Middleware struct {
 func New(c Config) (*Middleware, error) {
 	set, badRule := compile(c.Rules, c.Store, nil, usable)
 	proxies, badProxy := match.Trust(c.TrustedProxies)
-	if err := cmp.Or(badRule, badProxy); err != nil {
+	if err := cmp.Or(check.NotNilPointer("Store", c.Store), badRule, badProxy); err != nil {
 		return nil, err
 	}
 	local, err := meter.NewStore(meter.StoreConfig{})
@@ -81,11 +85,10 @@ func New(c Config) (*Middleware, error) {
 	}
 	m := &Middleware{shared: c.Store, local: local, proxies: proxies, onRefuse: c.OnRefuse, onError: c.OnError, uploads: upload.NewBudget()}
 	m.spaces.local = spaceOf(local)
-	if c.Store == nil {
-		m.lines = holding.New(local, true)
-	} else {
-		m.lines = holding.New(c.Store, false)
-		m.spaces.shared, m.fallback = spaceOf(c.Store), fallback.New(local)
+	m.store, m.closed = counts{local, reserve.Of(local)}, make(chan struct{})
+	if c.Store != nil {
+		m.store = counts{c.Store, reserve.Of(c.Store)}
+		m.spaces.shared, m.fallback = spaceOf(c.Store), fallback.New(reserve.Of(local).Store)
 	}
 	if m.onRefuse == nil {
 		m.onRefuse = http.HandlerFunc(tooManyRequests)
@@ -113,11 +116,11 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	var room [2]charge // on the stack; few requests match more rules
 	cs, shadows := m.match(room[:0], set, r)
 	m.putBehind(cs)
-	err := m.decide(r.Context(), cs)
-	if err == nil && !cs.allowed() && cs.tightest().RetryAfter <= cs.patience() {
-		h := m.newHeld(r, set, cs, shadows)
+	_, err := m.decide(r.Context(), cs, 0)
+	if err == nil && cs.mayWait(0) {
+		h := m.newHeld(r, cs)
 		defer h.release(w)
-		cs, shadows, err = h.wait(w)
+		cs, err = h.wait(w)
 	}
 	if err != nil { // the request has ended, or the Middleware
 		unavailable(w)
@@ -136,7 +139,8 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 // pass serves an admitted request.
 func (m *Middleware) pass(w http.ResponseWriter, r *http.Request, next http.Handler, cs, shadows charges) {
 	for i := range shadows { // each alone, as if it were the next to be enforced
-		if alone := shadows[i : i+1]; m.decide(r.Context(), alone) == nil {
+		alone := shadows[i : i+1]
+		if _, err := m.decide(r.Context(), alone, 0); err == nil {
 			alone.count()
 		}
 	}
@@ -165,7 +169,7 @@ func tooManyRequests(w http.ResponseWriter, _ *http.Request) {
 	_, _ = io.WriteString(w, "Too Many Requests\n")
 }
 
-// SetRules replaces all the rules at once, also for requests that are being held.
+// SetRules replaces all the rules at once. A request that is being held keeps the old ones.
 // A rule keeps its counts while its name stays; a window's also need its algorithm
 // and period to stay. Unlike New it takes a rate of 0, which refuses everything
 // that the rule matches. After an error the old rules remain.
@@ -181,8 +185,6 @@ func (m *Middleware) SetRules(rules []Rule) error {
 		return err
 	}
 	m.rules.Store(set)
-	close(old.replaced)
-	m.lines.Restart()
 	return nil
 }
 
@@ -207,10 +209,9 @@ func (m *Middleware) Close() {
 	m.swapping.Lock()
 	if old := m.rules.Load(); !old.closed {
 		m.rules.Store(&ruleSet{byName: old.byName, closed: true})
-		close(old.replaced)
+		close(m.closed)
 	}
 	m.swapping.Unlock()
-	m.lines.Close()
 	m.local.Close()
 	if m.fallback != nil {
 		m.fallback.Close()

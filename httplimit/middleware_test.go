@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/meter"
 )
 
 type (
@@ -232,17 +233,29 @@ func TestTheCountIsExactWhileRulesAreSwapped(t *testing.T) {
 func TestBadSettingsAreNamed(t *testing.T) {
 	ok := perMinute(1)
 	for field, c := range map[string]config{
-		"Name: required":    {Rules: []rule{{Limit: ok}}},
-		"Name: an earlier":  {Rules: []rule{{Name: "r", Limit: ok}, {Name: "r", Limit: ok}}},
-		"Algorithm":         {Rules: []rule{{Name: "r"}}},
-		"Rate":              {Rules: []rule{{Name: "r", Limit: perMinute(0)}}},
-		"Burst":             {Rules: []rule{{Name: "r", Limit: bucket(1, 0)}}},
-		"MaxWait":           {Rules: []rule{{Name: "r", Limit: ok, MaxWait: -1}}},
-		"Pattern":           {Rules: []rule{{Name: "r", Limit: ok, Pattern: "login"}}},
-		"TrustedProxies[0]": {TrustedProxies: []netip.Prefix{{}}},
+		"Name: required":     {Rules: []rule{{Limit: ok}}},
+		"Name: an earlier":   {Rules: []rule{{Name: "r", Limit: ok}, {Name: "r", Limit: ok}}},
+		"Algorithm":          {Rules: []rule{{Name: "r"}}},
+		"Rate":               {Rules: []rule{{Name: "r", Limit: perMinute(0)}}},
+		"Burst":              {Rules: []rule{{Name: "r", Limit: bucket(1, 0)}}},
+		"a nil *meter.Store": {Store: (*meter.Store)(nil)},
+		"MaxWait":            {Rules: []rule{{Name: "r", Limit: ok, MaxWait: -1}}},
+		"Pattern":            {Rules: []rule{{Name: "r", Limit: ok, Pattern: "login"}}},
+		"TrustedProxies[0]":  {TrustedProxies: []netip.Prefix{{}}},
 	} {
 		_, err := httplimit.New(c)
 		require.ErrorIs(t, err, sluice.ErrInvalid, field)
 		assert.ErrorContains(t, err, field)
 	}
+}
+
+func TestASlidingWindowAdmitsAnEvenClientAt95Percent(t *testing.T) {
+	onEachStore(t, func(t *testing.T, c config) {
+		s := newSite(t, c, rule{Name: "r", Limit: sluice.Limit{Algorithm: sluice.SlidingWindow, Rate: sluice.PerMinute(300)}})
+		for range 5 * 285 {
+			s.get()
+			time.Sleep(time.Minute / 285)
+		}
+		assert.Equal(t, uint64(5*285), s.Stats()["r"].Admitted)
+	})
 }

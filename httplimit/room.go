@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
 // A client can invent keys until a Store in memory is full, which would lock every
@@ -29,7 +29,7 @@ type peeker interface {
 
 func spaceOf(store sluice.Store) space {
 	if p, ok := store.(peeker); ok {
-		return space{booking.Of(store).Room, p}
+		return space{reserve.Within(store).Room, p}
 	}
 	return space{}
 }
@@ -44,11 +44,11 @@ func (m *Middleware) hasRoom(ctx context.Context, r *rule, c sluice.Claim) bool 
 		return true
 	}
 	free, total := s.room()
-	reserve := (total + 9) / 10
+	kept := (total + 9) / 10
 	if r.Shadow { // it gives way first, since a trial must not change what other rules do
-		free -= reserve
+		free -= kept
 	}
-	if free > reserve {
+	if free > kept {
 		return true
 	}
 	c.N = 1
@@ -56,8 +56,8 @@ func (m *Middleware) hasRoom(ctx context.Context, r *rule, c sluice.Claim) bool 
 		return true // the key is not new
 	}
 	few := 1 // enough for a rule with one key
-	if free > reserve/2 {
-		few = max(reserve/10, 1)
+	if free > kept/2 {
+		few = max(kept/10, 1)
 	}
 	spared, report := r.shortage.spare(c.Key, few)
 	if report {

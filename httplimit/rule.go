@@ -12,14 +12,14 @@ import (
 	"github.com/sluice/sluice/httplimit/internal/match"
 	"github.com/sluice/sluice/httplimit/internal/storekey"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
 // Rule limits the requests that it matches, with one count for each key.
 //
-// Its functions are called concurrently, and again for a held request when the
-// rules change. They see a request whose RemoteAddr is the client's, also behind
+// Its functions are called concurrently, once for each request.
+// They see a request whose RemoteAddr is the client's, also behind
 // a trusted proxy, and whose path is cleaned ("//a/../login" is "/login"). If
 // cleaning changed the path, Match is tried on the path as sent too. Pattern does
 // not set the request's PathValue.
@@ -48,7 +48,7 @@ type Rule struct {
 	// A request is charged first, so that those in flight count, and refunded when
 	// its handler returns, unless Count is true of its status. A handler that
 	// panics counts, and one that hijacks the connection has the status 101. Nil:
-	// all count. Count needs one of Sluice's own Stores.
+	// all count. Count needs one of Sluice's own Stores, not wrapped in another.
 	Count func(status int) bool
 	// MaxWait is how long a request may be held rather than refused.
 	MaxWait time.Duration
@@ -87,15 +87,14 @@ func (c *counters) stats() sluice.Stats {
 type ruleSet struct {
 	rules    []rule
 	byName   map[string]*counters
-	index    match.Index   // of positions in rules
-	hasFuncs bool          // some rule has a function of the request
-	closed   bool          // this is the set that Close leaves
-	replaced chan struct{} // closed when another set takes over
+	index    match.Index // of positions in rules
+	hasFuncs bool        // some rule has a function of the request
+	closed   bool        // this is the set that Close leaves
 }
 
 // compile checks the rules. Those with a name in inherited keep its counters.
 func compile(rules []Rule, store sluice.Store, inherited map[string]*counters, checkLimit func(sluice.Limit) error) (*ruleSet, error) {
-	s := &ruleSet{byName: map[string]*counters{}, replaced: make(chan struct{})}
+	s := &ruleSet{byName: map[string]*counters{}}
 	for i, r := range rules {
 		if err := cmp.Or(s.check(r, store), s.addPattern(i, r.Pattern), checkLimit(r.Limit), check.NotNegative("MaxWait", r.MaxWait)); err != nil {
 			return nil, fmt.Errorf("rules[%d] %q: %w", i, r.Name, err)
@@ -113,8 +112,8 @@ func (s *ruleSet) check(r Rule, store sluice.Store) error {
 		return check.Invalid("Name", "required")
 	case s.byName[r.Name] != nil:
 		return check.Invalid("Name", "an earlier rule has it")
-	case r.Count != nil && store != nil && booking.Of(store).Store == nil:
-		return check.Invalid("Count", fmt.Sprintf("a %T cannot refund; use a Store from meter or redislimit", store))
+	case r.Count != nil && store != nil && reserve.Of(store).Store == nil:
+		return check.Invalid("Count", fmt.Sprintf("a %T cannot refund; use a Store from meter, redislimit or filelimit itself, not one that wraps it", store))
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/meter"
 )
 
@@ -117,22 +117,22 @@ func (s *flakyStore) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.D
 
 // remote is a flakyStore that passes for one of ours on another machine.
 type remote struct {
-	booking.Hook
+	reserve.Hook
 	*flakyStore
 	booked atomic.Int64
 }
 
 func newRemote(t *testing.T, roundTrip time.Duration) *remote {
 	r := &remote{flakyStore: newStore(t, 0)}
-	r.Hook, r.delay = booking.Hook{Self: r, Booker: r}, roundTrip
+	r.Hook, r.delay = reserve.Hook{Store: r, Owner: r}, roundTrip
 	return r
 }
 
-func (r *remote) Book(ctx context.Context, req *booking.Request, reply *booking.Reply) error {
+func (r *remote) Reserve(ctx context.Context, req *reserve.Request, reply *reserve.Reply) error {
 	r.booked.Add(1)
 	time.Sleep(r.delay)
 	if r.down.Load() {
 		return errDown
 	}
-	return booking.Of(r.Store).Book(ctx, req, reply)
+	return reserve.Of(r.flakyStore.Store).Store.Reserve(ctx, req, reply)
 }

@@ -87,7 +87,7 @@ func TestAStallGivesNobodyAFreshQuota(t *testing.T) {
 
 func TestAStallRemembersARefund(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := newStore(t, 0)
+		store := newRemote(t, 0)
 		s := newSite(t, config{Store: store}, rule{Name: "r", Limit: perMinute(1), Count: failed})
 		require.Equal(t, 1, s.passed(1))
 		store.down.Store(true)

@@ -62,17 +62,6 @@ func TestNoContinueGoesOutBeforeItsTurn(t *testing.T) {
 	assert.Equal(t, http.StatusServiceUnavailable, resp.StatusCode)
 }
 
-func TestABodyThatIsHalfReadAheadArrivesWhole(t *testing.T) {
-	s, conn := holding(t, "Content-Length: 5\r\n\r\nhe")
-	require.NoError(t, s.SetRules(nil))
-	fmt.Fprint(conn, "llo")
-	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	require.NoError(t, err)
-	body, err := io.ReadAll(resp.Body)
-	require.NoError(t, err)
-	assert.Equal(t, "hello", string(body))
-}
-
 func TestASenderThatStallsHoldsUpNobodyAndIsStillAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tl := newTimeline(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: time.Minute})
@@ -172,29 +161,18 @@ func TestABodyThatItsHandlerHasReadLeavesItsMemoryToTheHeld(t *testing.T) {
 	})
 }
 
-func TestANewRuleMayReadABodyThatIsWaitingForMemory(t *testing.T) {
+func TestABodyThatIsHalfReadAheadArrivesWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		slow := rule{Name: "slow", Pattern: "/upload", Limit: perMinute(1), MaxWait: 2 * time.Hour}
-		form := rule{Name: "form", Pattern: "/form", Limit: perMinute(1), MaxWait: 2 * time.Hour}
-		s := newSite(t, config{}, slow, form)
-		ctx, hangUp := context.WithCancel(t.Context())
-		var wg sync.WaitGroup
-		for range 66 {
-			r := httptest.NewRequestWithContext(ctx, http.MethodPost, "/upload", io.LimitReader(zeros{new(atomic.Int64)}, 1<<20))
-			r.ContentLength = 1 << 20
-			wg.Go(func() { s.serve(r) })
-		}
-		synctest.Wait()
-		s.serve(request("POST /form"))
-		wg.Go(func() {
-			s.serve(httptest.NewRequestWithContext(ctx, http.MethodPost, "/form", strings.NewReader("ann")))
-		})
-		synctest.Wait()
-		form.Key = func(r *http.Request) string { name, _ := io.ReadAll(r.Body); return string(name) }
-		require.NoError(t, s.SetRules([]rule{slow, form}))
-		synctest.Wait()
-		assert.Equal(t, uint64(2), s.Stats()["form"].Admitted, "under its new key")
-		hangUp()
-		wg.Wait()
+		s := newSite(t, config{}, rule{Name: "r", Limit: bucket(1, 1), MaxWait: time.Second})
+		s.passed(1)
+		body, sender := io.Pipe()
+		go func() {
+			fmt.Fprint(sender, "he")
+			time.Sleep(2 * time.Second)
+			fmt.Fprint(sender, "llo")
+			sender.Close()
+		}()
+		w := s.handle(httptest.NewRequest(http.MethodPost, "/", body), func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
+		assert.Equal(t, "hello", w.Body.String())
 	})
 }

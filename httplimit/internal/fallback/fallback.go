@@ -10,34 +10,26 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/meter"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
-// Store is a sluice.Store that adds its notes of the shared counts to local ones.
+// Store adds its notes of the shared counts to local ones.
 type Store struct {
-	local  *meter.Store
+	local  reserve.Store
 	origin time.Time
 	seed   maphash.Seed
 	shards [shards]shard
 }
 
 // New returns a Store that counts in local.
-func New(local *meter.Store) *Store {
+func New(local reserve.Store) *Store {
 	return &Store{local: local, origin: time.Now(), seed: maphash.MakeSeed()}
 }
 
-// Take is TakeAll for one claim.
-func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
-	ds, err := s.TakeAll(ctx, []sluice.Claim{c})
-	if err != nil {
-		return sluice.Decision{}, err
-	}
-	return ds[0], nil
-}
-
-// TakeAll decides in memory. The tokens that a window had in use come back when
+// Decide is TakeAll in memory. The tokens that a window had in use come back when
 // the note says, and until then its limit is smaller by that many.
-func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
+func (s *Store) Decide(ctx context.Context, cs []sluice.Claim, refundable bool) ([]sluice.Decision, limit.Booking, error) {
 	now := time.Since(s.origin)
 	smaller, notes := slices.Clone(cs), make([]note, len(cs))
 	for i, c := range cs {
@@ -49,7 +41,11 @@ func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decisi
 			rate.N = 0 // which refuses, where too small a quota would be an error
 		}
 	}
-	ds, err := s.local.TakeAll(ctx, smaller)
+	ds := make([]sluice.Decision, len(cs))
+	booking, err := limit.Decide(ctx, s.local, limit.Mode{Refundable: refundable}, smaller, ds)
+	if err != nil {
+		return nil, booking, err
+	}
 	for i := range ds {
 		if used, until := notes[i].inUse(now); used > 0 {
 			ds[i].ResetAfter = max(ds[i].ResetAfter, notes[i].resetAt-now)
@@ -59,7 +55,12 @@ func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decisi
 			ds[i].RetryAfter = min(ds[i].RetryAfter, until-now)
 		}
 	}
-	return ds, err
+	return ds, booking, nil
+}
+
+// Refund gives back a claim that Decide admitted as refundable.
+func (s *Store) Refund(ctx context.Context, c sluice.Claim, start time.Duration) error {
+	return limit.Refund(ctx, s.local, c, start)
 }
 
 // recall returns the note of a window. A bucket's tokens come back at one pace
@@ -88,10 +89,10 @@ func (s *Store) spend(c sluice.Claim, n note, now time.Duration) {
 	toRefill, _ := arith.MulDiv(int64(n.resetAt-now-1), int64(rate.N), int64(rate.Per)-1, int64(rate.Per)) // rounded up
 	used := int(min(toRefill, int64(n.used), int64(burst)))
 	c.N = 1
-	local, err := s.local.Peek(context.Background(), c)
+	local, err := limit.Peek(context.Background(), s.local, c)
 	c.N = used - (burst - local.Remaining) // an earlier outage may have left some of them here
 	if err == nil && c.N > 0 {
-		_, _ = s.local.Take(context.Background(), c)
+		_, _ = limit.Take(context.Background(), s.local, c)
 	}
 }
 

@@ -82,7 +82,6 @@ func (b *Body) fill(ctx context.Context, length int64) {
 
 // Read returns what was read ahead, and then the rest.
 func (b *Body) Read(p []byte) (int, error) {
-	b.stop() // a new rule may read while the request is held, and must not wait for memory
 	<-b.done
 	if len(b.start) > 0 {
 		n := copy(p, b.start)

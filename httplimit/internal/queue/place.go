@@ -1,0 +1,103 @@
+package queue
+
+import (
+	"container/list"
+	"time"
+
+	"github.com/sluice/sluice"
+)
+
+// Place is one request's place in a queue. The request waits for its Turn, asks the Store and
+// Reports the answer, as often as it needs to. Then it must Leave.
+type Place struct {
+	set     *Set
+	queue   *queue
+	cost    int
+	inLine  *list.Element // nil unless it takes turns
+	hasTurn bool
+	turn    chan struct{}
+}
+
+// Turn returns a channel that receives when the request may ask the Store. One that will book
+// its start needs no turn unless others are taking turns, since the Store keeps the order.
+func (p *Place) Turn(willBook bool) <-chan struct{} {
+	p.set.mu.Lock()
+	defer p.set.mu.Unlock()
+	q := p.queue
+	switch {
+	case p.inLine != nil:
+	case willBook && q.line.Len() == 0:
+		p.wake()
+	default:
+		p.inLine = q.line.PushBack(p)
+		q.cost += int64(p.cost)
+		q.callNext()
+	}
+	return p.turn
+}
+
+func (p *Place) wake() {
+	select {
+	case p.turn <- struct{}{}:
+	default:
+	}
+}
+
+// LastBooked returns the latest start that a request of this queue has booked.
+func (p *Place) LastBooked() time.Time {
+	p.set.mu.Lock()
+	defer p.set.mu.Unlock()
+	return p.queue.lastBooked
+}
+
+// Report ends the turn with the Store's answer. If that admits the request, it starts after wait.
+// Otherwise it keeps its place in the line.
+func (p *Place) Report(d sluice.Decision, wait time.Duration) {
+	p.set.mu.Lock()
+	defer p.set.mu.Unlock()
+	q := p.queue
+	if d.Allowed {
+		d.RetryAfter, d.ResetAfter = wait, d.ResetAfter+wait
+		p.leaveLine()
+		if start := time.Now().Add(wait); start.After(q.lastBooked) {
+			q.lastBooked = start
+		}
+	}
+	if d.Allowed || d.RetryAfter > 0 { // otherwise it was another rule that refused
+		q.note(d, p.cost)
+	}
+	if p.hasTurn {
+		q.spare = min(q.spare, d.Remaining)
+	}
+	p.endTurn()
+}
+
+// Leave gives up the place.
+func (p *Place) Leave() {
+	s, q := p.set, p.queue
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.leaveLine()
+	p.endTurn()
+	q.held--
+	s.held--
+	if q.held == 0 {
+		delete(s.queues, q.id)
+	}
+}
+
+func (p *Place) leaveLine() {
+	if p.inLine != nil {
+		p.queue.line.Remove(p.inLine)
+		p.queue.cost -= int64(p.cost)
+		p.inLine = nil
+	}
+}
+
+func (p *Place) endTurn() {
+	if p.hasTurn {
+		p.hasTurn = false
+		p.queue.asking--
+		p.queue.callNext()
+	}
+}
