@@ -15,7 +15,7 @@ import (
 // counts is the Store that a Middleware counts in while all is well.
 type counts struct {
 	sluice.Store
-	hook reserve.Hook // zero for a user's Store, which can neither book nor refund
+	reserver reserve.Store // nil for a user's Store, which can neither book nor refund
 }
 
 // decide puts the charges to the Store or, if that fails, decides in memory. If the Store can
@@ -47,19 +47,19 @@ func (m *Middleware) decide(ctx context.Context, cs charges, ahead time.Duration
 
 // take puts the charges to the Store in the cheapest way that will do, and records its answers.
 func (s *counts) take(ctx context.Context, cs charges, ahead time.Duration) (wait time.Duration, err error) {
-	plain := ahead == 0 && !cs.refundable()
-	if plain && len(cs) == 1 {
+	mode := limit.Mode{MaxWait: ahead, Refundable: ahead > 0 || cs.refundable()}
+	if !mode.Refundable && len(cs) == 1 {
 		cs[0].Decision, err = s.Take(ctx, cs[0].Claim)
 		return 0, err
 	}
-	if plain && !s.hook.InMemory {
+	if !mode.Refundable {
 		ds, err := s.TakeAll(ctx, cs.appendClaims(make([]sluice.Claim, 0, len(cs))))
 		cs.record(ds, limit.Booking{})
 		return 0, err
 	}
-	claims := cs.appendClaims(make([]sluice.Claim, 0, 4)) // on the stack, as is ds
-	ds := append(make([]sluice.Decision, 0, 4), make([]sluice.Decision, len(cs))...)
-	booking, err := limit.Decide(ctx, s.hook.Store, limit.Mode{MaxWait: ahead, Refundable: !plain}, claims, ds)
+	claims := cs.appendClaims(make([]sluice.Claim, 0, 2)) // on the stack
+	ds := make([]sluice.Decision, len(cs))
+	booking, err := limit.Decide(ctx, s.reserver, mode, claims, ds)
 	cs.record(ds, booking)
 	return booking.Wait, err
 }
@@ -118,7 +118,7 @@ func (m *Middleware) giveBack(ctx context.Context, c *charge) error {
 	if c.storeFailed {
 		return m.fallback.Refund(ctx, c.Claim, c.start)
 	}
-	err := limit.Refund(ctx, m.store.hook.Store, c.Claim, c.start)
+	err := limit.Refund(ctx, m.store.reserver, c.Claim, c.start)
 	if m.shared == nil {
 		return err
 	}

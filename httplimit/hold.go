@@ -43,7 +43,7 @@ func (m *Middleware) putBehind(cs charges) {
 }
 
 // canBook reports whether the Store can book a later start, and knows of those that are booked.
-func (m *Middleware) canBook() bool { return m.store.hook.Store != nil && !m.failing.Load() }
+func (m *Middleware) canBook() bool { return m.store.reserver != nil && !m.failing.Load() }
 
 // held is a refused request that waits. It stands in the queue of one charge at a time, the
 // one with the longest wait, and so holds nobody up in those of the others.

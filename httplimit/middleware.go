@@ -85,9 +85,9 @@ func New(c Config) (*Middleware, error) {
 	}
 	m := &Middleware{shared: c.Store, local: local, proxies: proxies, onRefuse: c.OnRefuse, onError: c.OnError, uploads: upload.NewBudget()}
 	m.spaces.local = spaceOf(local)
-	m.store, m.closed = counts{local, reserve.Of(local)}, make(chan struct{})
+	m.store, m.closed = counts{local, reserve.Of(local).Store}, make(chan struct{})
 	if c.Store != nil {
-		m.store = counts{c.Store, reserve.Of(c.Store)}
+		m.store = counts{c.Store, reserve.Of(c.Store).Store}
 		m.spaces.shared, m.fallback = spaceOf(c.Store), fallback.New(reserve.Of(local).Store)
 	}
 	if m.onRefuse == nil {

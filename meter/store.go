@@ -70,7 +70,7 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 // the quota of any of them is [sluice.ErrTooLarge]. A bucket then drains at the
 // rate of the last of them. No claims give no decisions.
 func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
-	return limit.TakeAll(ctx, s.counts, cs)
+	return s.counts.TakeAll(ctx, cs)
 }
 
 // Peek returns what [Store.Take] would decide, but with Remaining and ResetAfter as

@@ -88,7 +88,10 @@ func (w *Window) search(passes func(Mark) bool) int {
 
 // Charge charges n under l, at the given time.
 func (w *Window) Charge(l *sluice.Limit, at time.Duration, n int64) {
-	converted := Convert("", l)
+	converted := reserve.Limit{Algorithm: reserve.Algorithm(l.Algorithm), Rate: l.Rate}
+	if calendar.Applies(l.Zone, l.Rate.Per) { // Convert would add 15 ns to every Take
+		converted = Convert("", l)
+	}
 	w.charge(&converted, at, n)
 }
 

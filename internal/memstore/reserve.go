@@ -23,8 +23,14 @@ func (s *Store) Reserve(ctx context.Context, req *reserve.Request, reply *reserv
 	for _, scope := range req.Waiter.Scopes {
 		ids = append(ids, s.nameID(scope.Key, scope.Name))
 	}
+	shards, now := s.lockAll(ids, make([]uint16, 0, 8))
+	err := s.reserve(now, req, ids, reply)
+	s.unlockAll(shards, now)
+	return err
+}
 
-	shards := make([]uint16, 0, 8)
+// lockAll locks the shards of the ids, and appends them to an empty slice. It returns the time to decide at.
+func (s *Store) lockAll(ids []id, shards []uint16) ([]uint16, time.Duration) {
 	for _, k := range ids {
 		shards = append(shards, k.shard)
 	}
@@ -34,12 +40,14 @@ func (s *Store) Reserve(ctx context.Context, req *reserve.Request, reply *reserv
 	for _, i := range shards {
 		now = s.shards[i].lock(now)
 	}
-	err := s.reserve(now, req, ids, reply)
+	return shards, now
+}
+
+func (s *Store) unlockAll(shards []uint16, now time.Duration) {
 	for _, i := range shards {
 		s.shards[i].now = now
 		s.shards[i].mu.Unlock()
 	}
-	return err
 }
 
 // reserve is Reserve with the shards locked.
