@@ -5,9 +5,10 @@ import (
 	"context"
 	"sync"
 
-	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
 // KeyLimiter is one key of a [Store] as a [Limiter], so that a pool can run on a
@@ -15,9 +16,8 @@ import (
 // has nothing to close.
 //
 // Its waiters queue in arrival order, and one request to the Store speaks for many
-// of them. On the Stores of packages meter and redislimit, the waiters of all
-// processes take turns, get the full rate at any Burst and any distance, and give
-// back what they do not use.
+// of them. On the Stores of this module, the waiters of all processes take turns, get the
+// full rate at any Burst and any distance, and give back what they do not use.
 //
 // Any other Store is used through Take, also one that embeds one of those. The order
 // then holds within one KeyLimiter, and for the full rate a token bucket's Burst must
@@ -27,7 +27,7 @@ import (
 //
 // While the Store fails nothing is admitted. A waiter keeps trying until the
 // Store has failed for a minute of its wait, then returns the Store's error.
-// [ErrClosed], [ErrInvalid] and [ErrTooLarge] are returned at once.
+// [ErrClosed], [ErrInvalid], [ErrTooLarge] and a denied password are returned at once.
 type KeyLimiter struct {
 	limit Limit
 	mu    sync.Mutex
@@ -40,12 +40,30 @@ func ForKey(s Store, key string, l Limit) (*KeyLimiter, error) {
 	if s == nil {
 		return nil, invalid("Store", "nil")
 	}
-	if err := cmp.Or(l.Validate(), check.NotPaused(l.Rate)); err != nil {
+	if err := cmp.Or(check.NotNilPointer("Store", s), l.Validate(), check.NotPaused(l.Rate)); err != nil {
 		return nil, err
 	}
 	k := &KeyLimiter{limit: l}
-	k.line.Init(&k.mu, line.Config{Store: line.Open(s), Key: key, Limits: []booking.Limit{booking.LimitOf(l)}})
+	store := line.UsersStore(takeFrom(s, Claim{Key: key, Limit: l}))
+	if hook := reserve.Of(s); hook.Store != nil {
+		store = line.StoreOf(hook)
+	}
+	limit := reserve.NewLimit(key, reserve.Algorithm(l.Algorithm), l.Rate, l.Quota(), l.Zone)
+	k.line.Init(&k.mu, line.Config{
+		Store: store, Clock: pace.Unix(), Scopes: []reserve.Scope{{Key: key}},
+		Limits: &line.Limits{List: []reserve.Limit{limit}, Roles: []line.Role{line.Stated}},
+	})
 	return k, nil
+}
+
+// takeFrom returns the function that makes a claim of any cost on a user's Store.
+func takeFrom(s Store, c Claim) line.TakeFunc {
+	return func(ctx context.Context, _ []reserve.Limit, n []int64, counts []reserve.Count) (bool, error) {
+		c.N = int(n[0])
+		d, err := s.Take(ctx, c)
+		counts[0] = reserve.Count{Remaining: int64(d.Remaining), Wait: d.RetryAfter, Reset: d.ResetAfter}
+		return d.Allowed, err
+	}
 }
 
 // Wait is WaitN(ctx, 1).
@@ -64,7 +82,11 @@ func (k *KeyLimiter) WaitN(ctx context.Context, n int) error {
 	if err := check.Cost(int64(piece), int64(k.limit.Quota())); err != nil {
 		return err
 	}
-	t := &line.Ticket{Cost: []int64{int64(piece)}, More: int64(n - piece)}
+	c := &line.Call{Cost: []int64{int64(piece)}, More: int64(n - piece), Tier: line.First}
 	k.mu.Lock()
-	return k.line.Wait(ctx, t)
+	if k.line.StartAtOnce(c) {
+		k.mu.Unlock()
+		return nil
+	}
+	return k.line.Wait(ctx, c)
 }

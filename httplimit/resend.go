@@ -1,7 +1,6 @@
 package httplimit
 
 import (
-	"io"
 	"net/http"
 )
 
@@ -16,7 +15,10 @@ func idempotent(req *http.Request) bool {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
 		return true
 	}
-	return req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil // as in net/http
+	// As in net/http, a header that is there counts even if it is nil, and so is not sent.
+	_, keyed := req.Header["Idempotency-Key"]
+	_, xKeyed := req.Header["X-Idempotency-Key"]
+	return keyed || xKeyed
 }
 
 // rewind returns req with a fresh body, or nil if it cannot have one.
@@ -39,16 +41,4 @@ func closeBody(req *http.Request) {
 	if req.Body != nil {
 		req.Body.Close()
 	}
-}
-
-// discard reads a body that is known to be short, so that its connection can be
-// used again.
-func discard(resp *http.Response) {
-	if resp.Body == nil {
-		return
-	}
-	if resp.ContentLength > 0 && resp.ContentLength <= 4<<10 {
-		_, _ = io.Copy(io.Discard, resp.Body)
-	}
-	resp.Body.Close()
 }

@@ -14,7 +14,7 @@ import (
 // It believes the first of these that it can read:
 //
 //   - Retry-After, as seconds (a fraction is allowed) or a date.
-//   - Retry-After-Ms or X-Amz-Retry-After, in milliseconds.
+//   - Retry-After-Ms, X-Ms-Retry-After-Ms or X-Amz-Retry-After, in milliseconds.
 //   - The latest reset among the counts with nothing left. A count is a policy in
 //     the IETF draft's RateLimit, or a pair such as X-RateLimit-Remaining and
 //     X-RateLimit-Reset, in any vendor's spelling. A reset is seconds from now, a

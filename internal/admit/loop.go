@@ -66,6 +66,12 @@ func (l *Loop[W]) Serve() {
 	}
 }
 
+// ServeSoon has the alarm ring at once, for an owner who cannot call Serve now.
+func (l *Loop[W]) ServeSoon() {
+	now := l.Now()
+	l.alarm.Set(now, now)
+}
+
 // Armed reports whether the alarm is set.
 func (l *Loop[W]) Armed() bool { return l.alarm.At() != arith.Never }
 

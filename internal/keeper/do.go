@@ -9,7 +9,6 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/retry"
 )
 
@@ -19,12 +18,13 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 		return check.Invalid("call", "nil")
 	}
 	if k.chargedFor(ctx) {
-		return check.Invalid("ctx", "it belongs to a handler whose pool has this Quota as its Limiter, so the call is paid for already")
+		return check.Invalid("ctx", "it belongs to a handler whose pool has this Quota or its Parent as its Limiter, so the call is paid for already")
 	}
 	var history adapt.History
 	var last error // of the latest try
-	for attempt, used, tier := int32(1), 0, line.First; ; attempt++ {
-		g, err := k.acquire(ctx, Request{Cost: cost, Retry: attempt > 1}, tier)
+	request := Request{Cost: cost}
+	for attempt, used := int32(1), 0; ; attempt++ {
+		g, err := k.Acquire(ctx, request)
 		if err != nil {
 			return k.interrupted(err, last)
 		}
@@ -46,13 +46,9 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 		}
 		wait, final := k.plan.retry.Wait(last, again, used)
 		if final != nil {
-			k.count(&k.stats.Failed)
-			return final
+			return k.gaveUp(final, again)
 		}
-		tier = line.Again
-		if verdict.Behind > 0 { // it keeps being refused, and must not hold up the rest
-			tier = line.First
-		}
+		request.Retry, request.Behind = true, verdict.Behind > 0
 		if again.Backoff {
 			if err := k.sleep(ctx, wait); err != nil {
 				return k.interrupted(err, last)
@@ -61,12 +57,22 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 	}
 }
 
-// chargedFor reports whether ctx belongs to a running handler that k has charged for.
+// gaveUp returns the error of a Do that gets no other try. If its pause outlasts MaxWait that is
+// ErrDropped too, so that a caller who falls over to another Quota has one error to look for.
+func (k *Keeper) gaveUp(final error, again *retry.Error) error {
+	k.plan.totals.Failed.Add(1)
+	if k.plan.maxWait > 0 && !again.Backoff && again.After > k.plan.maxWait {
+		return fmt.Errorf("%w; %w", sluice.ErrDropped, final)
+	}
+	return final
+}
+
+// chargedFor reports whether ctx belongs to a running handler that k or an ancestor has charged for.
 func (k *Keeper) chargedFor(ctx context.Context) bool {
 	for g := From(ctx); g != nil; g = From(g.parent) {
-		if g.keeper == k && g.attempt == 0 {
-			k.mu.Lock()
-			defer k.mu.Unlock()
+		if k.under(g.keeper) && g.attempt == 0 {
+			k.lock()
+			defer k.unlock()
 			return g.charge != nil
 		}
 	}
@@ -78,9 +84,9 @@ func (g *Grant) try(ctx context.Context, call func(context.Context) error) (agai
 	k, accepted := g.keeper, false
 	defer func() { // also after a panic
 		if accepted {
-			g.end(true, &k.stats.Completed)
+			g.end(true, &k.plan.totals.Completed)
 		} else if again == nil {
-			g.end(false, &k.stats.Failed)
+			g.end(false, &k.plan.totals.Failed)
 		}
 	}()
 	err = call(g.Context(ctx))
@@ -94,36 +100,29 @@ func (k *Keeper) interrupted(err, last error) error {
 	if last == nil {
 		return err
 	}
-	k.count(&k.stats.Failed)
+	k.plan.totals.Failed.Add(1)
 	return fmt.Errorf("%w; %w", err, retry.Final("before another try", last))
 }
 
-func (k *Keeper) count(statistic *uint64) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	*statistic++
-}
-
 // sleep waits out a Backoff.
-func (k *Keeper) sleep(ctx context.Context, d time.Duration) (err error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.ended != nil || d <= 0 {
-		return k.ended
-	}
+func (k *Keeper) sleep(ctx context.Context, d time.Duration) error {
+	k.lock()
 	if k.closing == nil {
 		k.closing = make(chan struct{})
 	}
-	k.stats.Waiting++
-	k.mu.Unlock()
+	ended, closing := k.ended, k.closing
+	k.unlock()
+	if ended != nil || d <= 0 {
+		return ended
+	}
+	k.plan.totals.waiting.Add(1)
+	defer k.plan.totals.waiting.Add(-1)
 	select {
 	case <-time.After(d):
-	case <-k.closing:
-		err = sluice.ErrClosed
+		return nil
+	case <-closing:
+		return sluice.ErrClosed
 	case <-ctx.Done():
-		err = fmt.Errorf("sluice: %w, while waiting for a backoff of %v", ctx.Err(), rounded(d))
+		return contextError(ctx, fmt.Sprintf(", while waiting for a backoff of %v", rounded(d)))
 	}
-	k.mu.Lock()
-	k.stats.Waiting--
-	return err
 }

@@ -2,16 +2,16 @@ package keeper
 
 import (
 	"context"
-	"math"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/adapt"
-	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/internal/retry"
 )
 
@@ -31,59 +31,71 @@ type charge struct {
 	owner   *Keeper
 	request Request
 	terms   *terms // under which it was priced
-	ticket  line.Ticket
-	prices  [4]int64 // spares ticket.Cost an allocation
-	sent    sent
-	settled []settled // for each limit; nil before Settle
+	call    line.Call
+	prices  [6]int64 // spares call.Cost an allocation
+	waiting bool     // it is counted as Waiting
 
-	dialing        bool // it is one of the firstDials
-	dialed, hungUp bool // its connection was new, and is not kept
+	started time.Duration
+	round   retry.Round
+	learned adapt.Call
+	settled []int64 // what stands charged on each limit; nil before Settle
+	kept    bool    // it stays in flight after the Grant has ended
 }
 
-var charges = sync.Pool{New: func() any { return new(charge) }} //nolint:gochecknoglobals // it holds no channel or timer
+var charges = sync.Pool{New: func() any { return new(charge) }} //nolint:gochecknoglobals // those in it hold no channel or timer
 
-// release is the last step of every ending. The mutex is held.
-func (g *Grant) release() {
-	g.endDial()
-	g.keeper.feedback.alwaysDials = g.dialed && g.hungUp
-	*g.charge = charge{}
-	charges.Put(g.charge)
-	g.charge = nil
-}
-
-// settled is how one charge stands after Settle.
-type settled struct {
-	charged    int64
-	refundable int64 // what is left of the first charge: a debt cannot be refunded
+func newCharge(k *Keeper, r Request) *charge {
+	c := charges.Get().(*charge)
+	c.owner, c.request = k, r
+	c.call.Caller, c.call.Tier, c.call.MaxWait = c, r.tier(), k.plan.maxWait
+	if r.Lower {
+		c.call.Headroom, c.call.Age = r.Headroom, r.Waited
+	}
+	return c
 }
 
 // Reprice implements line.Caller.
 func (c *charge) Reprice() error {
-	room := c.prices[:0]
-	if c.owner.counts == nil {
-		room = nil // a Store's line may hold on to it
-	}
-	c.terms = c.owner.terms
-	cost, err := c.terms.price(room, c.request.Cost)
+	cost, err := c.owner.terms.price(c.prices[:0], c.request.Cost)
 	if err == nil {
-		c.ticket.Cost = cost
+		c.terms, c.call.Cost = c.owner.terms, cost
 	}
 	return err
 }
 
-// Start implements line.Caller.
-func (c *charge) Start(m pace.Moment) {
-	c.owner.stats.Admitted++
-	if c.request.Retry {
-		c.owner.stats.Retried++
+// calls returns how many calls it counts as.
+func (c *charge) calls() int64 {
+	if n, stated := c.request.Cost[Calls]; stated {
+		return int64(max(n, 0))
 	}
-	c.countWait()
-	c.sent = c.owner.feedback.start(m)
+	return 1
 }
 
-func (c *charge) countWait() {
+// Start implements line.Caller.
+func (c *charge) Start(m pace.Moment) {
+	k := c.owner
+	k.plan.totals.admitted.Add(1)
+	if c.request.Retry {
+		k.plan.totals.retried.Add(1)
+	}
+	c.endWait()
+	k.noteStart(m, c.calls())
+	k.feedback.start(c, m)
+}
+
+func (c *charge) beginWait() {
+	c.waiting = true
+	c.owner.plan.totals.waiting.Add(1)
+}
+
+func (c *charge) endWait() {
+	if !c.waiting {
+		return
+	}
+	c.waiting = false
+	c.owner.plan.totals.waiting.Add(-1)
 	if !c.request.Retry {
-		c.owner.stats.Waited += c.ticket.Waited
+		c.owner.plan.totals.waited.Add(int64(c.call.Waited))
 	}
 }
 
@@ -102,9 +114,9 @@ func (g *Grant) Worth() (w Worth) {
 	if g == nil {
 		return w
 	}
-	for i, n := range g.ticket.Cost {
-		if l := &g.terms.limits[i]; l.Refill(n) > w.Cost {
-			w = Worth{l.Refill(n), l.Refill(l.Quota()), l.Algorithm != booking.TokenBucket}
+	for i, n := range g.call.Cost {
+		if l := &g.terms.List[i]; g.terms.Roles[i] != line.InFlight && l.Refill(n) > w.Cost {
+			w = Worth{l.Refill(n), l.Refill(l.Quota), l.Algorithm != reserve.TokenBucket}
 		}
 	}
 	return w
@@ -113,11 +125,12 @@ func (g *Grant) Worth() (w Worth) {
 // Return ends a call that was not made, and gives back all that it was charged.
 func (g *Grant) Return() {
 	k := g.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	defer g.release()
-	k.feedback.unsent(&g.sent)
-	k.line.Return(&g.ticket)
+	k.lock()
+	defer k.unlock()
+	k.line.Return(&g.call)
+	k.noteReturn(g.calls())
+	k.feedback.ignore(g.charge)
+	g.release()
 }
 
 // Accepted ends a call that succeeded.
@@ -127,19 +140,14 @@ func (g *Grant) Accepted() { g.end(true, nil) }
 func (g *Grant) Ignore() { g.end(false, nil) }
 
 // end ends a call that was not refused, and adds 1 to the statistic, if there is one.
-func (g *Grant) end(accepted bool, statistic *uint64) {
+func (g *Grant) end(accepted bool, statistic *atomic.Uint64) {
 	k := g.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	k.lock()
+	defer k.unlock()
 	if statistic != nil {
-		*statistic++
+		statistic.Add(1)
 	}
-	if k.feedback.active() {
-		k.feedback.answered(k.line.Now(), &g.sent, accepted)
-		k.line.Serve()
-	} else {
-		k.feedback.answered(0, &g.sent, accepted) // nothing depends on the time, so spare the clock
-	}
+	k.answered(g.charge, accepted)
 	g.release()
 }
 
@@ -147,8 +155,8 @@ func (g *Grant) end(accepted bool, statistic *uint64) {
 type Refusal struct {
 	After time.Duration // the time that the upstream named, or 0
 	// Narrow says that it is about something narrower than the Keeper, such as one key of a
-	// pool.Keyed. Nobody here is then paused.
-	Narrow bool
+	// pool.Keyed. Nobody here is then paused. Wide says that it is about the Keeper's parent.
+	Narrow, Wide bool
 	// FreshWaiting says that a call is waiting for its first try where the Keeper cannot see it, in a pool's queue.
 	FreshWaiting bool
 	History      *adapt.History // of the call's earlier tries; may be nil
@@ -157,117 +165,68 @@ type Refusal struct {
 // Refused ends a call that the upstream turned away, and gives back every unit but Calls,
 // unless it was settled.
 func (g *Grant) Refused(r Refusal) adapt.Verdict {
-	wait, pauseAll, item := r.After, !r.Narrow, r.History
 	k := g.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	defer g.release()
+	k.lock()
+	defer k.unlock()
 	for i, unit := range g.terms.units {
-		if unit != Calls && g.settled == nil {
-			k.line.Correct(&g.ticket, i, -g.ticket.Cost[i])
+		if unit != Calls && unit != "" && g.settled == nil {
+			k.line.Correct(&g.call, i, -g.call.Cost[i])
 		}
 	}
-	wait = min(wait, k.plan.retry.Longest())
-	if !pauseAll {
-		wait = 0
-	}
-	now := k.line.Now()
-	verdict := k.feedback.refused(now, &g.sent, wait, item)
-	if pauseAll && wait <= 0 && k.feedback.learner == nil {
-		wait = k.feedback.refusals.Refused(g.sent.round, k.terms.calls, r.FreshWaiting || k.line.Len() > 0)
-	} else {
-		k.feedback.refusals.Ended(g.sent.round)
-	}
-	k.pause(wait)
-	k.line.Serve()
+	verdict := k.refused(g.charge, r)
+	g.release()
 	return verdict
 }
 
-// Remaining notes, before the Grant ends, that its response said that n calls are left
-// until reset has passed. No more than that start until then, those in flight included.
-// Call it once for each count that the response names.
-func (g *Grant) Remaining(n int, reset time.Duration) {
-	k := g.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	f, reset := &k.feedback, min(reset, k.plan.retry.Longest())
-	if reset > 0 {
-		f.allowances.report(g.sent.number, f.started, min(max(n, 0), math.MaxInt-1), arith.Add(k.line.Now(), reset))
+// release is the last step of every ending. The mutex is held.
+func (g *Grant) release() {
+	k, c := g.keeper, g.charge
+	g.charge = nil
+	k.plan.totals.ended.Add(1)
+	k.reportRate()
+	if !c.kept {
+		k.line.Release(&c.call)
+		c.call.Reuse()
+		*c = charge{call: c.call}
+		charges.Put(c)
 	}
-	if n <= 0 {
-		k.pause(reset)
-	}
+	k.line.Serve()
 }
 
-// standing returns g.settled, which it makes on first use.
-func (g *Grant) standing() []settled {
-	if g.settled == nil {
-		for _, n := range g.ticket.Cost {
-			g.settled = append(g.settled, settled{n, n})
-		}
+// KeepInFlight keeps the call in flight after the Grant has ended, until release is called,
+// which may be repeated.
+func (g *Grant) KeepInFlight() (release func()) {
+	k, c := g.keeper, g.charge
+	c.kept = true
+	return func() {
+		k.lock()
+		defer k.unlock()
+		k.line.Release(&c.call)
+		k.line.Serve()
 	}
-	return g.settled
 }
 
 // Settle corrects the charge to what the call really cost.
 func (g *Grant) Settle(actual map[string]int) error {
 	k := g.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	k.lock()
+	defer k.unlock()
 	if g.charge == nil {
 		return check.Invalid("ctx", "its call has returned, so it is too late to settle")
 	}
-	var room [4]int64
-	cost, err := g.terms.spread(room[:0], actual)
+	cost, err := g.terms.amounts(make([]int64, 0, len(g.prices)), actual)
 	if err != nil {
 		return err
 	}
+	if g.settled == nil {
+		g.settled = slices.Clone(g.call.Cost)
+	}
 	_, statesCalls := actual[Calls]
 	for i, n := range cost {
-		s := &g.standing()[i]
-		if g.terms.units[i] == Calls && !statesCalls {
-			continue // a batch that was charged five calls has not become one
+		if g.terms.units[i] != Calls || statesCalls { // a batch that was charged five calls has not become one
+			g.settled[i] += k.line.Correct(&g.call, i, n-g.settled[i])
 		}
-		change := max(n-s.charged, -s.refundable)
-		s.charged, s.refundable = s.charged+change, s.refundable+min(change, 0)
-		k.line.Correct(&g.ticket, i, change)
 	}
 	k.line.Serve()
 	return nil
 }
-
-// Context returns ctx with the Grant in it, for the call. Call it at most once.
-func (g *Grant) Context(ctx context.Context) context.Context {
-	g.parent = ctx
-	return (*callContext)(g)
-}
-
-// From returns the Grant of the innermost call that ctx belongs to, or nil.
-func From(ctx context.Context) *Grant {
-	g, _ := ctx.Value(grantKey{}).(*Grant)
-	return g
-}
-
-type grantKey struct{}
-
-// callContext is a Grant as its call's context, which saves an allocation.
-type callContext Grant
-
-func (c *callContext) Deadline() (time.Time, bool) { return c.parent.Deadline() }
-func (c *callContext) Done() <-chan struct{}       { return c.parent.Done() }
-func (c *callContext) Err() error                  { return c.parent.Err() }
-
-func (c *callContext) Value(key any) any {
-	switch key.(type) {
-	case grantKey:
-		return (*Grant)(c)
-	case retry.AttemptKey:
-		if c.attempt > 0 {
-			return int(c.attempt)
-		}
-	}
-	return c.parent.Value(key)
-}
-
-// String keeps fmt, and the contexts made from this one, from reading the Grant.
-func (c *callContext) String() string { return "sluice call context" }

@@ -1,115 +1,102 @@
-// Package line is the one way to wait on a Store: callers queue in their own
-// process, and the line asks the Store on their behalf.
+// Package line is the one way to wait on a Store.
 //
-// A Line decides who is next. Its Supply says when that caller's cost fits: for a
-// Store it is a stock of calls that were charged a little ahead (stock.go), which
-// one request at a time refills (order.go, trip.go). A Store that lacks the optional
-// interface is made to look as if it had it (take.go).
+// Callers queue in their own process (this file). The Line asks the Store on their behalf, with
+// one request out at a time (trip.go), for the calls that can start soon (order.go). What the Store
+// books is kept as stock (stock.go), on which the first caller draws when its time comes. A caller
+// who is further off is not charged, and the Line asks again (refusal.go).
 //
-// Everything is guarded by the owner's mutex, which the caller of each method but
-// Join holds. An idle Line has no goroutine and no timer.
+// The owner's mutex guards everything. An idle Line has no goroutine and no timer.
 package line
 
 import (
 	"context"
-	"errors"
-	"slices"
+	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/internal/waitq"
 )
-
-// ErrTooLate is the error of a Ticket that cannot start by its Latest.
-var ErrTooLate = errors.New("line: too late")
 
 // Config configures a Line.
 type Config struct {
 	Store  Store
-	Key    string
-	Limits []booking.Limit // with rates above 0; the Line keeps the slice
-	Supply Supply          // in place of a Store
-	Gate   Gate            // optional
-	// FailFast gives a Store's error to every waiter at once. Otherwise each gets it
-	// when the Store has failed for a minute of its wait.
-	FailFast bool
+	Limits *Limits
+	Scopes []reserve.Scope // the pauses that it obeys; the first is its own
+	Clock  pace.Origin     // which counts from the Unix epoch
+	Owner  Owner           // optional
+	Family *Family         // optional
 }
 
-// A Supply holds the counts that a Line waits for.
-type Supply interface {
-	// Offer says when t, which is first in line, fits. It may fail waiters.
-	Offer(m pace.Moment, t *Ticket) Offer
-	// Take charges t, which Offer has just found to fit, and sets its Receipt.
-	Take(m pace.Moment, t *Ticket)
-	// Rest hears that nobody can start for now. It returns when to call it again.
-	Rest(m pace.Moment) time.Duration
-	// Correct changes a charge.
-	Correct(m pace.Moment, c booking.Correction)
-	// Change replaces the limits.
-	Change(m pace.Moment, limits []booking.Limit)
+// Limits are what a Line's callers wait for. They are replaced, and never changed.
+type Limits struct {
+	List    []reserve.Limit
+	Roles   []Role // of each
+	Stopped bool   // nobody may start
 }
 
-// Offer is a Supply's answer. A time that does not apply is arith.Never.
-type Offer struct {
-	Due    time.Duration // when the cost fits
-	Least  time.Duration // if Due is not known yet, the soonest that it can be
-	Chore  time.Duration // when to ask again, at the latest
-	Limit  int           // the index of the limit that holds it up, or -1
-	Repeat bool          // the Line may have changed: start over
+// Role is what a limit is there for.
+type Role uint8
+
+// The roles.
+const (
+	Stated   Role = iota
+	Spacing       // it spreads calls evenly, and has no Headroom
+	InFlight      // it counts running calls: see inflight.go
+)
+
+// An Owner holds callers back for reasons of its own.
+type Owner interface {
+	// Opens returns when c, which is next, may start, and what holds it up until then.
+	Opens(c *Call) (at time.Duration, reason string)
+	// Room returns the most callers that it would let start within span, and at least 1.
+	Room(span time.Duration) int
+	// WantsFresh reports whether First goes before Again for now.
+	WantsFresh() bool
+	// Doom returns the error with which to pass over c, which could start, or nil.
+	Doom(c *Call, waited time.Duration) error
 }
 
-// A Gate holds callers back for reasons of the owner's own.
-type Gate interface {
-	// Due returns when the next caller may start, and what holds it up until then.
-	Due(now time.Duration) (at time.Duration, reason string)
-	// Room returns the most callers that may start within span.
-	Room(now, span time.Duration) int
-	// Probe returns how long other processes should wait after the next caller starts, or 0.
-	Probe() time.Duration
-}
-
-// Line is a line of callers who wait for the limits of one key.
+// Line is a line of callers who wait for the same limits.
 type Line struct {
 	mu     *sync.Mutex
-	loop   admit.Line[*Ticket]
-	queues [Lower - Again + 1]waitq.Queue[*Ticket] // by Tier
-	limits []booking.Limit
-	supply Supply
-	stock  *stock // the supply, if there is a Store
-	gate   Gate
+	config Config
+	id     uint32 // as a reserve.Waiter
+	loop   admit.Line[*Call]
+	queues [Lower + 1]waitq.Queue[*Call] // by Tier
+	closed bool
 
 	pausedUntil time.Duration
-	deadline    time.Time // no waiter's is sooner; zero if none has one
-	stopped     bool
-	closed      bool
+	firstGiveUp time.Duration // no waiter's giveUp is sooner
+	heldUp      uint64        // how often the first waiter was found waiting for more than a round trip
 
-	obstacle Obstacle // of the first waiter
-	holds    uint64   // how often something besides a round trip has held it up
+	stock    stock
+	demand   demand
+	news     news
+	trip     trip
+	refusal  refusal
+	failure  failure
+	inFlight inFlight
 }
 
-// Init readies l for an owner that mu guards. The caller need not hold it.
+// Init readies l for an owner that mu guards.
 func (l *Line) Init(mu *sync.Mutex, c Config) {
-	l.mu = mu
+	l.mu, l.config, l.id, l.firstGiveUp = mu, c, rand.Uint32()|1, arith.Never
 	l.loop.Init(mu, (*callers)(l))
-	if c.Supply == nil {
-		l.stock = newStock(l, c)
-		c.Supply = l.stock
-	}
-	l.supply, l.gate = c.Supply, c.Gate
+	l.loop.Clock = pace.NewClock(c.Clock)
 	l.adopt(c.Limits)
 }
 
-func (l *Line) adopt(limits []booking.Limit) {
-	l.limits = limits
-	slowest := limits[0].Rate
-	for _, lim := range limits {
-		if arith.Faster(slowest, lim.Rate) {
-			slowest = lim.Rate
+func (l *Line) adopt(limits *Limits) {
+	l.config.Limits, l.trip.tightest = limits, -1
+	var slowest arith.Rate
+	for i := range limits.List {
+		if rate := limits.List[i].Rate; limits.Roles[i] != InFlight && (slowest.N == 0 || arith.Faster(slowest, rate)) {
+			slowest = rate
 		}
 	}
 	l.loop.SetRate(slowest)
@@ -118,98 +105,113 @@ func (l *Line) adopt(limits []booking.Limit) {
 // Now reads the clock.
 func (l *Line) Now() time.Duration { return l.loop.Peek().Now }
 
+// Then returns the clock's latest reading.
+func (l *Line) Then() time.Duration { return l.loop.Last().Now }
+
 // Len returns the number of waiters.
-func (l *Line) Len() int { return l.queues[0].Len() + l.queues[1].Len() + l.queues[2].Len() }
+func (l *Line) Len() int {
+	return l.queues[Again].Len() + l.queues[First].Len() + l.queues[Lower].Len()
+}
 
-// Busy reports whether the Line has waiters, or business with its Store.
-func (l *Line) Busy() bool { return l.Len() > 0 || l.stock != nil && l.stock.busy() }
+// FreshWaiting reports whether a caller is waiting for its first try.
+func (l *Line) FreshWaiting() bool { return l.Len() > l.queues[Again].Len() }
 
-// Wait unlocks the mutex, and blocks until t has been charged and may start. It
-// returns ctx's error as it is. The caller has checked that ctx is live, and that
-// each cost is within its limit's quota.
-func (l *Line) Wait(ctx context.Context, t *Ticket) error {
-	m := l.loop.Read()
-	t.ctx, t.arrived, t.holds = ctx, m.Now, l.holds
-	err := l.reject(t, m.Now)
-	if err == nil && !l.startAtOnce(t, m) {
-		// Joining behind a waiter who is held up counts as being held up (see Ticket.Held).
-		if ahead := l.first(); ahead != nil && ahead.Value.Tier <= t.Tier && l.obstacle.holds() {
-			l.holds++
-		}
-		err = l.loop.Wait(ctx, &l.queues[t.Tier-Again], t)
-	} else {
-		l.mu.Unlock()
+// Idle reports whether a new Line could take l's place.
+func (l *Line) Idle() bool {
+	if l.Len() > 0 || len(l.stock) > 0 || len(l.inFlight.calls) > 0 {
+		return false
 	}
-	if err != nil && t.trip != nil {
-		raise(<-t.trip) // a user's Store must be done with ctx
+	return !l.trip.out && !l.news.any() && l.Paused() == 0
+}
+
+// Wait unlocks the mutex, and blocks until c has been charged and may start. It returns
+// ctx's error as it is. The caller has checked that ctx is live.
+func (l *Line) Wait(ctx context.Context, c *Call) error {
+	l.arrive(ctx, c)
+	if err := l.hopeless(c); err != nil {
+		l.mu.Unlock()
+		return err
+	}
+	l.firstGiveUp = min(l.firstGiveUp, c.giveUp)
+	err := l.loop.Wait(ctx, &l.queues[c.Tier], c)
+	if c.take != nil {
+		raise(<-c.take) // a user's Take must be done with ctx
 	}
 	raise(err)
 	return err
 }
 
-// startAtOnce spares the queue for a caller who need not wait, if there is no Store to ask.
-func (l *Line) startAtOnce(t *Ticket, m pace.Moment) bool {
-	if l.stock != nil || l.Len() > 0 || l.stopped || l.pausedUntil > m.Now {
-		return false
+func (l *Line) arrive(ctx context.Context, c *Call) {
+	c.ctx, c.arrived, c.heldUp, c.giveUp = ctx, l.loop.Read().Now, l.heldUp, arith.Never
+	if !c.Deadline.IsZero() {
+		c.giveUp = arith.Add(c.arrived, max(time.Until(c.Deadline), 0))
 	}
-	if at, _ := l.gateDue(m.Now); at > m.Now || l.supply.Offer(m, t).Due > m.Now {
-		return false
+	if c.MaxWait > 0 {
+		c.giveUp = min(c.giveUp, arith.Add(c.arrived, c.MaxWait))
 	}
-	l.start(t, m)
-	return true
-}
-
-func (l *Line) gateDue(now time.Duration) (at time.Duration, reason string) {
-	if l.gate == nil {
-		return now, ""
-	}
-	return l.gate.Due(now)
-}
-
-func (l *Line) start(t *Ticket, m pace.Moment) {
-	l.take(t, m)
-	t.Held, t.Waited = t.holds != l.holds, m.Now-t.arrived
-	if t.Caller != nil {
-		t.Caller.Start(m)
+	if c.Tier == Lower {
+		l.demand.noteLower(c)
 	}
 }
 
-func (l *Line) take(t *Ticket, m pace.Moment) {
-	t.limits, t.taken = l.limits, t.Cost
-	l.supply.Take(m, t)
-}
-
-// reject returns the error for a ticket that has no hope of starting, and otherwise
-// notes its deadline.
-func (l *Line) reject(t *Ticket, now time.Duration) error {
-	if l.closed {
+// hopeless returns the error for a call that is known to be unable to start.
+func (l *Line) hopeless(c *Call) error {
+	paused := l.pausedUntil - l.Then()
+	switch {
+	case l.closed:
 		return check.ErrClosed
-	}
-	if l.withinPause(t.Deadline, now) {
-		t.Obstacle = Obstacle{Pause: l.pausedUntil - now}
-		return context.DeadlineExceeded
-	}
-	if !t.Deadline.IsZero() && (l.deadline.IsZero() || t.Deadline.Before(l.deadline)) {
-		l.deadline = t.Deadline
+	case paused <= 0:
+		return nil
+	case c.tooLate(l.pausedUntil):
+		return &LateError{paused}
+	case !c.Deadline.IsZero() && time.Until(c.Deadline) <= paused:
+		return &PausedError{paused}
 	}
 	return nil
 }
 
-func (l *Line) withinPause(deadline time.Time, now time.Duration) bool {
-	return l.pausedUntil > now && !deadline.IsZero() && time.Until(deadline) <= l.pausedUntil-now
-}
-
-func (l *Line) first() *waitq.Waiter[*Ticket] {
-	for i := range l.queues {
-		if w := l.queues[i].Front(); w != nil {
+// first returns the waiter who is next, or nil.
+func (l *Line) first() *waitq.Waiter[*Call] {
+	order := [...]Tier{Again, First, Lower}
+	if l.queues[Again].Len() > 0 && l.config.Owner != nil && l.config.Owner.WantsFresh() {
+		order = [...]Tier{First, Lower, Again}
+	}
+	for _, tier := range order {
+		if w := l.queues[tier].Front(); w != nil {
 			return w
 		}
 	}
 	return nil
 }
 
+// opens returns when c could start if the limits had room.
+func (l *Line) opens(c *Call) time.Duration {
+	if l.config.Limits.Stopped {
+		return arith.Never
+	}
+	if l.config.Owner == nil {
+		return l.pausedUntil
+	}
+	at, _ := l.config.Owner.Opens(c)
+	return max(at, l.pausedUntil)
+}
+
+// Serve looks at the waiters again, and tells the Store any news. Call it after a change.
+func (l *Line) Serve() {
+	if l.Len() > 0 || l.news.any() || l.loop.Armed() {
+		l.loop.Peek()
+		l.loop.Serve()
+	}
+}
+
+// fail ends a wait with an error.
+func (l *Line) fail(w *waitq.Waiter[*Call], err error) {
+	l.leave(w.Value)
+	w.Wake(err)
+}
+
 // failEach fails every waiter for whom verdict returns an error.
-func (l *Line) failEach(verdict func(*Ticket) error) {
+func (l *Line) failEach(verdict func(*Call) error) {
 	for i := range l.queues {
 		for w := range l.queues[i].All() {
 			if err := verdict(w.Value); err != nil {
@@ -219,119 +221,77 @@ func (l *Line) failEach(verdict func(*Ticket) error) {
 	}
 }
 
-func (l *Line) fail(w *waitq.Waiter[*Ticket], err error) {
-	l.leave(w.Value)
-	w.Wake(err)
+func (l *Line) leave(c *Call) {
+	c.Waited = l.Then() - c.arrived
+	l.Return(c) // the last piece of a large cost: no more would fit in the bucket
 }
 
-// leave ends a wait that failed.
-func (l *Line) leave(t *Ticket) {
-	t.Waited = l.loop.Last().Now - t.arrived
-	l.giveBack(t) // the last piece of a large cost: no more would fit in the bucket
-}
-
-// Serve looks at the waiters again. Call it when the Gate may have opened.
-func (l *Line) Serve() {
-	l.loop.Peek()
-	l.loop.Serve()
-}
-
-// Recheck is Serve after a refund that did not go through the Line: it asks the Store again.
-func (l *Line) Recheck() {
-	if l.stock != nil {
-		l.stock.refused.cost, l.stock.outdated = nil, true
-	}
-	l.Serve()
-}
-
-// Correct changes what t, which has started, was charged on its i-th limit, by n.
-// Call Serve afterwards.
-func (l *Line) Correct(t *Ticket, i int, n int64) {
-	if n != 0 && !l.closed {
-		l.supply.Correct(l.loop.Peek(), booking.Correction{Limit: t.limits[i], Receipt: t.Receipt, N: n})
-	}
-}
-
-// Return gives back all that t was charged.
-func (l *Line) Return(t *Ticket) {
-	l.giveBack(t)
-	l.Serve()
-}
-
-func (l *Line) giveBack(t *Ticket) {
-	for i, n := range t.taken {
-		l.Correct(t, i, -n)
-	}
-	t.taken = nil
-}
-
-// Pause lets nobody start for d, here or on the same Store and key, unless a longer
-// pause is under way.
+// Pause lets nobody start for d, here or in the same Scope of the Store, unless a longer pause
+// is under way. Call Serve afterwards.
 func (l *Line) Pause(d time.Duration) {
-	if l.closed {
-		return
+	if l.pauseUntil(arith.Add(l.Now(), d)) && !l.closed {
+		l.news.pause = true
 	}
-	until := arith.Add(l.Now(), d)
-	if longer := l.pauseUntil(until); longer && l.stock != nil {
-		l.stock.sharePause(until)
-	}
-	l.loop.Serve()
 }
 
-// pauseUntil reports whether it made the pause longer.
-func (l *Line) pauseUntil(until time.Duration) bool {
-	now := l.loop.Last().Now
-	if until <= max(l.pausedUntil, now) {
-		return false
-	}
-	l.pausedUntil = until
-	l.loop.Restart()
-	if l.withinPause(l.deadline, now) {
-		l.deadline = time.Time{}
-		l.failEach(func(t *Ticket) error { return l.reject(t, now) })
-	}
-	return true
-}
+// Obey is Pause, for a pause that another Line tells the Store.
+func (l *Line) Obey(d time.Duration) { l.pauseUntil(arith.Add(l.Now(), d)) }
 
 // Paused returns what is left of the pause.
 func (l *Line) Paused() time.Duration { return max(l.pausedUntil-l.Now(), 0) }
 
-// Stop lets nobody start until the next SetLimits.
-func (l *Line) Stop() {
-	l.stopped = true
+// pauseUntil reports whether it made the pause longer.
+func (l *Line) pauseUntil(end time.Duration) bool {
+	if end <= max(l.pausedUntil, l.Then()) {
+		return false
+	}
+	l.pausedUntil = end
+	l.loop.Restart()
+	l.giveBack(len(l.stock))
+	if l.firstGiveUp <= end { // or a thousand refusals would each look at a thousand waiters
+		l.firstGiveUp = arith.Never
+		l.failEach(func(c *Call) error {
+			err := l.hopeless(c)
+			if err == nil {
+				l.firstGiveUp = min(l.firstGiveUp, c.giveUp)
+			}
+			return err
+		})
+	}
+	return true
+}
+
+// SetLimits replaces the limits. Waiters keep their order, unless their Caller, which each must
+// have, fails them.
+func (l *Line) SetLimits(limits *Limits) {
+	l.loop.Peek()
+	l.loop.Restart()
+	l.giveBack(len(l.stock))
+	l.adopt(limits)
+	l.demand, l.refusal.retry, l.news.rates = demand{}, 0, true
+	l.failEach(func(c *Call) error { return c.Caller.Reprice() })
 	l.Serve()
 }
 
-// SetLimits replaces the limits. Waiters keep their order, unless their Caller, which
-// each must have, fails them.
-func (l *Line) SetLimits(limits []booking.Limit) {
-	m := l.loop.Peek()
-	if l.stopped || !slices.Equal(limits, l.limits) {
-		l.stopped = false
-		l.supply.Change(m, limits)
-		l.adopt(limits)
-		l.loop.Restart()
-	}
-	l.failEach(func(t *Ticket) error { return t.Caller.Reprice() })
-	l.loop.Serve()
-}
-
-// Close fails waiting and later callers with ErrClosed, and tells the Store what it
-// has yet to hear.
+// Close fails waiting and later callers with ErrClosed, and sends the Store what it has yet to
+// hear. Call Join afterwards.
 func (l *Line) Close() {
 	l.loop.Peek()
-	l.failEach(func(*Ticket) error { return check.ErrClosed })
-	l.closed = true
-	if l.stock != nil {
-		l.stock.close()
+	l.failEach(func(*Call) error { return check.ErrClosed })
+	l.giveBack(len(l.stock))
+	l.closed, l.failure.retry = true, 0
+	if l.trip.interrupt != nil {
+		l.trip.interrupt()
 	}
 	l.loop.Serve()
 }
 
 // Join waits for the goroutines of a Line that is closed. Call it without the mutex.
 func (l *Line) Join() {
-	if l.stock != nil {
-		l.stock.trips.Wait()
+	l.mu.Lock()
+	for l.trip.out {
+		l.awaitReply(context.Background())
 	}
+	l.mu.Unlock()
 	l.loop.Join()
 }

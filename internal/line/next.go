@@ -9,100 +9,104 @@ import (
 	"github.com/sluice/sluice/internal/waitq"
 )
 
-// callers is a Line as the admission loop sees it.
+// callers is a Line as an admit.Callers, whose methods are not for the Line's owner.
 type callers Line
 
-type choice = admit.Choice[waitq.Waiter[*Ticket]]
-
-// Next implements admit.Callers.
-func (c *callers) Next(m pace.Moment) choice {
+// Next implements admit.Callers. It runs after every change, and makes all of the Line's moves.
+func (cs *callers) Next(m pace.Moment) admit.Choice[waitq.Waiter[*Call]] {
+	l := (*Line)(cs)
 	for {
-		if next, ok := (*Line)(c).choose(m); ok {
-			if c.obstacle.holds() {
-				c.holds++
+		l.giveBack(l.stock.stale(m.Now))
+		w := l.first()
+		if w == nil {
+			again, answered := l.ask(m, nil, l.pausedUntil)
+			if answered {
+				continue
 			}
-			return next
+			return l.sleep(arith.Never, again)
+		}
+
+		c := w.Value
+		opens, stocked := l.opens(c), l.stock.covers(c)
+		due := max(opens, stocked)
+		if due <= m.Now {
+			if l.mayStart(w, m) {
+				return admit.Ready(w)
+			}
+			continue
+		}
+		if stocked == arith.Never && !l.trip.out {
+			l.giveBack(len(l.stock)) // in the request that books the call afresh
+		}
+		if stocked == arith.Never && l.refusal.standsFor(c) && c.tooLate(l.refusal.soonest) {
+			l.fail(w, &LateError{l.refusal.soonest - m.Now})
+			continue
+		}
+		again, answered := l.ask(m, c, opens)
+		if answered {
+			continue
+		}
+		if opens > m.Now || stocked != arith.Never || l.refusal.standsFor(c) {
+			l.heldUp++
+		}
+		return l.sleep(due, again)
+	}
+}
+
+// mayStart is asked of the first waiter when its time has come. If it returns false, it has
+// instead failed that waiter, or taken one piece of its cost.
+func (l *Line) mayStart(w *waitq.Waiter[*Call], m pace.Moment) bool {
+	c := w.Value
+	if c.More > 0 {
+		l.draw(c)
+		c.Cost = []int64{min(c.Cost[0], c.More)}
+		c.More -= c.Cost[0]
+		return false
+	}
+	if l.config.Owner != nil && l.Len() > 1 {
+		if err := l.config.Owner.Doom(c, m.Now-c.arrived); err != nil {
+			l.fail(w, err)
+			return false
 		}
 	}
+	return true
+}
+
+// sleep returns the Choice that starts nobody before due, and comes back to ask the Store again.
+func (l *Line) sleep(due, askAgain time.Duration) admit.Choice[waitq.Waiter[*Call]] {
+	if len(l.stock) > 0 {
+		askAgain = min(askAgain, l.stock[0].staleAt())
+	}
+	return admit.Choice[waitq.Waiter[*Call]]{Due: due, Chore: askAgain}
 }
 
 // Grant implements admit.Callers.
-func (c *callers) Grant(t **Ticket, m pace.Moment) { (*Line)(c).start(*t, m) }
+func (cs *callers) Grant(call **Call, m pace.Moment) {
+	l, c := (*Line)(cs), *call
+	l.draw(c)
+	l.demand.add(c, m.Now)
+	l.start(c, m)
+}
+
+func (l *Line) start(c *Call, m pace.Moment) {
+	c.Waited, c.Held = m.Now-c.arrived, c.heldUp != l.heldUp
+	l.keepInFlight(c, m.Now)
+	if c.Caller != nil {
+		c.Caller.Start(m)
+	}
+}
 
 // GaveUp implements admit.Callers.
-func (c *callers) GaveUp(t *Ticket, m pace.Moment) {
-	t.Obstacle = c.obstacle
-	if t.Obstacle.Pause > 0 {
-		t.Obstacle.Pause = max(c.pausedUntil-m.Now, 1)
+func (cs *callers) GaveUp(c *Call, m pace.Moment) {
+	l := (*Line)(cs)
+	c.Obstacle = &Obstacle{
+		Pause: max(l.pausedUntil-m.Now, 0), Stopped: l.config.Limits.Stopped, Failure: l.failure.err,
+		Limit: l.trip.tightest, Asking: l.trip.out,
 	}
-	if c.stock != nil {
-		t.Obstacle.Failure = c.stock.outage.err
-		c.stock.gaveUp(t)
-	}
-	(*Line)(c).leave(t)
-}
-
-// choose looks at the first waiter. It returns false if it has to be asked again.
-func (l *Line) choose(m pace.Moment) (_ choice, ok bool) {
-	l.obstacle = Obstacle{Pause: max(l.pausedUntil-m.Now, 0), Stopped: l.stopped}
-	w := l.first()
-	if w == nil || l.stopped {
-		return l.rest(m, arith.Never), true
-	}
-	t := w.Value
-	if l.obstacle.Pause > 0 {
-		return l.rest(m, l.pausedUntil), !l.turnAway(w, l.pausedUntil, m.Now)
-	}
-
-	// The Store is asked a round trip before the Gate opens, so as not to add to that wait.
-	opens, reason := l.gateDue(m.Now)
-	if opens > m.Now {
-		l.obstacle.Gate = reason
-		if l.stock == nil {
-			return choice{Due: opens, Chore: arith.Never}, true
-		}
-		if ask := opens - l.stock.lead(m); ask > m.Now {
-			next := l.rest(m, ask)
-			next.Due = opens
-			return next, true
+	if l.config.Owner != nil {
+		if at, reason := l.config.Owner.Opens(c); at > m.Now {
+			c.Obstacle.Owner = reason
 		}
 	}
-
-	o := l.supply.Offer(m, t)
-	switch due := max(o.Due, opens); {
-	case o.Repeat:
-		return choice{}, false
-	case due > m.Now:
-		if o.Limit >= 0 && o.Due > m.Now {
-			l.obstacle.Limit = &l.limits[o.Limit]
-		}
-		return choice{Due: due, Chore: o.Chore}, !l.turnAway(w, o.Least, m.Now)
-	case t.More > 0: // take this piece of a large cost, and go on with the next
-		l.take(t, m)
-		if t.More < t.Cost[0] {
-			t.Cost = []int64{t.More}
-		}
-		t.More -= t.Cost[0]
-		return choice{}, false
-	}
-	return admit.Ready(w), true
-}
-
-// rest returns the choice of a Line on which nobody starts before the given time.
-func (l *Line) rest(m pace.Moment, until time.Duration) choice {
-	return choice{Due: arith.Never, Chore: min(until, l.supply.Rest(m))}
-}
-
-// turnAway fails w, and returns true, if the soonest that it can start is past its Latest.
-func (l *Line) turnAway(w *waitq.Waiter[*Ticket], soonest, now time.Duration) bool {
-	t := w.Value
-	if t.Latest.IsZero() || soonest <= now || soonest-now <= time.Until(t.Latest) {
-		return false
-	}
-	if l.stock != nil {
-		t.Count = l.stock.count(now)
-	}
-	t.Count.Remaining, t.Count.Wait = min(t.Count.Remaining, t.Cost[0]-1), soonest-now
-	l.fail(w, ErrTooLate)
-	return true
+	l.leave(c)
 }

@@ -4,186 +4,114 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/booking"
 	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
-const (
-	// growth is how fast orders grow: a request is for at most so many times the calls
-	// that the last one got, and each caller who comes back at once adds so many spare.
-	growth = 8
-	// leastBatch is how many calls a request may always be for. Beyond that it follows
-	// what the Store grants, so a slow line costs little however long it is.
-	leastBatch = 64
-)
+// maxCalls is the most calls in one request.
+const maxCalls = 4096
 
-// demand is what a stock knows of the callers who have yet to come.
-type demand struct {
-	spare     int64   // calls to keep for them
-	cost      []int64 // for each limit, the highest since the last lull
-	lastStart time.Duration
+// order puts in the request the waiters whom the stock does not cover, and then any spare calls.
+// first is the first waiter, or nil.
+func (l *Line) order(m pace.Moment, first *Call) {
+	t := &l.trip
+	// Ask for a few times what the Store last booked: the rest would only be refused.
+	room := min(max(8*len(t.reply.Starts), 64), maxCalls)
+	if l.config.Owner != nil {
+		room = min(room, l.config.Owner.Room(l.span())-len(l.stock))
+	}
+	unclaimed := make([]int64, len(t.req.Limits)) // of the stock, once the waiters have drawn on it
+	for i := range l.stock {
+		if first == nil || l.stock[i].suits(first) {
+			add(unclaimed, l.stock[i].left)
+		}
+	}
+
+	// Spare calls leave the Headroom if a recent caller had to, so that whoever comes next may draw on them.
+	t.headroom, t.req.Waiter.Tier = l.demand.headroom(m.Now)
+	idleUntil := m.Now
+	if first != nil {
+		room -= l.orderWaiters(first, unclaimed, room)
+		idleUntil = first.arrived
+		if first.Tier == Lower {
+			t.headroom, t.req.Waiter.Tier = first.Headroom, int(Lower)
+		} else if len(t.req.Calls) > 0 {
+			t.req.Waiter.Tier = int(First)
+		}
+	}
+	l.setKeep(m.Now, first)
+	spare := l.orderSpare(m, unclaimed, l.demand.callsAt(idleUntil)-1, room)
+	l.widenMargins(spare)
 }
 
-// note hears of a start. A caller who came within grace of the last start is taken to be
-// in a loop, and adds to the spare calls.
-func (d *demand) note(t *Ticket, now, grace time.Duration) {
-	switch away := t.arrived - d.lastStart; {
-	case d.cost == nil || away > pace.MaxLate:
-		d.spare, d.cost = 0, t.Cost
-	case away <= grace:
-		d.spare += growth
-	}
-	for i, n := range t.Cost {
-		if n > d.cost[i] {
-			d.cost = slices.Clone(d.cost) // lots and tickets share it
-			d.cost[i] = n
-		}
-	}
-	d.lastStart = now
-}
-
-// order lists in the next request the calls that the stock lacks, and reports whether
-// there are any. t is the first waiter.
-func (s *stock) order(m pace.Moment, t *Ticket) bool {
-	if s.store.takeOnly && s.calls > 0 {
-		return false // it charges only what can start now, so there is no asking ahead
-	}
-	room, covered := s.batch, int64(s.calls)
-	if s.line.gate != nil {
-		room = min(room, s.line.gate.Room(m.Now, s.lead(m))-s.calls)
-	}
-	// The stock covers the first calls that are wanted. add orders the rest, while there is room.
-	calls := s.req.Calls[:0]
-	add := func(cost []int64, times int64, spare bool) {
-		skipped := min(covered, times)
-		covered -= skipped
-		n := int(min(times-skipped, int64(room)))
-		switch last := len(calls) - 1; {
-		case n <= 0:
-			return
-		case last >= 0 && !spare && slices.Equal(calls[last].Cost, cost):
-			calls[last].Times += n
-		default:
-			calls = append(calls, booking.Call{Cost: cost, Times: n})
-		}
-		room, s.askedSpare = room-n, spare
-	}
-	queues := s.line.queues[:Lower-Again]
-	if t.Tier == Lower {
-		queues = s.line.queues[Lower-Again:]
-	}
-	for i := range queues {
-		if n := int64(queues[i].Len()); n <= covered && t.More == 0 {
-			covered -= n // in one step, since this runs for each caller who starts
-			continue
-		}
-		for w := queues[i].Front(); w != nil && room > 0; w = w.Next() {
-			if s.overloaded && covered == 0 && w.Next() != nil && w.Value.expiresWithin(s.roundTrip) {
-				continue
+// orderWaiters orders first and those behind it, up to room, and returns how many. It takes the
+// costs of those that it passes off unclaimed.
+func (l *Line) orderWaiters(first *Call, unclaimed []int64, room int) (ordered int) {
+	req := &l.trip.req
+	for _, tier := range tiersFrom(first.Tier) {
+		for w := l.queues[tier].Front(); w != nil && ordered < room; w = w.Next() {
+			c := w.Value
+			if ordered > 0 || len(l.stock) == 0 || !holds(unclaimed, c.Cost) {
+				ordered++
+				if last := len(req.Calls) - 1; last >= 0 && slices.Equal(req.Calls[last].Cost, c.Cost) {
+					req.Calls[last].Times++
+				} else {
+					req.Calls = append(req.Calls, reserve.Call{Cost: slices.Clone(c.Cost), Times: 1, Urgent: tier != Lower})
+				}
 			}
-			cost, more := w.Value.Cost, w.Value.More
-			add(cost, 1, false)
-			if more > 0 {
-				add(cost, more/cost[0], false)
-				add([]int64{more % cost[0]}, min(more%cost[0], 1), false)
+			subtract(unclaimed, c.Cost)
+			if c.More > 0 {
+				return ordered // those behind it are not next
 			}
 		}
 	}
-	if spare := s.spare(m); len(calls) > 0 || covered <= spare/2 {
-		add(s.demand.cost, spare, true)
-	}
-	s.req.Calls = calls
-	return len(calls) > 0
+	return ordered
 }
 
-// spare returns how many calls to keep in stock for callers who have yet to come: none
-// unless round trips and late timers would cost them some of the rate.
-func (s *stock) spare(m pace.Moment) int64 {
-	d := &s.demand
-	if d.spare == 0 {
-		return 0
+// tiersFrom returns the tiers that can share a request with a first waiter of the given one.
+func tiersFrom(first Tier) []Tier {
+	if first == Again {
+		return []Tier{Again, First}
 	}
-	worthIt := min(growth*(s.roundTrip+m.Late), s.horizon())
-	if s.store.takeOnly {
-		worthIt = s.roundTrip
-	}
-	interval := s.interval(d.cost)
-	if interval >= worthIt {
-		d.spare = 0
-	}
-	d.spare = min(d.spare, int64(2*s.horizon()/interval))
-	return d.spare
+	return []Tier{first}
 }
 
-// interval returns the time between calls of a cost under the fastest limit. On a user's
-// Store, to which spare calls cannot go back, it is that under the slowest.
-func (s *stock) interval(cost []int64) time.Duration {
-	fastest, slowest := arith.Never, time.Duration(0)
-	for i, l := range s.line.limits {
-		if cost[i] > 0 {
-			interval := l.Refill(cost[i])
-			fastest, slowest = min(fastest, interval), max(slowest, interval)
-		}
-	}
-	if s.store.takeOnly {
-		return max(slowest, 1)
-	}
-	return max(fastest, 1)
-}
-
-// receive takes in the Store's reply, which came at the given time.
-func (s *stock) receive(at time.Duration) {
-	req, reply := &s.req, &s.reply
-	if reply.Paused > 0 && len(reply.Grants) == 0 {
-		s.line.pauseUntil(arith.Add(at, reply.Paused))
-	}
-	if reply.Paused > 0 {
-		s.empty()
-	}
-	if len(req.Calls) == 0 {
+// setKeep turns the request's Headroom into an amount of each limit.
+func (l *Line) setKeep(now time.Duration, first *Call) {
+	t := &l.trip
+	if t.headroom == 0 {
 		return
 	}
-	current, tightest := slices.Equal(s.askedUnder, s.line.limits), tightestOf(reply.Counts)
-	s.counts, s.countAt, s.refused.cost = reply.Counts[0], at, nil
-	if len(reply.Grants) == 0 && current && len(s.corrections) == 0 && !s.outdated {
-		s.refused = refusal{
-			cost: req.Calls[0].Cost, lower: req.Tier > 0, limit: tightest,
-			due: arith.Add(at, reply.Wait), retry: arith.Add(at, max(reply.Retry, 1)),
+	var waited time.Duration
+	if first != nil && first.Tier == Lower {
+		waited = first.Age + now - first.arrived
+	}
+	for i, role := range l.config.Limits.Roles {
+		limit := &t.req.Limits[i]
+		keep := int64(min(t.headroom*float64(limit.Quota), 1<<62))
+		switch {
+		case role == InFlight:
+			limit.Keep = max(keep, 1) // or a tenth of 8 streams would be none
+		case role == Stated && waited < limit.Refill(limit.Quota): // or a large call could starve
+			limit.Keep = keep
 		}
 	}
-
-	now, calls, granted := s.line.loop.Last().Now, req.Calls, 0
-	for _, g := range reply.Grants {
-		l := lot{
-			limits: req.Limits, cost: calls[0].Cost, times: g.Times, at: now, limit: -1, lower: req.Tier > 0, spare: s.askedSpare && len(calls) == 1,
-			receipt: g.Receipt, last: reply.Grants[len(reply.Grants)-1].Receipt,
-		}
-		if g.Wait > 0 {
-			l.at, l.limit = at+g.Wait, tightest
-		}
-		calls[0].Times -= g.Times
-		if calls[0].Times == 0 {
-			calls = calls[1:]
-		}
-		granted += g.Times
-		if !current { // the limits changed during the trip
-			s.refund(l, true)
-			continue
-		}
-		s.lots.Push(l)
-		s.calls += l.times
-	}
-	s.crowded = current && granted > 0 && len(calls) > 0 && s.interval(calls[0].Cost) < s.horizon()/4/time.Duration(granted)
-	s.batch = min(max(growth*granted, leastBatch), booking.MaxGrants)
 }
 
-// tightestOf returns the index of the count with the longest wait, or else the least room.
-func tightestOf(counts []booking.Count) (tightest int) {
-	for i, c := range counts {
-		if t := counts[tightest]; c.Wait > t.Wait || c.Wait == t.Wait && c.Remaining < t.Remaining {
-			tightest = i
+// widenMargins allows for what a call may lose before it starts, since a Margin is meant for the
+// way to the upstream. A spare call waits in stock, and the Store's answer takes time, which can
+// carry a call into the next fixed window. A bucket is left alone: that would cost it its rate.
+func (l *Line) widenMargins(spare bool) {
+	for i := range l.trip.req.Limits {
+		limit := &l.trip.req.Limits[i]
+		if limit.Margin == 0 || limit.Algorithm == reserve.TokenBucket {
+			continue
+		}
+		if spare {
+			limit.Margin += min(limit.Margin, pace.MaxLate)
+		}
+		if limit.Algorithm == reserve.FixedWindow {
+			limit.Margin += l.trip.roundTrip
 		}
 	}
-	return tightest
 }

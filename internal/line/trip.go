@@ -2,261 +2,260 @@ package line
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/booking"
-	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/reserve"
 )
 
-// How a Line retries a Store that fails.
+// Store is where a Line's counts are.
+type Store struct {
+	reserve.Store
+	Kind Kind
+}
+
+// Kind is a kind of Store.
+type Kind uint8
+
+// The kinds.
 const (
-	patience     = time.Minute
-	firstBackoff = 10 * time.Millisecond
-	maxBackoff   = time.Second
+	Distant  Kind = iota // it blocks, so each request has a goroutine
+	InMemory             // it never blocks
+	Private              // it never blocks, and no Line outside the Family uses it
+	Users                // it is a user's own: see [UsersStore]
 )
 
-// longestTrip caps the estimate of a round trip, and so how far ahead calls are charged.
-const longestTrip = time.Second
-
-// A sender is the part of a stock that sends requests to the Store, one at a time. Unless
-// the Store is in memory, each goes on a goroutine of its own, so a waiter can leave at any
-// moment. But a user's Store is lent the first waiter's context, and that waiter stays
-// until Take returns.
-type sender struct {
-	line     *Line
-	store    Store
-	failFast bool
-
-	inFlight   bool // req and reply belong to the goroutine
-	trips      sync.WaitGroup
-	interrupt  context.CancelFunc // of a trip to a user's Store
-	req        booking.Request
-	reply      booking.Reply
-	askedUnder []booking.Limit // the Line's limits when req was sent
-	askedSpare bool            // the last of req.Calls is for nobody yet
-	placed     bool            // the Store holds a place for this line
-	roundTrip  time.Duration
-	outage     outage
-
-	// Updates are the corrections and the pause that the Store has yet to hear. After a
-	// failure, those in req go again with the same Seq, so that they are applied once.
-	corrections []booking.Correction
-	pauseEnd    time.Duration // 0: none
-	sentPause   time.Duration // the end of the one in req
-	unconfirmed bool          // req holds updates,
-	firstSent   time.Duration // which first went then
+// StoreOf returns the Store behind a Hook.
+func StoreOf(h reserve.Hook) Store {
+	if h.InMemory {
+		return Store{h.Store, InMemory}
+	}
+	return Store{h.Store, Distant}
 }
 
-// An outage is a Store's failures since it last answered.
-type outage struct {
-	err            error // the latest; nil if there is no outage
-	began          time.Duration
-	backoff, retry time.Duration
+// Blocks reports whether the Store's Reserve may take time.
+func (s Store) Blocks() bool { return s.Kind == Distant || s.Kind == Users }
+
+// news is what the Store has yet to hear.
+type news struct {
+	corrections []correction
+	pause       bool // the Line's
+	rates       bool // the limits have changed
 }
 
-// panicError carries the panic of a user's Store to the caller that it was asked for.
-type panicError struct{ value any }
+type correction struct {
+	count reserve.ID
+	start time.Duration
+	n     int64
+}
 
-func (panicError) Error() string { return "sluice: the store panicked" }
+func (n *news) any() bool { return len(n.corrections) > 0 || n.pause || n.rates }
 
-// raise panics if err stands for a panic.
-func raise(err error) {
-	if p, ok := err.(panicError); ok { //nolint:errorlint // never wrapped
-		panic(p.value)
+// correct adds a correction to the news. A refund may make room, so an earlier refusal no longer stands.
+func (l *Line) correct(limit *reserve.Limit, start time.Duration, n int64) {
+	if n != 0 {
+		l.news.corrections = append(l.news.corrections, correction{limit.ID(), start, n})
+		l.refusal.retry = 0
 	}
 }
 
-// horizon returns how far ahead calls are to be charged.
-func (s *sender) horizon() time.Duration { return s.roundTrip + pace.MaxLate }
+// trip is the latest request, and its reply.
+type trip struct {
+	out      bool // req and reply belong to a goroutine
+	req      reserve.Request
+	reply    reserve.Reply
+	limits   *Limits // that req was made under
+	headroom float64 // that its calls leave unused, unless they are Urgent
+	tightest int     // the index of the limit that last made a call wait, or -1
 
-func (s *sender) hasUpdates() bool { return s.unconfirmed || len(s.corrections) > 0 || s.pauseEnd > 0 }
+	roundTrip time.Duration
+	answered  chan struct{}      // made by awaitReply, and closed by the reply
+	interrupt context.CancelFunc // of a user's Take
+}
 
-func (s *stock) sharePause(until time.Duration) {
-	s.empty()
-	if !s.store.takeOnly {
-		s.pauseEnd = until
+// span is how long the calls of one request last: enough to ask for the next, even with a late timer.
+func (l *Line) span() time.Duration { return l.trip.roundTrip + pace.MaxLate }
+
+// ask sends a request if one is due. If that was answered at once, the Line may have changed.
+// Otherwise it returns when to call it again. first is the first waiter or nil, and cannot start
+// before opens.
+func (l *Line) ask(m pace.Moment, first *Call, opens time.Duration) (again time.Duration, answered bool) {
+	if l.trip.out {
+		return arith.Never, false
+	}
+	again = arith.Never
+	if first != nil {
+		again = l.nextOrder(first, opens)
+	}
+	renewAt := l.renewalDue()
+	// A hold that nobody is about to use would keep others waiting for nothing.
+	letGo := l.refusal.ticket != 0 && (first == nil || opens > m.Now+l.span())
+	hasNews := l.news.any() || letGo || renewAt <= m.Now
+	if !hasNews && again > m.Now {
+		return min(again, renewAt), false
+	}
+	if l.failure.retry > m.Now {
+		return l.failure.retry, false
+	}
+
+	l.begin(first, m.Now)
+	if again <= m.Now {
+		l.order(m, first)
+	} else if first == nil && l.expectsCallers(m.Now) && opens <= m.Now {
+		l.order(m, nil) // or the next caller would wait for this request, and then for its own
+	}
+	if len(l.trip.req.Calls) == 0 && !hasNews {
+		return renewAt, false // the stock covers everybody
+	}
+	l.addNews(m.Now)
+	return arith.Never, l.send(first)
+}
+
+// nextOrder returns when to ask for more calls.
+func (l *Line) nextOrder(first *Call, opens time.Duration) time.Duration {
+	if opens == arith.Never {
+		return arith.Never
+	}
+	at := opens - l.trip.roundTrip
+	if len(l.stock) > 0 {
+		at = max(at, l.stock[len(l.stock)-1].at-l.span())
+	}
+	if len(l.stock) > 0 || l.refusal.standsFor(first) {
+		at = max(at, l.refusal.retry)
+	}
+	return at
+}
+
+func (l *Line) expectsCallers(now time.Duration) bool {
+	return l.config.Store.Kind == Distant && l.refusal.ticket == 0 && !l.closed && !l.config.Limits.Stopped && l.demand.callsAt(now) > 1
+}
+
+// waiter returns the Line as the Store sees it.
+func (l *Line) waiter() reserve.Waiter {
+	return reserve.Waiter{ID: l.id, Tier: int(First), Lease: l.longestSilence() + 4*l.span(), Scopes: l.config.Scopes}
+}
+
+// begin starts a request with no calls.
+func (l *Line) begin(first *Call, now time.Duration) {
+	req := &l.trip.req
+	*req = reserve.Request{
+		Limits: append(req.Limits[:0], l.config.Limits.List...), Corrections: req.Corrections[:0], Calls: req.Calls[:0],
+		MaxWait: 2 * l.span(), Waiter: l.waiter(),
+	}
+	if first != nil { // book nothing that it will not be there for
+		req.MaxWait = max(min(req.MaxWait, first.giveUp-now-l.trip.roundTrip), 0)
 	}
 }
 
-// send takes the updates to the Store, and the calls that were ordered for t unless that
-// is nil. It reports whether the answer has come already.
-func (s *stock) send(t *Ticket) (answered bool) {
-	req, now := &s.req, s.line.loop.Last().Now
-	if !s.unconfirmed {
-		req.Corrections, s.corrections = s.corrections, req.Corrections[:0]
-		s.sentPause, s.pauseEnd, s.firstSent = s.pauseEnd, 0, now
-		s.unconfirmed = len(req.Corrections) > 0 || s.sentPause > 0
-		if s.unconfirmed {
-			req.Seq++
+// addNews moves the news into the request. A correction of a count that is no longer among the limits is dropped.
+func (l *Line) addNews(now time.Duration) {
+	req := &l.trip.req
+	l.addRenewals(now)
+	for _, c := range l.news.corrections {
+		if i := slices.IndexFunc(req.Limits, func(l reserve.Limit) bool { return l.ID() == c.count }); i >= 0 {
+			req.Corrections = append(req.Corrections, reserve.Correction{Limit: i, Start: c.start, N: c.n})
 		}
 	}
-	req.Pause, req.Horizon = max(s.sentPause-now, 0), s.horizon()
-	req.Limits, s.askedUnder = s.margins(t != nil && s.askedSpare), s.line.limits
-	s.outdated = false
-	if t == nil {
-		req.Calls = req.Calls[:0]
-	} else {
-		req.Tier, req.Headroom = int(max(t.Tier, First)), t.Headroom
-		if s.overloaded {
-			req.Horizon, s.overloaded = 0, false
-		} else if s.crowded {
-			req.Horizon *= 2
-		}
+	if l.news.pause {
+		req.Waiter.Pause = max(l.pausedUntil-now, 0)
 	}
-	if s.line.gate != nil {
-		req.Probe = s.line.gate.Probe()
+	if req.Waiter.Tier == l.refusal.tier {
+		req.Waiter.Ticket = l.refusal.ticket
 	}
-
-	ctx := context.Background()
-	if s.store.inMemory || s.store.takeOnly && t == nil {
-		err := s.store.book.Book(ctx, req, &s.reply)
-		s.endTrip(s.line.loop.Now(), err)
-		return true
-	}
-	var done chan error
-	if s.store.takeOnly { // it may read the values of the context, and hang until that ends
-		ctx, done = t.ctx, make(chan error, 1)
-		t.trip = done
-	}
-	s.inFlight = true
-	s.trips.Go(func() { s.makeTrip(ctx, done) })
-	return false
+	l.news = news{corrections: l.news.corrections[:0]}
 }
 
-// margins returns the limits to charge. A Margin is meant for the way to the upstream, so
-// it grows by what a call may lose before it starts: a spare one waits in stock, and the
-// Store's answer takes time, which can carry a call into the next fixed window.
-func (s *stock) margins(spare bool) []booking.Limit {
-	limits := s.line.limits
-	if s.roundTrip == 0 && !spare || limits[0].Margin == 0 {
-		return limits
+// send sends the request, and reports whether it was answered at once.
+func (l *Line) send(first *Call) (answered bool) {
+	t, store := &l.trip, l.config.Store
+	t.limits = l.config.Limits
+	switch {
+	case store.Kind == Users && len(t.req.Calls) > 0:
+		l.sendAsCaller(first)
+	case store.Kind == Distant:
+		t.out = true
+		go func() {
+			left := l.loop.Now()
+			l.returned(left, store.Reserve(context.Background(), &t.req, &t.reply))
+		}()
+	default:
+		l.receive(store.Reserve(context.Background(), &t.req, &t.reply))
 	}
-	limits = slices.Clone(limits)
-	for i := range limits {
-		l := &limits[i]
-		if spare {
-			l.Margin = arith.Add(l.Margin, min(l.Margin, pace.MaxLate))
-		}
-		if l.Algorithm == booking.FixedWindow {
-			l.Margin = arith.Add(l.Margin, s.roundTrip)
-		}
-	}
-	return limits
+	return !t.out
 }
 
-// makeTrip makes one round trip, and then serves the line. For a user's Store, it sends
-// the outcome to done.
-func (s *stock) makeTrip(ctx context.Context, done chan<- error) {
-	l := s.line
-	err := error(panicError{"sluice: the store called runtime.Goexit"})
-	if s.store.takeOnly {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(ctx)
-		defer func() { cancel(); done <- err }()
-		l.mu.Lock()
-		s.interrupt = cancel
-		if l.closed {
-			cancel()
-		}
-		l.mu.Unlock()
+// returned ends the goroutine of a request that left at the given time.
+func (l *Line) returned(left time.Duration, err error) {
+	took := min(l.loop.Now()-left, time.Second)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := &l.trip
+	t.out, t.interrupt = false, nil
+	if t.answered != nil {
+		close(t.answered)
+		t.answered = nil
 	}
-	left := l.loop.Now()
-	defer func() {
-		if v := recover(); v != nil {
-			err = panicError{v}
-		}
-		at, abandoned := l.loop.Now(), ctx.Err() != nil
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.loop.Peek()
-		s.inFlight = false
-		if err == nil {
-			s.measure(at - left)
-		}
-		if err != nil && abandoned {
-			s.unconfirmed = false // a taker has applied them
-		} else {
-			s.endTrip(at, err)
-		}
-		l.loop.Serve()
-	}()
-	err = s.store.book.Book(ctx, &s.req, &s.reply)
-}
-
-// measure updates the estimate of a round trip. After the first, only requests for calls
-// count: they are the ones whose answers must come in time.
-func (s *sender) measure(took time.Duration) {
-	took = min(took, longestTrip)
-	if s.roundTrip == 0 {
-		s.roundTrip = took
-	} else if len(s.req.Calls) > 0 {
-		s.roundTrip += (took - s.roundTrip) / 4
-	}
-}
-
-// endTrip deals with the end of a trip. An error that will not pass fails the first waiter.
-// Any other starts or prolongs an outage.
-func (s *stock) endTrip(at time.Duration, err error) {
 	if err == nil {
-		s.outage, s.unconfirmed = outage{}, false
-		s.placed = !s.store.takeOnly && len(s.req.Calls) > 0 && len(s.reply.Grants) == 0
-		s.receive(at)
-		return
+		t.roundTrip = max(took, t.roundTrip-(t.roundTrip-took)/4) // quick to rise, slow to fall
 	}
-
-	l := s.line
-	_, panicked := err.(panicError) //nolint:errorlint // never wrapped
-	final := panicked || errors.Is(err, check.ErrClosed) || errors.Is(err, check.ErrInvalid) || errors.Is(err, check.ErrTooLarge)
-	s.placed, s.refused.cost = false, nil // a place lapses by itself
-	if s.store.takeOnly {
-		s.unconfirmed = false // a taker applies them before it can fail
-	}
-	if final || l.closed || s.unconfirmed && at-s.firstSent >= patience {
-		s.unconfirmed, s.corrections, s.pauseEnd = false, nil, 0 // give up on the updates
-	}
-	if !final {
-		s.backOff(at, err)
-	} else if w := l.first(); w != nil && len(s.req.Calls) > 0 {
-		l.fail(w, err)
-	}
+	l.loop.Peek()
+	l.receive(err)
+	l.loop.Serve()
 }
 
-// backOff notes a failure in the outage, and fails the waiters who have had enough of it.
-func (s *stock) backOff(at time.Duration, err error) {
-	l, o := s.line, &s.outage
-	if o.err == nil {
-		o.began = at
+// receive takes in the answer to the request.
+func (l *Line) receive(err error) {
+	t, now := &l.trip, l.Then()
+	if err != nil {
+		l.failed(err, now)
+		return
 	}
-	o.err, o.backoff = err, min(max(2*o.backoff, firstBackoff), maxBackoff)
-	o.retry = at + o.backoff
-	if s.failFast {
-		l.failEach(func(*Ticket) error { return err })
-		if !s.hasUpdates() {
-			o.retry = 0
+	l.failure = failure{}
+	l.renewed(t.reply.Now)
+	if t.reply.Paused > 0 && t.req.Waiter.Pause < t.reply.Paused {
+		l.pauseUntil(arith.Add(now, t.reply.Paused))
+	}
+	current := t.limits == l.config.Limits && !l.closed
+	starts := t.reply.Starts
+	for _, call := range t.req.Calls {
+		booked := starts[:min(call.Times, len(starts))]
+		starts = starts[len(booked):]
+		for _, start := range booked {
+			l.stockUp(call, now+start-t.reply.Now, start, current)
+		}
+	}
+	if current && len(t.req.Calls) > 0 {
+		t.tightest = t.reply.Tightest()
+	}
+	l.noteRefusal(now, current)
+}
+
+// stockUp keeps a call that was booked, or gives it back if its limits are no longer current.
+func (l *Line) stockUp(call reserve.Call, at, start time.Duration, current bool) {
+	if !current {
+		for i, n := range call.Cost {
+			l.correct(&l.trip.limits.List[i], start, -n)
 		}
 		return
 	}
-	for i := range l.queues {
-		for w := range l.queues[i].All() {
-			if end := max(o.began, w.Value.arrived) + patience; end > at {
-				o.retry = min(o.retry, end)
-				break // the rest came later
-			}
-			l.fail(w, fmt.Errorf("sluice: the store has failed for %v: %w", patience, err))
-		}
+	o := lot{left: call.Cost, at: at, start: start}
+	if !call.Urgent {
+		o.headroom = l.trip.headroom
 	}
+	l.stock.put(o)
 }
 
-// close lets the updates go once more, whatever the backoff.
-func (s *stock) close() {
-	s.outage.retry = 0
-	if s.interrupt != nil {
-		s.interrupt()
+func (l *Line) awaitReply(ctx context.Context) {
+	if l.trip.answered == nil {
+		l.trip.answered = make(chan struct{})
+	}
+	answered := l.trip.answered
+	l.mu.Unlock()
+	defer l.mu.Lock()
+	select {
+	case <-answered:
+	case <-ctx.Done():
 	}
 }

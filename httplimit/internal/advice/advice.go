@@ -3,15 +3,18 @@
 package advice
 
 import (
+	"cmp"
 	"math"
 	"net/http"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/keeper"
 )
 
-// StatusOverloaded is what Anthropic's API sends in place of 503.
-const StatusOverloaded = 529
+// statusOverloaded is what Anthropic's API sends in place of 503.
+const statusOverloaded = 529
 
 // Wait returns how long a response asks us to stay away, and whether it asks.
 // httplimit.ParseRetryAfter gives the rules.
@@ -19,7 +22,7 @@ func Wait(status int, h http.Header) (time.Duration, bool) {
 	switch status {
 	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
 		return retryAfter(h)
-	case http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable, StatusOverloaded:
+	case http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable, statusOverloaded:
 	default:
 		return 0, false
 	}
@@ -47,6 +50,16 @@ func Wait(status int, h http.Header) (time.Duration, bool) {
 	return 0, false
 }
 
+// Refusal reports whether a response is a refusal, and the wait that it or a redirect names. That
+// is 0 only if it names none.
+func Refusal(status int, h http.Header) (wait time.Duration, refused bool) {
+	wait, asked := Wait(status, h)
+	if asked {
+		return max(wait, 1), status >= http.StatusBadRequest
+	}
+	return 0, status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable || status == statusOverloaded
+}
+
 func retryAfter(h http.Header) (time.Duration, bool) {
 	if d, ok := duration(value(h, "Retry-After"), time.Second); ok {
 		return d, true
@@ -54,33 +67,36 @@ func retryAfter(h http.Header) (time.Duration, bool) {
 	if d, ok := untilDate(h, value(h, "Retry-After")); ok {
 		return d, true
 	}
-	if d, ok := duration(value(h, "Retry-After-Ms"), time.Millisecond); ok {
-		return d, true
+	for _, name := range []string{"Retry-After-Ms", "X-Ms-Retry-After-Ms", "X-Amz-Retry-After"} {
+		if d, ok := duration(value(h, name), time.Millisecond); ok {
+			return d, true
+		}
 	}
-	return duration(value(h, "X-Amz-Retry-After"), time.Millisecond)
+	return 0, false
 }
 
-// Remaining reports each count by which a response says that only so many calls
-// are left until a reset. A count of tokens says nothing of calls until it is 0.
-func Remaining(h http.Header, report func(calls int, reset time.Duration)) {
-	if len(h) == 0 {
-		return
+// Scarcest returns, of the counts in a response that can be believed, the one with the fewest calls
+// left. A count of tokens says nothing of calls until it is 0, and one from a cache is out of date.
+func Scarcest(h http.Header) (scarcest keeper.Hint, found bool) {
+	if len(h) == 0 || h["Age"] != nil {
+		return scarcest, false
 	}
 	eachCount(h, func(c count) {
-		if c.reset > 0 && (c.left == 0 || c.left > 0 && !c.tokens) {
-			report(c.left, c.reset)
+		hint := keeper.Hint{Remaining: c.left, Size: c.size, Reset: c.reset}
+		if !hint.Believable() || c.left == unknown || c.tokens && c.left > 0 {
+			return
+		}
+		if !found || cmp.Or(cmp.Compare(c.left, scarcest.Remaining), cmp.Compare(scarcest.Reset, c.reset)) < 0 {
+			scarcest, found = hint, true
 		}
 	})
-	// Shopify gives used/size of a bucket that leaks all the time, and no reset.
-	// A second frees two places or more.
-	if used, size, ok := strings.Cut(value(h, "X-Shopify-Shop-Api-Call-Limit"), "/"); ok && whole(used) >= 0 && whole(size) > 0 {
-		report(max(whole(size)-whole(used), 0), time.Second)
-	}
+	return scarcest, found
 }
 
 // A count is one of the server's limits, as it stands.
 type count struct {
 	left   int // or unknown
+	size   int // or 0
 	reset  time.Duration
 	tokens bool
 }
@@ -103,6 +119,9 @@ func eachCount(h http.Header, visit func(count)) {
 		if !ok || !strings.Contains(before, "limit") && !strings.Contains(before, "Limit") {
 			continue
 		}
+		if strings.Contains(before, "Beta-") { // Atlassian's, for a limit that is not enforced yet
+			continue
+		}
 		// Reset-After is the more exact of the two.
 		if _, better := duration(value(h, name+"-After"), time.Second); better {
 			continue
@@ -115,7 +134,8 @@ func eachCount(h http.Header, visit func(count)) {
 			after = ""
 		}
 		if ok {
-			visit(count{whole(value(h, before+"-Remaining"+after)), reset, strings.Contains(name, "Token")})
+			left, size := whole(value(h, before+"-Remaining"+after)), whole(value(h, before+"-Limit"+after))
+			visit(count{left, max(size, 0), reset, strings.Contains(name, "Token")})
 		}
 	}
 	if lines := h["Ratelimit"]; lines != nil {
@@ -134,19 +154,21 @@ func eachDraftCount(header string, visit func(count)) {
 		header = strings.ReplaceAll(header, ",", ";")
 	}
 	for policy := range strings.SplitSeq(header, ",") {
-		left, cost, wait := unknown, 1, ""
+		left, size, cost, wait := unknown, 0, 1, ""
 		for param := range strings.SplitSeq(policy, ";") {
 			switch name, text, _ := strings.Cut(strings.TrimSpace(param), "="); name {
 			case "r", "a", "remaining":
 				left = whole(text)
 			case "t", "w", "reset":
 				wait = text
+			case "limit":
+				size = max(whole(text), 0)
 			case "c":
 				cost = max(whole(text), 1)
 			}
 		}
 		if reset, ok := duration(wait, time.Second); ok && left != unknown {
-			visit(count{left: left / cost, reset: reset})
+			visit(count{left: left / cost, size: size, reset: reset})
 		}
 	}
 }

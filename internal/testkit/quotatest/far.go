@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/meter"
 )
 
@@ -25,10 +25,10 @@ func Memory(t *testing.T) *meter.Store {
 	return s
 }
 
-// Far is a Store with the optional interface, behind a link that takes time and can fail.
+// Far is a Store of ours, behind a link that takes time and can fail.
 type Far struct {
 	sluice.Store
-	booking.Hook
+	hook
 	Down        atomic.Bool  // requests fail without reaching the Store
 	LoseReplies atomic.Int32 // so many requests are carried out, and then fail
 	Requests    atomic.Int64
@@ -36,22 +36,24 @@ type Far struct {
 	roundTrip time.Duration
 }
 
+type hook = reserve.Hook
+
 // NewFar puts s a round trip away.
 func NewFar(s sluice.Store, roundTrip time.Duration) *Far {
 	f := &Far{Store: s, roundTrip: roundTrip}
-	f.Hook = booking.Hook{Self: f, Booker: f}
+	f.hook = reserve.Hook{Store: f, Owner: f}
 	return f
 }
 
-// Book implements booking.Store.
-func (f *Far) Book(ctx context.Context, req *booking.Request, reply *booking.Reply) error {
+// Reserve implements reserve.Store.
+func (f *Far) Reserve(ctx context.Context, req *reserve.Request, reply *reserve.Reply) error {
 	f.Requests.Add(1)
 	time.Sleep(f.roundTrip / 2)
 	defer time.Sleep(f.roundTrip / 2)
 	if f.Down.Load() {
 		return ErrDown
 	}
-	err := booking.Of(f.Store).Book(ctx, req, reply)
+	err := reserve.Of(f.Store).Store.Reserve(ctx, req, reply)
 	if f.LoseReplies.Load() > 0 {
 		f.LoseReplies.Add(-1)
 		return ErrDown

@@ -1,0 +1,97 @@
+package line
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/reserve"
+)
+
+const (
+	// poll is the longest between two requests of a waiter, so that other processes' refunds reach it.
+	poll = time.Second
+	// soon is the shortest.
+	soon = pace.MaxLate / 4
+)
+
+// refusal is what the Line remembers of a request that booked nothing.
+type refusal struct {
+	ticket time.Duration // 0 if the Store holds no room for the Line
+	tier   int
+
+	cost     []int64 // of the call that was refused
+	headroom float64
+	retry    time.Duration // when to ask again for such a call; 0 if the refusal no longer stands
+	soonest  time.Duration // before which it is known not to fit
+
+	count reserve.ID // the one that it waits for, in a Family
+}
+
+// standsFor reports whether the Store would only say the same of c.
+func (r *refusal) standsFor(c *Call) bool {
+	return r.retry != 0 && r.tier == int(max(c.Tier, First)) && r.headroom == c.Headroom && slices.Equal(r.cost, c.Cost)
+}
+
+// longestSilence is the longest that a waiter goes without asking. A private Store has no news that
+// the Family does not hear, and a user's Store has no refunds.
+func (l *Line) longestSilence() time.Duration {
+	if kind := l.config.Store.Kind; kind == Private || kind == Users {
+		return 24 * time.Hour
+	}
+	return poll
+}
+
+// noteRefusal follows each reply. current says that the request's limits still apply.
+func (l *Line) noteRefusal(now time.Duration, current bool) {
+	t, before := &l.trip, l.refusal
+	l.refusal = refusal{}
+	if len(t.req.Calls) > 0 && len(t.reply.Starts) == 0 {
+		r := &l.refusal
+		r.ticket, r.tier = cmp.Or(t.req.Waiter.Ticket, t.reply.Now), t.req.Waiter.Tier
+		if current && len(l.news.corrections) == 0 {
+			r.cost = t.req.Calls[0].Cost
+			if !t.req.Calls[0].Urgent {
+				r.headroom = t.headroom
+			}
+			wait := t.limits.KnownWait(&t.reply)
+			r.soonest, r.retry = arith.Add(now, wait), now+l.retryIn(wait, t.reply.Now-r.ticket)
+		}
+	}
+	l.config.Family.update(l, before)
+}
+
+// retryIn returns when to ask again for a call that must wait so long, and has waited so long already.
+func (l *Line) retryIn(wait, waited time.Duration) time.Duration {
+	t := &l.trip
+	least := soon
+	switch {
+	case l.config.Store.Kind == Users: // it books nothing ahead
+		return min(max(wait, 1), l.longestSilence())
+	case t.reply.Behind:
+		// Nobody knows how many are ahead. But a crowd that asks ever less often asks only a few times
+		// for each grant, however large it is, and somebody in it is always about to ask.
+		half := min(max(waited/2, soon), poll)
+		least = half - rand.N(half/2)
+	case l.awaitsSlot():
+		least = min(max(waited/8, soon), poll/10)
+	}
+	if l.config.Store.Kind == Private && l.awaitsSlot() && !t.reply.Behind {
+		least = Lease // the Family hears when a call ends
+	}
+	// Come back when the call is well within the next request's MaxWait.
+	return min(max(wait-3*l.span()/2, least), l.longestSilence())
+}
+
+// awaitsSlot reports whether the latest reply had too many calls in flight.
+func (l *Line) awaitsSlot() bool {
+	for i, count := range l.trip.reply.Counts {
+		if count.Wait > 0 && l.config.Limits.Roles[i] == InFlight {
+			return true
+		}
+	}
+	return false
+}

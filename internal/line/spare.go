@@ -1,0 +1,95 @@
+package line
+
+import (
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/reserve"
+)
+
+// A pool waits for one call at a time, yet at 2,000/s a Store 20 ms away owes it 40 for each round
+// trip, and a timer that is a millisecond late owes it two. So while callers keep coming, the Line
+// books spare calls for those who have yet to arrive.
+
+// demand is the calls that have started lately. It fades only while nobody waits, and is gone after
+// MaxLate of that. So it is about what callers would draw from a lot before it went stale, however
+// long the Store has kept them waiting.
+type demand struct {
+	calls     float64
+	mean      []float64 // cost, on each limit
+	dearest   []int64   // it fades with each cheaper call
+	lastStart time.Duration
+
+	lowerHeadroom float64       // of the latest Lower caller,
+	lowerUntil    time.Duration // who counts as recent until then
+}
+
+// callsAt returns what is left of calls, if nobody has waited from the last start until then.
+func (d *demand) callsAt(then time.Duration) float64 {
+	idle := min(max(then-d.lastStart, 0), pace.MaxLate)
+	return d.calls * (1 - float64(idle)/float64(pace.MaxLate))
+}
+
+func (d *demand) add(c *Call, now time.Duration) {
+	if d.mean == nil {
+		d.mean, d.dearest = make([]float64, len(c.Cost)), make([]int64, len(c.Cost))
+	}
+	d.calls, d.lastStart = min(d.callsAt(c.arrived)+1, maxCalls), now
+	for i, n := range c.Cost {
+		d.mean[i] += (float64(n) - d.mean[i]) / d.calls
+		d.dearest[i] = max(n, d.dearest[i]-d.dearest[i]/64)
+	}
+}
+
+func (d *demand) noteLower(c *Call) {
+	d.lowerHeadroom, d.lowerUntil = c.Headroom, c.arrived+time.Second
+}
+
+// headroom returns the Headroom and the tier with which to book spare calls.
+func (d *demand) headroom(now time.Duration) (float64, int) {
+	if now < d.lowerUntil {
+		return d.lowerHeadroom, int(Lower)
+	}
+	return 0, int(First)
+}
+
+// orderSpare adds up to room spare calls to the request, and reports whether it added any. expected
+// is how many callers are likely to come, and unclaimed what the stock has for them.
+func (l *Line) orderSpare(m pace.Moment, unclaimed []int64, expected float64, room int) bool {
+	t := &l.trip
+	delay := t.roundTrip + m.Late // what each call would lose without them
+	if expected <= 0 || delay == 0 || room <= 0 {
+		return false
+	}
+	for i := range l.stock {
+		if l.stock[i].staleAt() <= m.Now+t.roundTrip { // it is of no use by the time of the reply
+			subtract(unclaimed, l.stock[i].left)
+		}
+	}
+
+	// interval is how closely calls of the mean cost can follow each other, and stocked how many the stock has.
+	cost, interval, stocked := make([]int64, len(unclaimed)), arith.Never, int64(maxCalls)
+	for i, mean := range l.demand.mean {
+		cost[i] = int64(math.Ceil(mean - 1e-3))
+		if cost[i] > 0 {
+			interval = min(interval, max(t.req.Limits[i].Refill(cost[i]), 1))
+			stocked = min(stocked, max(unclaimed[i]/cost[i], 0))
+		}
+	}
+	wanted := min(int64(8*expected), int64(2*l.span()/interval))
+	if interval >= 8*delay || stocked > wanted/2 || wanted == 0 {
+		return false // little is lost without them, or half of them are still there
+	}
+
+	// A limit with plenty of room is booked for the dearest call, so that it is never what a caller lacks.
+	if t.limits == l.config.Limits {
+		for i, count := range t.reply.Counts {
+			share := (count.Remaining - t.req.Limits[i].Keep) / int64(len(t.reply.Starts)+8)
+			cost[i] = max(cost[i], min(share, l.demand.dearest[i]))
+		}
+	}
+	t.req.Calls = append(t.req.Calls, reserve.Call{Cost: cost, Times: min(int(wanted-stocked), room)})
+	return true
+}
