@@ -1,11 +1,15 @@
-// Package upstream simulates servers that hide their limit, for the tests and
-// benchmarks of adaptive pacing. A seed fixes every random choice.
+// Package upstream simulates servers that limit their clients, for tests and
+// benchmarks. A seed fixes every random choice.
 //
-// Call a [Server] from goroutines inside a testing/synctest bubble, or hand it to
-// [Play], which drives adapt.Controllers against it many times faster.
+// Use a [Server] from goroutines inside a testing/synctest bubble, through its Call
+// method or as an http.RoundTripper. Or hand it to [Play], which drives
+// adapt.Controllers against it many times faster.
 package upstream
 
-import "time"
+import (
+	"net/http"
+	"time"
+)
 
 // Length is how long a run is scored.
 const Length = 10 * time.Minute
@@ -36,9 +40,13 @@ type Kind struct {
 	moves      bool    // the limit halves at firstChange, and is twice the first from secondChange
 	slows      bool    // service takes five times as long from firstChange
 	outage     bool    // everything is refused from firstChange to outageEnd
+
+	// Over HTTP only.
+	refusal int                         // the status of a refusal, if not 429
+	counts  func(http.Header, decision) // writes what is left, on every response
 }
 
-// Kinds returns the 21 kinds of server.
+// Kinds returns the 21 kinds of server whose hidden limit Adaptive has to find.
 func Kinds() []Kind {
 	var kinds []Kind
 	for _, k := range []Kind{
@@ -66,16 +74,20 @@ func Kinds() []Kind {
 		Kind{Name: "outage", outage: true},
 	)
 	for i := range kinds {
-		k := &kinds[i]
-		k.Clients = max(k.Clients, 1)
-		if k.limiter == nil {
-			k.limiter = bucketOf(1)
-		}
-		if k.spread == 0 {
-			k.spread = 0.3
-		}
+		kinds[i] = kinds[i].withDefaults()
 	}
 	return kinds
+}
+
+func (k Kind) withDefaults() Kind {
+	k.Clients = max(k.Clients, 1)
+	if k.limiter == nil {
+		k.limiter = bucketOf(1)
+	}
+	if k.spread == 0 {
+		k.spread = 0.3
+	}
+	return k
 }
 
 // Named returns the Kind of that name, and panics if there is none.

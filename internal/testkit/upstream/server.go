@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"context"
 	"math"
 	"math/rand/v2"
 	"sync"
@@ -29,6 +30,8 @@ type Server struct {
 type Reply struct {
 	Refused    bool
 	RetryAfter time.Duration
+
+	decision decision
 }
 
 // New starts a server. One with slots has at least two, so its Limit may differ from limit.
@@ -103,21 +106,25 @@ func (s *Server) answer(t float64) (Reply, time.Duration) {
 	if s.slows && t >= firstChange {
 		work *= 5
 	}
-	wait, admitted := 0.0, false
+	var d decision
 	if down := s.outage && t >= firstChange && t < outageEnd; !down && s.random.Float64() >= s.Noise {
-		wait, admitted = s.decide(t, work)
+		d = s.decide(t, work)
 	}
-	took := time.Duration((wait + work) * float64(time.Second))
+	reply := Reply{Refused: !d.admitted, decision: d}
+	took := seconds(d.wait + work)
 	switch timeout := 10 * s.Latency; {
-	case !admitted && s.retryAfter:
-		return Reply{true, time.Duration(max(1, math.Ceil(wait))) * time.Second}, s.oneWay
-	case !admitted:
-		return Reply{Refused: true}, s.oneWay
-	case wait > 0 && took > timeout: // the server still does the work
+	case !d.admitted:
+		if s.retryAfter {
+			reply.RetryAfter = seconds(max(1, math.Ceil(d.wait)))
+		}
+		return reply, s.oneWay
+	case d.wait > 0 && took > timeout: // the server still does the work
 		return Reply{Refused: true}, timeout
 	}
-	return Reply{}, took + s.oneWay
+	return reply, took + s.oneWay
 }
+
+func seconds(n float64) time.Duration { return time.Duration(n * float64(time.Second)) }
 
 // Score is how well the clients did over Length.
 type Score struct {
@@ -144,4 +151,25 @@ func (s *Server) Score() Score {
 		Fairness: sum * sum / (float64(s.Clients) * squares),
 		Slowdown: s.took.Seconds() / s.accepted / s.Latency.Seconds(),
 	}
+}
+
+// Saturate has 32 callers repeat call for d, and returns the percentage of the server's limit
+// that they used and how many of their calls it refused. Their context ends after d.
+func (s *Server) Saturate(d time.Duration, call func(context.Context)) (used float64, refused int) {
+	// With a deadline, callers would spin on errors during the last pause.
+	ctx, cancel := context.WithCancel(context.Background())
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer cancel()
+	for range 32 {
+		callers.Go(func() {
+			for ctx.Err() == nil {
+				call(ctx)
+			}
+		})
+	}
+	time.Sleep(d)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return 100 * s.accepted / (s.Limit * d.Seconds()), int(s.refused)
 }
