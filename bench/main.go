@@ -1,125 +1,78 @@
-// Command bench measures Sluice beside its peers and writes docs/performance.md.
+// Bench measures the tables of docs/performance.md again, and leaves the page's words as they are.
+// With arguments, it measures only those tables:
+//
+//	go run . costs shared
+//
+// Each table is the output of the program in the folder of that name.
 package main
 
 import (
-	"errors"
-	"flag"
+	"bytes"
 	"fmt"
+	"log"
 	"os"
-	"path/filepath"
+	"os/exec"
 	"regexp"
-	"runtime/pprof"
-	"slices"
+	"runtime"
 	"time"
 )
 
-type options struct {
-	run, only, update *regexp.Regexp
-	rounds            int
-	sample            time.Duration
-	docs, prof        string
-}
+const page = "../docs/performance.md"
 
 func main() {
-	o := options{run: new(regexp.Regexp), only: new(regexp.Regexp), update: new(regexp.Regexp)}
-	all := regexp.MustCompile("")
-	flag.TextVar(o.run, "run", all, "measure only the rows whose \"table/row\" matches this `regexp`, and write no docs")
-	flag.TextVar(o.only, "only", all, "measure only the contenders whose name matches this `regexp`, and write no docs")
-	flag.TextVar(o.update, "update", all, "measure only the tables whose name matches this `regexp`, and keep the page's other figures")
-	flag.IntVar(&o.rounds, "rounds", 5, "samples of each figure")
-	flag.DurationVar(&o.sample, "d", 100*time.Millisecond, "length of a sample")
-	flag.StringVar(&o.docs, "docs", "../docs", "`folder` to write the page, its figures and its charts into")
-	flag.StringVar(&o.prof, "cpuprofile", "", "write a CPU profile to this `file`, and no docs")
-	flag.Parse()
-	if err := run(o, tables()); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
+	log.SetFlags(0)
+	names := os.Args[1:]
+	if len(names) == 0 {
+		names = []string{"servers", "hidden", "delivered", "jobs", "shared", "costs"}
+	}
+	for _, name := range names {
+		start := time.Now()
+		if err := measure(name); err != nil {
+			log.Fatalf("%s: %v", name, err)
+		}
+		log.Printf("Measured %s in %v.", name, time.Since(start).Round(time.Second))
 	}
 }
 
-func run(o options, all []table) error {
-	switch {
-	case o.rounds < 1 || o.sample <= 0:
-		return errors.New("-rounds and -d must be above 0")
-	case o.run.String() == "" && o.only.String() == "" && o.prof == "":
-		return o.updatePage(all)
-	case o.update.String() != "":
-		return errors.New("-update measures whole tables: leave out -run, -only and -cpuprofile")
+// measure runs a program, and puts its table on the page.
+func measure(name string) error {
+	cmd := exec.Command("go", "run", "./"+name)
+	cmd.Stderr = os.Stderr
+	table, err := cmd.Output()
+	if err != nil {
+		return err
 	}
-	chosen := choose(all, o.run, o.only)
-	if len(chosen) == 0 {
-		return errors.New("nothing matches -run and -only")
+	text, err := os.ReadFile(page)
+	if err != nil {
+		return err
 	}
-	if o.prof != "" {
-		f, err := os.Create(o.prof)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		if err := pprof.StartCPUProfile(f); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+	text, err = replace(text, name, table)
+	if err != nil {
+		return err
 	}
-	for _, t := range chosen {
-		o.measure(t)
+	text, err = replace(text, "machine", []byte(machine()))
+	if err != nil {
+		return err
 	}
-	return nil
+	return os.WriteFile(page, text, 0o644)
 }
 
-// measure measures a table and prints it.
-func (o options) measure(t table) result {
-	start := time.Now()
-	r := t.measure(o.rounds, o.sample)
-	fmt.Printf("## %s (%s, %.1f s)\n\n%s\n\n%s\n", t.title, t.name, time.Since(start).Seconds(), r.judgment(), r.markdown())
-	return r
+// replace puts content between the comments <!-- name --> and <!-- end -->.
+func replace(text []byte, name string, content []byte) ([]byte, error) {
+	opening, closing := "<!-- "+name+" -->", "<!-- end -->"
+	before, rest, _ := bytes.Cut(text, []byte(opening))
+	_, after, found := bytes.Cut(rest, []byte(closing))
+	if !found {
+		return nil, fmt.Errorf("%s has no %s followed by %s", page, opening, closing)
+	}
+	return fmt.Appendf(nil, "%s%s\n%s\n%s%s", before, opening, content, closing, after), nil
 }
 
-// updatePage measures the tables that match -update, and takes the others from the
-// record. It writes after each table, so a run that is cut short keeps its work.
-func (o options) updatePage(all []table) error {
-	path, conditions := filepath.Join(o.docs, figuresFile), o.conditions()
-	var rec record
-	if o.update.String() != "" {
-		var err error
-		if rec, err = loadRecord(path); err != nil {
-			return err
-		}
-		if rec.conditions != "" && rec.conditions != conditions {
-			return fmt.Errorf("the page's figures are from %q, and this run is on %q: measure everything", rec.conditions, conditions)
-		}
+func machine() string {
+	processor := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo") // only Linux has it
+	if model := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); model != nil {
+		processor = string(model[1])
 	}
-	results := make([]result, len(all))
-	for i, t := range all {
-		results[i] = rec.result(t)
-	}
-	write := func() error {
-		return errors.Join(writePage(o.docs, conditions, results), saveRecord(path, conditions, results))
-	}
-	for i, t := range all {
-		if o.update.MatchString(t.name) {
-			results[i] = o.measure(t)
-			if err := write(); err != nil {
-				return err
-			}
-		}
-	}
-	return write()
-}
-
-// choose cuts tables down, in place, to the rows and contenders that match.
-func choose(tables []table, rows, contenders *regexp.Regexp) []table {
-	for i := range tables {
-		t := &tables[i]
-		for j, r := range t.rows {
-			t.rows[j].entries = slices.DeleteFunc(slices.Clone(r.entries), func(e entry) bool {
-				return !rows.MatchString(t.name+"/"+r.label) || !contenders.MatchString(e.name)
-			})
-			if contenders.String() != "" { // a goal cannot be judged on part of the field
-				t.goal, t.rows[j].goal = goal{}, goal{}
-			}
-		}
-		t.rows = slices.DeleteFunc(t.rows, func(r row) bool { return len(r.entries) == 0 })
-	}
-	return slices.DeleteFunc(tables, func(t table) bool { return len(t.rows) == 0 })
+	return fmt.Sprintf("Measured on %d cores (%s, %s) with %s.\n", runtime.NumCPU(), processor, runtime.GOOS, runtime.Version())
 }

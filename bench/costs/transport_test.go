@@ -1,0 +1,122 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/sluice/sluice/bench/internal/kit"
+	"github.com/sluice/sluice/httplimit"
+)
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func sluiceTransport(b *testing.B, base http.RoundTripper) *httplimit.Transport {
+	t := kit.Must(httplimit.NewTransport(httplimit.TransportConfig{Base: base, Limit: looseBucket()}))
+	b.Cleanup(t.Close)
+	return t
+}
+
+// xtimeTransport is the usual hand-made one. It never forgets a host, and reads no response.
+func xtimeTransport(base http.RoundTripper) http.RoundTripper {
+	var mu sync.Mutex
+	limiters := make(map[string]*rate.Limiter)
+	return roundTripper(func(r *http.Request) (*http.Response, error) {
+		mu.Lock()
+		limiter := limiters[r.URL.Host]
+		if limiter == nil {
+			limiter = rate.NewLimiter(1, plenty)
+			limiters[r.URL.Host] = limiter
+		}
+		mu.Unlock()
+		if err := limiter.Wait(r.Context()); err != nil {
+			return nil, err
+		}
+		return base.RoundTrip(r)
+	})
+}
+
+func noNetwork() http.RoundTripper {
+	ok := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
+	return roundTripper(func(*http.Request) (*http.Response, error) { return ok, nil })
+}
+
+// visitHosts sends a request to each of n hosts, and returns those requests.
+func visitHosts(t http.RoundTripper, n int) []*http.Request {
+	requests := make([]*http.Request, n)
+	for i := range requests {
+		requests[i] = kit.Must(http.NewRequest(http.MethodGet, fmt.Sprintf("https://host%d.test/", i), nil))
+		kit.Must(t.RoundTrip(requests[i]))
+	}
+	return requests
+}
+
+// BenchmarkTransport is a request that need not wait, with no network.
+func BenchmarkTransport(b *testing.B) {
+	for _, hosts := range []int{1, 10_000} {
+		run := func(b *testing.B, t http.RoundTripper) {
+			requests := visitHosts(t, hosts)
+			for i := 0; b.Loop(); i++ {
+				kit.Must(t.RoundTrip(requests[i%hosts]))
+			}
+		}
+		b.Run(fmt.Sprintf("hosts=%d/by=sluice", hosts), func(b *testing.B) { run(b, sluiceTransport(b, noNetwork())) })
+		b.Run(fmt.Sprintf("hosts=%d/by=xtime", hosts), func(b *testing.B) { run(b, xtimeTransport(noNetwork())) })
+	}
+}
+
+// BenchmarkTransportOnLoopback gives the CPU time of a request through net/http, as a percentage of
+// that with no limiter. The server is in this process, so its time is in both. The machine's speed
+// drifts by more than the difference, so the two take short turns.
+func BenchmarkTransportOnLoopback(b *testing.B) {
+	const turns, requestsInTurn = 200, 50
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-RateLimit-Limit", "5000")
+		w.Header().Set("X-RateLimit-Remaining", "4999")
+		w.Header().Set("X-RateLimit-Reset", "60")
+		fmt.Fprint(w, "{}")
+	}))
+	defer server.Close()
+	bare := server.Client().Transport
+	turn := func(t http.RoundTripper) time.Duration {
+		client, before := http.Client{Transport: t}, kit.ProcessCPU()
+		for range requestsInTurn {
+			resp := kit.Must(client.Get(server.URL))
+			kit.Must(io.Copy(io.Discard, resp.Body))
+			resp.Body.Close()
+		}
+		return kit.ProcessCPU() - before
+	}
+	run := func(b *testing.B, paced http.RoundTripper) {
+		var with, without time.Duration
+		for b.Loop() {
+			for range turns { // in this order, so that neither always follows the other
+				with += turn(paced)
+				without += turn(bare) + turn(bare)
+				with += turn(paced)
+			}
+		}
+		b.ReportMetric(0, "ns/op") // which hides it
+		b.ReportMetric(100*float64(with)/float64(without), "%-of-bare-CPU")
+	}
+	b.Run("by=sluice", func(b *testing.B) { run(b, sluiceTransport(b, bare)) })
+	b.Run("by=xtime", func(b *testing.B) { run(b, xtimeTransport(bare)) })
+}
+
+func BenchmarkTransportStats(b *testing.B) {
+	b.Run("hosts=100000/by=sluice", func(b *testing.B) {
+		t := sluiceTransport(b, noNetwork())
+		visitHosts(t, 100_000)
+		for b.Loop() {
+			t.Stats()
+		}
+	})
+}
