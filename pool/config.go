@@ -14,7 +14,7 @@ import (
 // Config describes a pool. Only Workers is required.
 type Config struct {
 	// Workers is the most handlers that run at once, up to 1<<24. Goroutines are
-	// started on demand, and leave within a minute of their last use.
+	// started on demand, and end when nothing may start.
 	Workers int
 	// Rate is how fast items start, at most 10,000,000/s. Unset: no pacing.
 	Rate sluice.Rate
@@ -29,7 +29,7 @@ type Config struct {
 	// hears of Settle and RetryAfter. The caller closes it, after the pool.
 	Limiter sluice.Limiter
 	// Queue is the most items waiting or delayed, up to 1<<24. 0 means 1024, or
-	// 100,000 in a Keyed.
+	// 100,000 in a Keyed. Map and Each read that far ahead, or with 0, about a second's work.
 	Queue int
 	// Attempts is the most tries of an item that returns RetryAfter or Backoff. 0 means 5.
 	Attempts int
@@ -44,8 +44,6 @@ type Config struct {
 	// So it must not wait for the pool: no Submit, Do, Drain, Shutdown or Close.
 	OnError func(*sluice.ItemError) error `json:"-"`
 }
-
-func (cfg *Config) queue(byDefault int) int { return cmp.Or(cfg.Queue, byDefault) }
 
 func (cfg *Config) check() error {
 	switch paced := cfg.Rate != (sluice.Rate{}); {
@@ -63,13 +61,24 @@ func (cfg *Config) check() error {
 	)
 }
 
-// start completes base from cfg, and starts the engine.
-func start[T any](ctx context.Context, cfg Config, base workers.Config[T]) (*workers.Engine[T], error) {
-	if err := cfg.check(); err != nil {
-		return nil, err
-	}
+// complete checks cfg, and returns base with cfg's settings.
+func (cfg *Config) complete(base workers.Config, defaultQueue int) (workers.Config, error) {
+	base.Tiers = []workers.Tier{{Queue: cmp.Or(cfg.Queue, defaultQueue)}}
 	base.Workers, base.Limiter, base.OnError = cfg.Workers, cfg.Limiter, cfg.OnError
 	base.Rate, base.Burst, base.Adaptive = cfg.Rate, cfg.Burst, cfg.Adaptive
 	base.Retry = retry.Policy{Attempts: cfg.Attempts, MaxPause: cfg.MaxPause}
-	return workers.New(ctx, base)
+	return base, cfg.check()
+}
+
+// start starts an engine, whose items cost what they say.
+func start[T any](ctx context.Context, cfg Config, defaultQueue int, base workers.Config, funcs workers.Funcs[T]) (*workers.Items[T], error) {
+	base, err := cfg.complete(base, defaultQueue)
+	if err != nil {
+		return nil, err
+	}
+	funcs.Cost, err = workers.CostOf[T](cfg.Limiter)
+	if err != nil {
+		return nil, err
+	}
+	return workers.New(ctx, base, funcs)
 }

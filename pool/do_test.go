@@ -197,7 +197,6 @@ func TestPanicWithARetryAfterIsNotObeyedByAnEnclosingPool(t *testing.T) {
 	})
 }
 
-// The context is made lazily, so each way of looking at it is tried as the first.
 func TestDoContextEndsAlikeHoweverItIsFirstUsed(t *testing.T) {
 	looks := map[string]func(context.Context){
 		"not at all": func(context.Context) {},

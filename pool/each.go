@@ -9,12 +9,13 @@ import (
 )
 
 // Each calls handle for each item of in, under cfg, and returns when all are done, the
-// pool has stopped on a failure, or ctx has ended. Items that were read but not handled
-// are not handed back: for a source that can be read only once, use a [Pool].
+// pool has stopped on a failure, or ctx has ended. After an early end, [Unfinished] of its
+// error has the items that it had read. Unless Queue is set, it reads about a second's work
+// ahead, so ending the source is a gentle stop.
 //
-// The source is read on a goroutine of its own, and a panic there is raised again in
-// the caller. Each does not wait for a source that is blocked, such as on a quiet
-// channel: that goroutine ends when the source next yields or returns.
+// The source is read on a goroutine of its own, and a panic there is raised again in the
+// caller. Each does not wait for a source that is blocked, such as on a quiet channel, and the
+// next item that such a source yields is lost. So one that can block should select on ctx.
 func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(context.Context, In) error) error {
 	if in == nil {
 		return check.Invalid("sequence", "nil")
@@ -23,11 +24,23 @@ func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(
 	if err != nil {
 		return err
 	}
-	source := read(in, func(item In) bool { return p.Submit(context.Background(), item) == nil }, p.engine.Seal)
+	engine := p.items.Engine
+	ahead := newReadAhead(cfg, engine, func() uint64 {
+		s := engine.Stats(0)
+		return s.Completed + s.Failed
+	})
+	var inHand []In // read, but not accepted
+	source := read(in, engine, func(item In) bool {
+		ahead.count()
+		if p.Submit(context.Background(), item) != nil {
+			inHand = append(inHand, item)
+		}
+		return inHand == nil
+	})
 	select {
 	case <-source.done:
 	case <-p.Done():
-		source.join()
+		source.join(stragglerWait)
 	}
 	if source.ended() && source.panicked != nil {
 		p.Close()
@@ -36,5 +49,13 @@ func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(
 		}
 		panic(source.panicked.Value)
 	}
-	return p.Drain(context.Background())
+	err = p.Drain(context.Background())
+	if err == nil {
+		return nil
+	}
+	left := p.Close()
+	if source.ended() {
+		left = append(left, inHand...)
+	}
+	return &unfinishedError[In]{err, left}
 }

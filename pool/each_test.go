@@ -31,7 +31,9 @@ func TestEachStopsReading(t *testing.T) {
 			var src endless
 			begin := time.Now()
 			err := pool.Each(ctx, pool.Config{Workers: 2, Queue: 3}, src.all, follow([]step{{runs: time.Hour}, second}))
-			assert.Equal(t, want, err)
+			require.ErrorIs(t, err, want)
+			require.EqualError(t, err, want.Error())
+			assert.Equal(t, upTo(6), pool.Unfinished[int](err))
 			assert.Equal(t, min(second.runs, time.Minute), time.Since(begin))
 			assert.EqualValues(t, 6, src.read.Load(), "two running, three waiting and one in hand")
 		})

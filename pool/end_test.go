@@ -162,7 +162,7 @@ func TestPanicBecomesAnError(t *testing.T) {
 					}
 					p := k.open(t, cfg, h)
 					submit(t, p, upTo(4)...)
-					var got *pool.PanicError
+					var got *sluice.PanicError
 					require.ErrorAs(t, p.Drain(bg), &got)
 					assert.Equal(t, tc.value, got.Value)
 					assert.Contains(t, string(got.Stack), "TestPanicBecomesAnError")

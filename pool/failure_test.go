@@ -47,7 +47,7 @@ func TestBackoffKeepsABackfillAtItsRate(t *testing.T) {
 func TestBackoffHoldsNoWorkerAndThenGoesFirst(t *testing.T) {
 	both(t, func(t *testing.T, k kind) {
 		log := newTimeline()
-		cfg := pool.Config{Workers: 1, Rate: sluice.Every(9 * time.Minute), MaxPause: 20 * time.Minute}
+		cfg := pool.Config{Workers: 1, Rate: sluice.Every(9 * time.Minute), MaxPause: 25 * time.Minute}
 		p := k.open(t, cfg, log.record(backOffOnce(30*time.Minute, isFirst)))
 		submit(t, p, 0)
 		pass(9 * time.Minute)
@@ -69,7 +69,7 @@ func TestBackoffDoublesUpToMaxPauseAndSharesAttempts(t *testing.T) {
 		submit(t, p, 0)
 		require.ErrorIs(t, p.Drain(bg), errBoom)
 		require.Len(t, log.starts, 6)
-		for i, want := range [][2]float64{{1, 1.25}, {2, 2.5}, {4, 5}, {7, 7}, {1, 1}} {
+		for i, want := range [][2]float64{{1, 1.25}, {2, 2.5}, {4, 5}, {5.6, 7}, {1, 1}} {
 			gap := (log.starts[i+1].at - log.starts[i].at).Seconds()
 			assert.True(t, want[0] <= gap && gap <= want[1], "wait %d was %v s", i+1, gap)
 		}

@@ -1,8 +1,10 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"iter"
+	"math"
 	"sync/atomic"
 
 	"github.com/sluice/sluice"
@@ -10,138 +12,172 @@ import (
 	"github.com/sluice/sluice/internal/workers"
 )
 
-// Map calls f for each item of in, under cfg, and yields the results in the order
-// of in. When an item fails, Map cancels only the items after it, and yields every
-// earlier result and then the error. But if OnError accepts the failure, Map yields
-// that [*sluice.ItemError] in the item's place, and goes on.
+// Map calls f for each item of in, under cfg, and yields the results in the order of in. When an
+// item fails, Map starts none after it, and yields every earlier result and then the error, whose
+// [Unfinished] has the other items that it had read. But if OnError accepts the failure, Map
+// yields that [*sluice.ItemError] in the item's place, and goes on.
 //
-// So that a slow source delays no result, in is read on a goroutine of its own, at
-// most Workers+Queue items ahead. What was read ahead is not handed back: for a source
-// that can be read only once, use a [Pool]. When the loop ends, early or not, every
-// call of f has returned. Map does not wait for a source that is blocked, such as on a
-// quiet channel: that goroutine ends when the source next yields or returns.
+// So that a slow source delays no result, in is read on a goroutine of its own, as in [Each]. Map
+// reads at most Workers+Queue items ahead of its loop. If Queue is unset, that is about a second's
+// work, or up to 1024 results behind a slow item. When the loop ends, early or not, every call of
+// f has returned. Leaving the loop discards what was read ahead: to keep that, cancel ctx instead.
 func Map[In, Out any](ctx context.Context, cfg Config, in iter.Seq[In], f func(context.Context, In) (Out, error)) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
-		var m mapping[In, Out]
-		if err := m.run(ctx, cfg, in, f, yield); err != nil {
+		m := &mapping[In, Out]{f: f, onError: cfg.OnError}
+		if err := m.run(ctx, cfg, in, yield); err != nil {
 			yield(*new(Out), err)
 		}
 	}
 }
 
-// A mapping is one run of Map. Three parties work on a chain of slots, one for each
-// item in the order read: the reader fills a slot and submits it, a worker marks it
-// done, and the caller's loop follows the chain, waiting for each slot in turn.
-//
-// The chain grows until it holds as many items as may be read ahead, and then closes
-// into a circle. From then on the reader waits for the loop to free the next slot.
+// A mapping is one run of Map. Three parties work on a chain of slots, one for each item in the
+// order read: the reader fills a slot and submits it to a pool, a worker marks it done, and the
+// caller's loop follows the chain, waiting for each slot in turn. The chain is a channel that
+// needs no size, and ends in an empty slot.
 type mapping[In, Out any] struct {
-	pool     *Pool[*slot[In, Out]]
-	window   int64 // the slots in the circle
-	freed    atomic.Int64
-	finished signal // a slot is done
-	yielded  signal // a slot is free
+	f       func(context.Context, In) (Out, error)
+	onError func(*sluice.ItemError) error
+	pool    *workers.Items[*slot[In, Out]]
+
+	failedAt atomic.Int64                  // the index of the earliest item whose failure ends the loop
+	current  atomic.Pointer[slot[In, Out]] // the one that the loop is waiting for, or yielding
+	finished signal                        // a slot is done
+	moved    signal                        // the loop has gone on to the next
 }
 
 type slot[In, Out any] struct {
+	index int64
 	in    In
 	out   Out
 	err   error
-	fatal bool // err ends the loop
 	done  atomic.Bool
-	next  *slot[In, Out]
+	next  atomic.Pointer[slot[In, Out]] // nil until in is set
 }
 
-func (m *mapping[In, Out]) run(ctx context.Context, cfg Config, in iter.Seq[In], f func(context.Context, In) (Out, error), yield func(Out, error) bool) error {
-	if in == nil || f == nil {
+func (m *mapping[In, Out]) run(ctx context.Context, cfg Config, in iter.Seq[In], yield func(Out, error) bool) error {
+	if in == nil || m.f == nil {
 		return check.Invalid("sequence or function", "nil")
 	}
-	if err := m.start(ctx, cfg, f); err != nil {
+	if err := m.start(ctx, cfg); err != nil {
 		return err
 	}
-	first := new(slot[In, Out])
-	source := read(in, m.filler(first), m.pool.engine.Seal)
-	defer source.join()
+	engine, s := m.pool.Engine, m.current.Load()
+	source := read(in, engine, m.filler(cfg))
+	defer source.join(0)
 	defer m.pool.Close()
 
-	for s := first; m.finished.await(s.done.Load, m.pool.Done()); s = s.next {
-		if s.fatal {
-			return s.err
-		} else if !yield(s.out, s.err) {
+	for m.finished.await(s.done.Load, engine.Done()) && s.index != m.failedAt.Load() {
+		if !yield(s.out, s.err) {
 			return nil
 		}
-		s.in, s.out, s.err = *new(In), *new(Out), nil
-		s.done.Store(false)
-		m.freed.Add(1)
-		m.yielded.raise()
+		s = s.next.Load()
+		m.current.Store(s)
+		m.moved.raise()
 	}
-	if err := m.pool.Drain(context.Background()); err != nil {
-		return err
-	} else if source.panicked != nil { // only the reader's Seal ends the pool with no error
-		return source.panicked
+	err := s.err
+	if err == nil {
+		err = engine.Drain(context.Background())
 	}
-	return nil
+	m.pool.Close()
+	source.join(stragglerWait)
+	if err == nil && source.panicked != nil { // only the reader's end leaves no error
+		err = source.panicked
+	}
+	if err == nil {
+		return nil
+	}
+	var left []In
+	for ; s.next.Load() != nil; s = s.next.Load() {
+		left = append(left, s.in)
+	}
+	return &unfinishedError[In]{err, left}
 }
 
-func (m *mapping[In, Out]) start(ctx context.Context, cfg Config, f func(context.Context, In) (Out, error)) error {
-	m.window = int64(cfg.Workers + cfg.queue(workers.DefaultQueue))
-	m.finished, m.yielded = make(signal, 1), make(signal, 1)
-	base := workers.Config[*slot[In, Out]]{
-		Handle: func(ctx context.Context, s *slot[In, Out]) error {
-			out, err := f(ctx, s.in)
-			if err == nil {
-				s.out = out
-				m.finish(s)
-			}
-			return err
-		},
-		FailInOrder: func(s *slot[In, Out], err error) {
-			s.err, s.fatal = err, true
-			m.finish(s)
-		},
-	}
+func (m *mapping[In, Out]) start(ctx context.Context, cfg Config) error {
+	m.finished, m.moved = make(signal, 1), make(signal, 1)
+	m.failedAt.Store(math.MaxInt64)
+	m.current.Store(new(slot[In, Out]))
 	cost, err := workers.CostOf[In](cfg.Limiter)
 	if err != nil {
 		return err
-	} else if cost != nil {
-		base.Cost = func(s *slot[In, Out]) map[string]int { return cost(s.in) }
 	}
-	if onError := cfg.OnError; onError != nil {
-		cfg.OnError = func(failure *sluice.ItemError) error {
-			s := failure.Item.(*slot[In, Out])
-			failure.Item = s.in
-			err := onError(failure)
-			if err == nil {
-				s.err = failure
-				m.finish(s)
-			}
-			return err
-		}
+	funcs := workers.Funcs[*slot[In, Out]]{Handle: m.handle}
+	if cost != nil {
+		funcs.Cost = func(s *slot[In, Out]) map[string]int { return cost(s.in) }
 	}
-	m.pool, err = newPool(ctx, cfg, base)
+	cfg.OnError = m.failed
+	base, err := cfg.complete(workers.Config{OutliveLimiter: true}, workers.DefaultQueue)
+	if err == nil {
+		m.pool, err = workers.New(ctx, base, funcs)
+	}
 	return err
+}
+
+func (m *mapping[In, Out]) handle(ctx context.Context, s *slot[In, Out]) error {
+	if s.index > m.failedAt.Load() {
+		return nil
+	}
+	out, err := m.f(ctx, s.in)
+	if err == nil {
+		s.out = out
+		m.finish(s)
+	}
+	return err
+}
+
+// failed is the pool's OnError. It never stops the pool, since the earlier items are to go on.
+func (m *mapping[In, Out]) failed(failure *sluice.ItemError) error {
+	s := failure.Item.(*slot[In, Out])
+	if s.index > m.failedAt.Load() {
+		return nil
+	}
+	failure.Item = s.in
+	fatal := failure.Err
+	workers.Catch(func() {
+		if m.onError != nil {
+			fatal = m.onError(failure)
+		}
+	}, func(panicked *sluice.PanicError) {
+		if panicked != nil {
+			fatal = panicked
+		}
+		s.err = cmp.Or[error](fatal, failure)
+		if fatal != nil {
+			m.failedAt.Store(s.index)
+			m.pool.Engine.Seal()
+			m.pool.Remove("", func(other *slot[In, Out]) bool { return other.index > s.index })
+		}
+		m.finish(s)
+	})
+	return nil
 }
 
 func (m *mapping[In, Out]) finish(s *slot[In, Out]) {
 	s.done.Store(true)
-	m.finished.raise()
+	if m.current.Load() == s {
+		m.finished.raise()
+	}
 }
 
-// filler returns the function that puts each item read into the next slot.
-func (m *mapping[In, Out]) filler(first *slot[In, Out]) func(In) bool {
-	s, filled := first, int64(0)
-	hasRoom := func() bool { return filled-m.freed.Load() < m.window }
+// filler returns the function that puts each item read into the next slot, submits it, and waits
+// until another may be read.
+func (m *mapping[In, Out]) filler(cfg Config) func(In) bool {
+	empty := m.current.Load()
+	ahead := newReadAhead(cfg, m.pool.Engine, func() uint64 { return uint64(m.current.Load().index) })
+	// The whole window is for getting past a slow item. A slow loop would only pay for calls
+	// whose results it may never take.
+	window := int64(cfg.Workers + cmp.Or(cfg.Queue, workers.DefaultQueue))
+	hasRoom := func() bool {
+		current := m.current.Load()
+		held := empty.index - current.index
+		return held < int64(cfg.Workers)+ahead.limit.Load() || held < window && !current.done.Load()
+	}
 	return func(item In) bool {
-		s.in = item
-		filled++
-		if filled < m.window {
-			s.next = new(slot[In, Out])
-		} else if filled == m.window {
-			s.next = first
-		}
-		submitted := s
-		s = s.next
-		return m.pool.Submit(context.Background(), submitted) == nil && m.yielded.await(hasRoom, m.pool.Done())
+		s := empty
+		s.in, empty = item, &slot[In, Out]{index: s.index + 1}
+		s.next.Store(empty)
+		ahead.count()
+		return m.pool.Submit(context.Background(), 0, "", s, true) == nil && m.moved.await(hasRoom, m.pool.Engine.Done())
 	}
 }
 

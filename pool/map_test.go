@@ -102,7 +102,7 @@ func TestMapOfAnyLengthCanBeRunTwice(t *testing.T) {
 }
 
 func TestMapBoundsItsReadAhead(t *testing.T) {
-	for ahead, cfg := range map[int]pool.Config{2: {Workers: 1, Queue: 1}, 8: {Workers: 3, Queue: 5}, 1026: {Workers: 2}} {
+	for ahead, cfg := range map[int]pool.Config{2: {Workers: 1, Queue: 1}, 8: {Workers: 3, Queue: 5}} {
 		synctest.Test(t, func(t *testing.T) {
 			var src endless
 			for i, err := range pool.Map(bg, cfg, src.all, echo(follow([]step{{runs: time.Hour}}))) {
@@ -180,7 +180,7 @@ func TestMapYieldsWhatCameBeforeAnyOtherEnd(t *testing.T) {
 		}
 	}
 	cfg, slow := pool.Config{Workers: 3}, take(time.Second)
-	var panicked *pool.PanicError
+	var panicked *sluice.PanicError
 	for name, tc := range map[string]struct {
 		in iter.Seq[int]
 		f  handler

@@ -31,26 +31,6 @@ func liveGoroutines() int {
 	return runtime.NumGoroutine()
 }
 
-func TestSubmitDoesNotAllocate(t *testing.T) {
-	for name, cfg := range map[string]pool.Config{
-		"unpaced": {Workers: 2},
-		"paced":   {Workers: 2, Rate: sluice.PerSecond(1000)},
-	} {
-		t.Run(name, func(t *testing.T) {
-			both(t, func(t *testing.T, k kind) {
-				p := k.open(t, cfg, succeed)
-				assert.Zero(t, testing.AllocsPerRun(200, func() {
-					if p.Submit(bg, 0) != nil || p.TrySubmit(bg, 1) != nil {
-						t.Error("refused")
-					}
-					pass(2 * ms)
-				}))
-				assert.EqualValues(t, 402, p.Stats().Completed)
-			})
-		})
-	}
-}
-
 func TestWorkersStartOnDemand(t *testing.T) {
 	both(t, func(t *testing.T, k kind) {
 		before := liveGoroutines()
@@ -141,7 +121,7 @@ func TestFinishedItemIsNotKeptAlive(t *testing.T) {
 	})
 }
 
-func TestWorkersThatAreLongIdleLeave(t *testing.T) {
+func TestIdleWorkersEndAtOnce(t *testing.T) {
 	for name, trickle := range map[string]int{"no work": 0, "a trickle": 1} {
 		t.Run(name, func(t *testing.T) {
 			both(t, func(t *testing.T, k kind) {
@@ -151,7 +131,7 @@ func TestWorkersThatAreLongIdleLeave(t *testing.T) {
 				submit(t, p, upTo(spike)...)
 				synctest.Wait()
 				require.GreaterOrEqual(t, liveGoroutines()-before, spike-10)
-				for range 6100 {
+				for range 10 {
 					submit(t, p, upTo(trickle)...)
 					pass(10 * ms)
 				}

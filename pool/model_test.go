@@ -36,7 +36,8 @@ func (b *bucket) spend(now time.Duration) { b.fullAt = max(b.fullAt, now) + b.in
 type modelKey struct {
 	bucket
 	name           string
-	workers, queue int
+	workers, queue int // 0: no cap
+	ordered        bool
 	resume         time.Duration
 	waiting        []int
 	delayed        map[int]time.Duration // until when
@@ -76,12 +77,12 @@ type caller struct {
 	result chan error
 }
 
-// maxPause is every Backoff's wait, which the cap frees of its random part.
-const maxPause = 10 * tick
+// backoff is every Backoff's wait. With its random part, it ends within the fourth tick.
+const backoff = 3*tick + tick/10
 
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, all: bucket{burst: 1}, begun: make(chan call, 100)}
-	m.cfg = pool.Config{Workers: 1 + m.IntN(6), Queue: 1 + m.IntN(30), Attempts: 3, MaxPause: maxPause}
+	m.cfg = pool.Config{Workers: 1 + m.IntN(6), Queue: 1 + m.IntN(30), Attempts: 3}
 	m.callers, m.tries, m.reported = map[int]*caller{}, map[int]int{}, make(chan *sluice.ItemError, 1)
 	m.cfg.OnError = func(e *sluice.ItemError) error {
 		m.reported <- e
@@ -92,7 +93,9 @@ func newModel(t *testing.T, seed uint64) *model {
 		m.cfg.Rate, m.cfg.Burst = sluice.Every(m.all.interval), m.all.burst
 	}
 	limits := func() pool.PerKey {
-		return pool.PerKey{Rate: sluice.Every(m.ticks(15)), Burst: 1 + m.IntN(3), Workers: m.IntN(3), Queue: m.IntN(8)}
+		l := pool.PerKey{Rate: sluice.Every(m.ticks(15)), Burst: 1 + m.IntN(3), Workers: m.IntN(3), Queue: m.IntN(8)}
+		l.Ordered = l.Workers < 2 && m.IntN(3) == 0
+		return l
 	}
 	defaults := limits()
 	m.pool = openKeyed(t, m.cfg, defaults, func(ctx context.Context, i int) error {
@@ -109,13 +112,17 @@ func newModel(t *testing.T, seed uint64) *model {
 		name, own := fmt.Sprint(i), defaults
 		if m.IntN(3) == 0 {
 			own = limits()
+			if defaults.Ordered {
+				own.Workers = 0
+			}
 			require.NoError(t, m.pool.Override(name, own))
 		}
 		m.keys = append(m.keys, &modelKey{
 			bucket:  bucket{interval: own.Rate.Per, burst: own.Burst},
 			name:    name,
 			delayed: map[int]time.Duration{},
-			workers: cmp.Or(own.Workers, defaults.Workers, 1000),
+			workers: cmp.Or(own.Workers, defaults.Workers),
+			ordered: own.Ordered || defaults.Ordered,
 			queue:   cmp.Or(own.Queue, defaults.Queue, 1000),
 		})
 	}
@@ -140,8 +147,10 @@ func (m *model) obstacle(k *modelKey) string {
 		return "Shutdown"
 	case len(m.active) >= m.cfg.Workers:
 		return "no worker"
-	case k.running >= k.workers:
+	case k.workers > 0 && k.running >= k.workers:
 		return "the key's cap on workers"
+	case k.ordered && k.running+len(k.delayed) > 0:
+		return "an earlier item of its Ordered key"
 	case m.now < k.resume:
 		return "a pause"
 	case !k.hasToken(m.now):
@@ -150,6 +159,17 @@ func (m *model) obstacle(k *modelKey) string {
 		return "the overall rate"
 	}
 	return ""
+}
+
+// leavesWorkers reports that k must leave the free workers to keys that have none.
+func (m *model) leavesWorkers(k *modelKey) bool {
+	if k.running == 0 || k.workers > 0 || len(m.active) < m.cfg.Workers-m.cfg.Workers/4 {
+		return false
+	}
+	return slices.ContainsFunc(m.keys, func(other *modelKey) bool {
+		heldBack := m.now < other.resume || other.ordered && len(other.delayed) > 0
+		return len(other.waiting) > 0 && other.running == 0 && !heldBack
+	})
 }
 
 func (m *model) submit(k *modelKey) {
@@ -198,13 +218,13 @@ func (m *model) end(i int) (call, *modelKey) {
 
 func (m *model) finish(i int) {
 	c, k := m.end(i)
-	dice, pause := m.IntN(8), m.ticks(10)-tick
+	dice, pause := m.IntN(8), m.ticks(9)
 	switch dice {
 	case 0:
 		k.resume = max(k.resume, m.now+pause)
 		c.result <- sluice.RetryAfter(pause, errBoom)
 	case 1:
-		c.result <- sluice.Backoff(time.Hour, errBoom)
+		c.result <- sluice.Backoff(backoff>>(m.tries[c.item]-1), errBoom)
 	case 2:
 		c.result <- errBoom
 	default:
@@ -221,7 +241,7 @@ func (m *model) finish(i int) {
 			require.Equal(m.t, sluice.ItemError{Key: k.name, Item: c.item, Attempts: m.tries[c.item], Err: e.Err}, *e)
 		}
 	case dice == 1:
-		k.delayed[c.item] = m.now + maxPause
+		k.delayed[c.item] = m.now + 4*tick
 	default:
 		k.waiting = slices.Sorted(slices.Values(append(k.waiting, c.item)))
 	}
@@ -291,9 +311,21 @@ func (m *model) act() {
 		k.resume = max(k.resume, m.now+d)
 		m.pool.Pause(k.name, d)
 	default:
-		m.now += tick
-		time.Sleep(tick)
+		m.tick()
 	}
+}
+
+// tick lets a tick pass. A Backoff ends between two, so its key is paused until the next.
+func (m *model) tick() {
+	for _, k := range m.keys {
+		if slices.Contains(slices.Collect(maps.Values(k.delayed)), m.now+tick) {
+			k.resume = max(k.resume, m.now+tick)
+			m.pool.Pause(k.name, tick)
+			m.check()
+		}
+	}
+	m.now += tick
+	time.Sleep(tick)
 }
 
 // check asserts that all that has started could, and that nothing else can.
@@ -312,6 +344,9 @@ func (m *model) check() {
 	for _, item := range slices.Sorted(maps.Keys(begun)) {
 		k := m.owner[item]
 		require.Empty(m.t, m.obstacle(k), "item %d started at %v", item, m.now)
+		if len(begun) == 1 { // of several, any may have been first
+			require.False(m.t, m.leavesWorkers(k), "item %d took one of the last workers at %v", item, m.now)
+		}
 		require.Equal(m.t, k.waiting[0], item, "out of order at %v", m.now)
 		k.waiting, m.active = k.waiting[1:], append(m.active, begun[item])
 		if k.running++; m.tries[item] > 0 {
@@ -322,7 +357,7 @@ func (m *model) check() {
 		m.all.spend(m.now)
 	}
 	for _, k := range m.keys {
-		if m.obstacle(k) == "" {
+		if m.obstacle(k) == "" && !m.leavesWorkers(k) {
 			m.t.Fatalf("a worker is idle at %v while key %s is ready", m.now, k.name)
 		}
 	}

@@ -4,15 +4,21 @@ import (
 	"iter"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/workers"
 )
 
-// turnsToYield is how many times a source is given the processor, to yield its next item or
-// end, before it is taken to be blocked. Time cannot measure that: inside a synctest
-// bubble, any wait would move the clock.
-const turnsToYield = 1000
+const (
+	// turnsToYield is how many times a source is given the processor, to yield its next item or
+	// end, before it is taken to be blocked. Time cannot measure that inside a synctest bubble,
+	// where any wait would move the clock.
+	turnsToYield = 1000
+	// stragglerWait is how much longer it is given on the real clock, where it may be in the
+	// middle of a read, or on a thread that is not running, with an item that would be lost.
+	stragglerWait = 100 * time.Millisecond
+)
 
 // A reader ranges over a source on a goroutine of its own, so that Map and Each can
 // return while the source is blocked.
@@ -29,22 +35,26 @@ const (
 	dismissed // in yield, which must now return false
 )
 
-// read hands each item of in to take, until take returns false, and then calls end.
-func read[T any](in iter.Seq[T], take func(T) bool, end func()) *reader {
+// read hands each item of in to take, until take returns false, and then has the engine drain.
+func read[T any](in iter.Seq[T], engine *workers.Engine, take func(T) bool) *reader {
 	r := &reader{done: make(chan struct{})}
-	go workers.Catch(func() {
+	go r.run(engine, func() {
 		for item := range in {
 			r.state.Store(inYield)
 			if !take(item) || !r.state.CompareAndSwap(inYield, inSource) {
 				return
 			}
 		}
-	}, func(panicked *sluice.PanicError) {
-		r.panicked = panicked
-		close(r.done)
-		end()
 	})
 	return r
+}
+
+func (r *reader) run(engine *workers.Engine, loop func()) {
+	workers.Catch(loop, func(panicked *sluice.PanicError) {
+		r.panicked = panicked
+		close(r.done)
+		engine.Seal()
+	})
 }
 
 // ended reports whether the source has returned or panicked.
@@ -57,13 +67,21 @@ func (r *reader) ended() bool {
 	}
 }
 
-// join waits for the reader, unless the source is blocked. Call it once the pool has
-// stopped, so that take does not block and soon returns false.
-func (r *reader) join() {
+// join waits for the reader, unless the source is blocked. Call it once the pool has stopped,
+// so that take does not block and soon returns false. patience is real time only.
+func (r *reader) join(patience time.Duration) {
+	begin := time.Now()
 	for i := 0; i < turnsToYield && !r.ended(); i++ {
 		if r.state.CompareAndSwap(inYield, dismissed) {
 			<-r.done
 		}
 		runtime.Gosched()
+	}
+	if r.ended() || time.Since(begin) == 0 { // only a bubble's clock has stood still
+		return
+	}
+	select {
+	case <-r.done:
+	case <-time.After(patience):
 	}
 }

@@ -31,13 +31,13 @@ func quiet(t *testing.T) iter.Seq[int] {
 func TestBlockedSourceHoldsUpNoReturn(t *testing.T) {
 	cfg, fails, passes := pool.Config{Workers: 2}, follow([]step{{time.Second, errBoom}}), take(time.Second)
 	for name, run := range map[string]func(*testing.T, context.Context){
-		"Each fails": func(t *testing.T, _ context.Context) { assert.Same(t, errBoom, pool.Each(bg, cfg, quiet(t), fails)) },
+		"Each fails": func(t *testing.T, _ context.Context) { assert.ErrorIs(t, pool.Each(bg, cfg, quiet(t), fails), errBoom) },
 		"Each times out": func(t *testing.T, ctx context.Context) {
 			assert.ErrorIs(t, pool.Each(ctx, cfg, quiet(t), succeed), context.DeadlineExceeded)
 		},
 		"Map fails": func(t *testing.T, _ context.Context) {
 			_, err := collect(t, pool.Map(bg, cfg, quiet(t), echo(fails)))
-			assert.Same(t, errBoom, err)
+			assert.ErrorIs(t, err, errBoom)
 		},
 		"Map times out": func(t *testing.T, ctx context.Context) {
 			_, err := collect(t, pool.Map(ctx, cfg, quiet(t), echo(succeed)))
@@ -90,7 +90,9 @@ func TestMapYieldsAcceptedFailuresInPlace(t *testing.T) {
 			}
 		}
 		failed := func(i int) error { return &sluice.ItemError{Item: i, Attempts: 1, Err: errBoom} }
-		assert.Equal(t, []any{0, failed(1), 2, 3, failed(4), 5, 6, io.EOF}, got)
+		require.Len(t, got, 8)
+		assert.Equal(t, []any{0, failed(1), 2, 3, failed(4), 5, 6}, got[:7])
+		assert.ErrorIs(t, got[7].(error), io.EOF)
 	})
 }
 

@@ -4,19 +4,10 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/workers"
 )
 
 // nobody is the index of no tier.
 const nobody = -1
-
-// verdict is the scheduler's answer. A time that does not apply is arith.Never.
-type verdict struct {
-	tier     int           // whose first item starts now, or nobody
-	drop     bool          // that item is shed instead
-	due      time.Duration // when a start becomes possible, if none is now
-	deadline time.Duration // when the next item passes its MaxWait
-}
 
 // contenders returns how many tiers, from the top, may take the next worker.
 // The lower tiers together leave one of the workers to the first.
@@ -31,47 +22,29 @@ func (s *scheduler) contenders(workers int) int {
 	return len(s.tiers)
 }
 
-// next says what happens now.
-func (s *scheduler) next(now time.Duration, offer workers.Offer) verdict {
-	v, overdue := verdict{tier: nobody, due: arith.Never, deadline: arith.Never}, nobody
-	for i := range s.tiers {
-		if t, limit := &s.tiers[i], s.Tiers[i].MaxWait; limit > 0 {
-			if at := arith.Add(t.oldest, limit); at < v.deadline {
-				v.deadline, overdue = at, i
-			}
-		}
-	}
-	if v.deadline >= now { // an item may still start on its deadline
-		from, to := 1, 1
-		if offer.To&workers.FirstTier != 0 {
-			from = 0
-		}
-		if offer.To&workers.LowerTiers != 0 {
-			to = s.contenders(offer.Workers)
-		}
-		v.tier, v.due = s.pick(now, from, to)
-	}
-	if v.tier == nobody && v.deadline <= now {
-		v.tier, v.drop = overdue, true
-	}
-	return v
-}
-
-// pick chooses among tiers[from:to], or says when there will be a choice.
-func (s *scheduler) pick(now time.Duration, from, to int) (tier int, due time.Duration) {
+// Next returns the tier that may start now, or nobody, and when time alone may change that, or Never.
+func (s *scheduler) Next(now time.Duration, workers int) (tier int, due time.Duration) {
 	token := s.used.TokenAt(s.Burst)
 	tier, due = nobody, arith.Never
-	for i := from; i < to; i++ {
+	for i := range s.contenders(workers) {
 		if at := max(s.readyAt(i), token); at > now {
 			due = min(due, at)
-		} else if tier == nobody || s.overtakes(i, tier, now) {
+			continue
+		}
+		if tier == nobody || s.overtakes(i, tier, now) {
 			tier = i
 		}
-	}
-	if tier != nobody {
-		due = arith.Never
+		if owed := s.tiers[i].floor.owedAt(); owed > now {
+			due = min(due, owed)
+		}
 	}
 	return tier, due
+}
+
+// LeavesHeadroom implements workers.Scheduler. A lower tier does, unless it is short of its Min,
+// or was chosen over the first, which is then waiting for it.
+func (s *scheduler) LeavesHeadroom(i int, now time.Duration) bool {
+	return i > 0 && s.tiers[i].floor.owedAt() > now && s.readyAt(0) > now
 }
 
 // overtakes reports whether a lower tier goes before a higher one, both being ready.
@@ -93,7 +66,14 @@ func (s *scheduler) overtakes(low, high int, now time.Duration) bool {
 	case lowOwed || highOwed:
 		return lowOwed
 	}
-	return s.belowMin(low, now) && !s.belowMin(high, now)
+	return s.belowFloor(low, now) && !s.belowFloor(high, now)
+}
+
+// belowFloor reports that tier i is owed a start by the clock, and should go before a higher one.
+// Beyond its saved tokens it takes turns with them, so that a long pause does not put urgent work last.
+func (s *scheduler) belowFloor(i int, now time.Duration) bool {
+	f := &s.tiers[i].floor
+	return f.owedAt() <= now && (s.last < i || f.hasSaved(now))
 }
 
 // nextToken returns when a tier that had to wait for its own Max gets the token

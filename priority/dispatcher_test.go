@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/pool"
 	"github.com/sluice/sluice/priority"
 )
 
@@ -72,7 +71,7 @@ func TestLargerQueueLetsSubmittersIn(t *testing.T) {
 }
 
 func TestFailureStopsTheDispatcher(t *testing.T) {
-	panicked := func(t *testing.T, err error) { assert.ErrorAs(t, err, new(*pool.PanicError)) }
+	panicked := func(t *testing.T, err error) { assert.ErrorAs(t, err, new(*sluice.PanicError)) }
 	boom := func(t *testing.T, err error) { assert.ErrorIs(t, err, errBoom) }
 	for name, c := range map[string]struct {
 		fail  func() error
@@ -81,7 +80,7 @@ func TestFailureStopsTheDispatcher(t *testing.T) {
 		"error":         {func() error { return errBoom }, boom},
 		"panic":         {func() error { panic("boom") }, panicked},
 		"Goexit":        {func() error { runtime.Goexit(); return nil }, panicked},
-		"past Attempts": {func() error { return sluice.RetryAfter(0, errBoom) }, boom},
+		"past Attempts": {func() error { return sluice.RetryAfter(time.Second, errBoom) }, boom},
 		"past MaxPause": {func() error { return sluice.RetryAfter(2*time.Hour, errBoom) }, boom},
 	} {
 		bubble(t, name, func(t *testing.T) {

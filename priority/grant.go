@@ -1,6 +1,8 @@
 package priority
 
 import (
+	"time"
+
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/arith"
@@ -13,7 +15,7 @@ import (
 const longestRun = 1 << 9
 
 // gateTiers is a Gate's admit.Callers: it tells the scheduler who is waiting, and
-// turns the scheduler's verdicts into callers.
+// turns the scheduler's choices into callers.
 type gateTiers struct {
 	sched       *scheduler
 	all         []gateTier
@@ -26,24 +28,37 @@ type gateTiers struct {
 func (g *gateTiers) Next(m pace.Moment) admit.Choice[waitq.Waiter[arrival]] {
 	for {
 		g.updateLoads(m)
-		v := g.sched.next(m.Now, workers.Offer{Workers: 1, To: workers.AllTiers})
-		if v.tier == nobody {
-			return admit.Choice[waitq.Waiter[arrival]]{Due: v.due, Chore: v.deadline}
-		}
-		switch t := &g.all[v.tier]; {
-		case v.drop:
+		tier, due := g.sched.Next(m.Now, 1)
+		expiring, deadline := g.firstToExpire()
+		switch {
+		case deadline < m.Now, deadline == m.Now && tier == nobody: // a caller may still go on its deadline
+			t := &g.all[expiring]
 			t.stats.Dropped++
 			g.GaveUp(t.Front().Value, m)
 			t.Front().Wake(sluice.ErrDropped)
-		case t.Len() > 0:
-			return admit.Choice[waitq.Waiter[arrival]]{Waiter: t.Front(), Due: arith.Never, Chore: v.deadline}
-		case v.tier == g.newcomer:
-			g.charge(v.tier, m)
+		case tier == nobody:
+			return admit.Choice[waitq.Waiter[arrival]]{Due: due, Chore: deadline}
+		case g.all[tier].Len() > 0:
+			return admit.Choice[waitq.Waiter[arrival]]{Waiter: g.all[tier].Front(), Due: arith.Never, Chore: deadline}
+		case tier == g.newcomer:
+			g.charge(tier, m)
 			g.newcomer = nobody
 		default: // the token is kept for a caller who is on its way back
-			return admit.Choice[waitq.Waiter[arrival]]{Due: m.Now, Chore: v.deadline}
+			return admit.Choice[waitq.Waiter[arrival]]{Due: m.Now, Chore: deadline}
 		}
 	}
+}
+
+// firstToExpire returns the tier whose first caller reaches its MaxWait next, and when, or Never.
+func (g *gateTiers) firstToExpire() (tier int, at time.Duration) {
+	at = arith.Never
+	for i := range g.all {
+		w, maxWait := g.all[i].Front(), g.sched.Tiers[i].MaxWait
+		if w != nil && maxWait > 0 && arith.Add(w.Value.at, maxWait) < at {
+			tier, at = i, arith.Add(w.Value.at, maxWait)
+		}
+	}
+	return tier, at
 }
 
 // Grant implements admit.Callers.
@@ -57,7 +72,7 @@ func (g *gateTiers) Grant(a *arrival, m pace.Moment) {
 func (g *gateTiers) GaveUp(a arrival, m pace.Moment) { g.all[a.tier].stats.Waited += m.Now - a.at }
 
 func (g *gateTiers) charge(tier int, m pace.Moment) {
-	g.sched.start(tier, 1, m)
+	g.sched.Start(tier, 1, workers.Start{}, m)
 	g.all[tier].stats.Admitted++
 }
 
@@ -66,12 +81,10 @@ func (g *gateTiers) updateLoads(m pace.Moment) {
 	g.nobodyWaits = true
 	for i := range g.all {
 		t := &g.all[i]
-		now := load{waiting: i == g.newcomer || hold && m.Now < t.backBy, oldest: arith.Never}
-		if w := t.Front(); w != nil {
-			now.waiting, now.oldest = true, w.Value.at
-		}
-		g.sched.setLoad(i, now, m)
-		g.nobodyWaits = g.nobodyWaits && !now.waiting
+		comingBack := hold && m.Now < t.backBy
+		waiting := t.Len() > 0 || i == g.newcomer || comingBack
+		g.sched.SetLoad(i, waiting, 0, m)
+		g.nobodyWaits = g.nobodyWaits && !waiting
 	}
 }
 

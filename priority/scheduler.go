@@ -5,18 +5,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/workers"
 )
 
 // savedStarts is the most Min credit that a tier keeps while it cannot use it.
 const savedStarts = 2 * oneStart
-
-// longestArrears is how far back a Min that is earned by the clock is made up for. It is the
-// longest window in common use.
-const longestArrears = time.Minute
 
 // scheduler decides which tier goes next, for both Dispatcher and Gate. It is a
 // function of the times and loads that it is handed: it reads no clock, holds no
@@ -26,10 +24,10 @@ const longestArrears = time.Minute
 // its share of one. While Total is in full use the two agree, and while it is not,
 // a tier under its Max is served anyway. But when workers are short, credit by the
 // clock would keep the first tier within its Min for ever, and starve the rest.
-// Under a Limiter there may be no Total for a Min to be a share of. Then a Min is
-// earned by the clock, and yields to the default shares, which every tier gets.
+// Under a Limiter a Min is also earned by the clock: see floor.
 type scheduler struct {
 	plan
+	names []string     // of the tiers; they never change, and so need no lock
 	used  limit.Bucket // of Total
 	tiers []tierState
 	last  int // the tier of the latest start
@@ -38,7 +36,6 @@ type scheduler struct {
 // load is what a tier has to do.
 type load struct {
 	waiting bool
-	oldest  time.Duration // since when its first item has waited, or Never
 	running int
 }
 
@@ -46,37 +43,7 @@ type tierState struct {
 	load
 	used   limit.Bucket // of Max
 	credit int64        // toward Min, out of oneStart; below 0 if a Gate has let the tier go ahead
-
-	// Only if there is no Total.
-	floor     limit.Bucket  // of Min
-	paidUntil time.Duration // a waiting tier has had its Min up to this time
-}
-
-// hasFloorToken and minInterval are for a tier whose floor has a rate.
-func (t *tierState) hasFloorToken(now time.Duration) bool {
-	return t.floor.TokenAt(savedStarts/oneStart) <= now
-}
-
-func (t *tierState) minInterval() time.Duration {
-	return t.floor.Rate.Per / time.Duration(t.floor.Rate.N)
-}
-
-// belowMin reports that tier i is owed a start by the clock.
-//
-// The floor saves only two tokens, but a window of 50/s grants all 50 together, and a Min
-// of 10/s needs ten of those. So a tier that is in arrears also gets a start after each one
-// of a higher tier. Taking turns keeps a long pause from putting urgent work last.
-func (s *scheduler) belowMin(i int, now time.Duration) bool {
-	t := &s.tiers[i]
-	return t.floor.Rate.N > 0 && (t.hasFloorToken(now) || s.last < i && now-t.paidUntil >= t.minInterval())
-}
-
-// payMin counts a start toward a Min that is earned by the clock.
-func (t *tierState) payMin(m pace.Moment) {
-	if t.hasFloorToken(m.Now) {
-		t.floor.Take(m.Now, 0, m.Late)
-	}
-	t.paidUntil = min(arith.Add(max(t.paidUntil, m.Now-longestArrears), t.minInterval()), m.Now)
+	floor  floor
 }
 
 // newScheduler checks l. Under a Limiter, it need set no rate.
@@ -86,8 +53,8 @@ func newScheduler(l Limits, underLimiter bool) (*scheduler, error) {
 		return nil, err
 	}
 	s := &scheduler{plan: p, tiers: make([]tierState, len(p.Tiers))}
-	for i := range s.tiers {
-		s.tiers[i].oldest = arith.Never
+	for _, t := range p.Tiers {
+		s.names = append(s.names, t.Name)
 	}
 	s.apply(p, 0)
 	return s, nil
@@ -111,10 +78,8 @@ func (s *scheduler) apply(p plan, now time.Duration) {
 	for i := range s.tiers {
 		t := &s.tiers[i]
 		t.used.Change(p.Tiers[i].Max, p.Tiers[i].Burst-s.Tiers[i].Burst, now, t.ceiling())
-		if p.Total.Per == 0 {
-			t.floor.Change(p.Tiers[i].Min, 0, now, 0)
-		} else {
-			t.floor = limit.Bucket{}
+		if p.underLimiter {
+			t.floor.saved.Change(p.Tiers[i].Min, 0, now, 0)
 		}
 		if p.shares[i] == 0 {
 			t.credit = 0
@@ -124,13 +89,14 @@ func (s *scheduler) apply(p plan, now time.Duration) {
 }
 
 func (s *scheduler) find(name string) (int, error) {
-	for i := range s.Tiers {
-		if s.Tiers[i].Name == name {
-			return i, nil
-		}
+	if i := slices.Index(s.names, name); i >= 0 {
+		return i, nil
 	}
 	return 0, check.Invalid("tier", fmt.Sprintf("there is none named %q", name))
 }
+
+// Rate implements workers.Scheduler.
+func (s *scheduler) Rate() sluice.Rate { return s.Total }
 
 // ceiling lets a tier that waits keep one token above its Burst.
 func (t *tierState) ceiling() int64 {
@@ -143,10 +109,10 @@ func (t *tierState) ceiling() int64 {
 // wants reports that the tier has an item, and room for it under its Workers.
 func (l load) wants(workers int) bool { return l.waiting && (workers == 0 || l.running < workers) }
 
-// setLoad notes what tier i has to do. If that starts or ends a wait, it first refills the tier's
+// SetLoad notes what tier i has to do. If that starts or ends a wait, it first refills the tier's
 // bucket, since the time so far counts under the old ceiling.
-func (s *scheduler) setLoad(i int, l load, m pace.Moment) {
-	t, cfg := &s.tiers[i], &s.Tiers[i]
+func (s *scheduler) SetLoad(i int, waiting bool, running int, m pace.Moment) {
+	t, cfg, l := &s.tiers[i], &s.Tiers[i], load{waiting, running}
 	if wanted := t.wants(cfg.Workers); t.waiting != l.waiting || wanted != l.wants(cfg.Workers) {
 		if !wanted && m.Late > 0 && m.Now-t.used.At >= pace.Grace(cfg.Max) {
 			m.Late = 0 // it was other tiers that a late timer kept waiting
@@ -154,7 +120,12 @@ func (s *scheduler) setLoad(i int, l load, m pace.Moment) {
 		t.used.Advance(m.Now, t.ceiling(), m.Late)
 	}
 	if !t.waiting {
-		t.paidUntil = m.Now
+		t.floor.idle(m.Now)
+	}
+	// Credit that a lower tier saved while it was idle would let its first item hold up urgent
+	// work for as long as the Limiter takes, though that work filled the Limiter long ago.
+	if s.underLimiter && i > 0 && t.load == (load{}) {
+		t.credit = 0
 	}
 	t.load = l
 }
@@ -173,14 +144,20 @@ func (s *scheduler) readyAt(i int) time.Duration {
 	return t.used.TokenAt(cfg.Burst)
 }
 
-// start charges tier i for the start that next has just allowed.
-func (s *scheduler) start(i, workers int, m pace.Moment) {
-	s.earn(m.Now, s.contenders(workers))
+// Start charges tier i for the start that Next has just allowed.
+//
+// An easy start took nothing from the other tiers, so it earns them nothing, and costs the first
+// tier no credit. Otherwise every twentieth chat would wait behind a batch item, for a Quota that
+// has room for the chat.
+func (s *scheduler) Start(i, crew int, start workers.Start, m pace.Moment) {
 	t := &s.tiers[i]
-	t.credit = max(t.credit-oneStart, min(t.credit, 0)) // a start above its Min is no debt
-	if t.floor.Rate.N > 0 {
-		t.payMin(m)
+	if !start.Easy {
+		s.earn(m.Now, s.contenders(crew))
 	}
+	if !start.Easy || i > 0 {
+		t.credit = max(t.credit-oneStart, min(t.credit, 0)) // a start above its Min is no debt
+	}
+	t.floor.pay(start.Worth, m)
 	s.last = i
 	t.used.Take(m.Now, t.ceiling(), m.Late)
 	s.used.Take(m.Now, 0, m.Late)

@@ -41,6 +41,28 @@ func (h *Heap[K, V]) MinKey() K {
 // is good until the heap changes.
 func (h *Heap[K, V]) Min() *V { return &h.entries[0].value }
 
+// All yields the values, in no order. The loop must not change the heap.
+func (h *Heap[K, V]) All(yield func(V) bool) {
+	for i := range h.entries {
+		if !yield(h.entries[i].value) {
+			return
+		}
+	}
+}
+
+// Ascend yields the values in order, at a cost that follows the number yielded. The loop must not
+// use the heap.
+func (h *Heap[K, V]) Ascend(yield func(V) bool) {
+	var popped []entry[K, V]
+	for more := true; more && h.Len() > 0; {
+		popped = append(popped, h.entries[0])
+		more = yield(h.Pop())
+	}
+	for _, e := range popped {
+		h.Set(e.index, e.key, e.tie, e.value)
+	}
+}
+
 // Set adds a value, or moves the one that is at index.
 func (h *Heap[K, V]) Set(index *HeapIndex, key K, tie int64, value V) {
 	if !index.Listed() {

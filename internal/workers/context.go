@@ -6,92 +6,66 @@ import (
 	"github.com/sluice/sluice/internal/retry"
 )
 
-// A worker allocates its handlers' contexts in batches that double from firstBatch to lastBatch,
-// so that a busy worker seldom allocates, and one that runs a single item wastes little.
-const firstBatch, lastBatch = 4, 256
-
-// engineKey is the context key under which an Engine finds its own handlers. It has a
-// size, so that each Engine's has an address of its own.
-type engineKey struct{ _ byte }
-
-// A scope is what the contexts of one worker's items share.
-type scope struct {
+// A handlerContext is the context of one call of a handler. It lets the Engine tell a running
+// handler that submits more work from any other caller.
+type handlerContext struct {
 	context.Context
-	key     *engineKey
-	current *itemContext // of the handler that is running, if any
-	spare   []itemContext
-	batch   int // the length that spare last had when new
+	engine  *Engine
+	attempt int32
+	running bool // guarded by the Engine's lock
 }
 
-// An itemContext is the context of one call of a handler. Only its address tells it
-// from the worker's others, so that one which has outlived its handler no longer
-// counts as fan-out.
-type itemContext struct{ *scope }
-
-// open makes the context of the next handler.
-func (s *scope) open() {
-	if len(s.spare) == 0 {
-		s.batch = min(max(2*s.batch, firstBatch), lastBatch)
-		s.spare = make([]itemContext, s.batch)
-		for i := range s.spare {
-			s.spare[i].scope = s
-		}
-	}
-	s.current, s.spare = &s.spare[0], s.spare[1:]
-}
-
-// Value implements context.Context.
-func (c *itemContext) Value(key any) any {
+// Value implements context.Context. An Engine is the key to its own handlerContext.
+func (c *handlerContext) Value(key any) any {
 	switch key {
-	case c.key:
+	case c.engine:
 		return c
 	case retry.AttemptKey{}:
-		return 1
+		return int(c.attempt)
 	}
 	return c.Context.Value(key)
 }
 
+// String keeps fmt, and the contexts made from this one, from reading the Engine.
+func (*handlerContext) String() string { return "sluice handler context" }
+
 // handlerOf returns the context of one of e's handlers that ctx derives from, or nil.
-func (e *Engine[T]) handlerOf(ctx context.Context) *itemContext {
-	c, _ := ctx.Value(&e.key).(*itemContext)
+func (e *Engine) handlerOf(ctx context.Context) *handlerContext {
+	c, _ := ctx.Value(e).(*handlerContext)
 	return c
 }
 
-// isRunning reports whether c's handler has yet to return. The lock must be held.
-func (c *itemContext) isRunning() bool { return c != nil && c.current == c }
+func (c *handlerContext) isRunning() bool { return c != nil && c.running }
 
-// A doContext is the context of a handler whose item came from Do. The caller's values
-// hide those of the Engine's own context.
+// A doContext has the values of a caller of Do, and beneath them those of the Engine.
 type doContext struct {
 	context.Context // for the deadline and cancellation
-	caller          context.Context
-	item            *itemContext
+	caller, engine  context.Context
 }
 
 // Value implements context.Context.
 func (c *doContext) Value(key any) any {
-	if key != c.item.key && key != (retry.AttemptKey{}) {
-		if v := c.caller.Value(key); v != nil {
-			return v
-		}
+	if v := c.caller.Value(key); v != nil {
+		return v
 	}
-	return c.item.Value(key)
+	return c.engine.Value(key)
 }
 
-// handlerContext returns the context for w's item. It runs without the lock.
-func (w *worker[T]) handlerContext() context.Context {
-	var ctx context.Context = w.current
-	if c := w.job.caller(); c != nil {
-		if c.canEnd {
-			ctx = &c.ctx
+// contextFor returns the context for c's handler. It runs without the lock.
+func (e *Engine) contextFor(c *call) context.Context {
+	c.handler = &handlerContext{Context: e.ctx, engine: e, running: true}
+	for _, j := range c.jobs {
+		c.handler.attempt = max(c.handler.attempt, j.tries)
+	}
+	if caller := c.jobs[0].caller; caller != nil && e.cfg.Batch == nil {
+		ends := e.ctx
+		if caller.cancel != nil {
+			ends = caller.ctx
 		}
-		ctx = &doContext{ctx, &c.ctx, w.current}
+		c.handler.Context = &doContext{ends, caller.ctx, e.ctx}
 	}
-	if w.job.wasTried() {
-		ctx = context.WithValue(ctx, retry.AttemptKey{}, w.job.tries+1)
+	if c.grant != nil {
+		return c.grant.Context(c.handler)
 	}
-	if w.grant != nil {
-		ctx = w.grant.Context(ctx)
-	}
-	return ctx
+	return c.handler
 }

@@ -5,55 +5,119 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/pace"
 )
 
-// ending is how far an Engine is on its way to an end. Stopped implies closing, and closing sealed.
-type ending[T any] struct {
-	sealed     bool // only its own handlers may submit
-	closing    bool // nothing more starts
-	stopped    bool // its handlers are cancelled, or have all returned
-	err        error
-	unfinished bool          // a Shutdown left accepted items unstarted
-	left       []leftover[T] // failed or interrupted, for Close
+// A phase is how far an Engine is on its way to an end. It only goes up.
+type phase int
+
+const (
+	open     phase = iota
+	draining       // only its own handlers may submit
+	closing        // and nothing more starts
+	stopped        // and its handlers are cancelled, or have all returned
+)
+
+// advance moves on to a later phase, and turns away the callers who are now waiting in vain.
+func (e *Engine) advance(to phase) {
+	if to <= e.phase {
+		return
+	}
+	e.phase = to
+	for q := range e.queues {
+		for j := range q.blocked.All {
+			e.turnAway(j, e.closedError())
+		}
+		if to == draining || q.waiting() == 0 {
+			continue
+		}
+		e.cutOff = true
+		for _, j := range q.waitingJobs() {
+			if j.fromDo() {
+				e.turnAway(j, e.closedError())
+			}
+		}
+	}
+}
+
+// stop cancels the handlers. The first error is the one that Drain returns.
+func (e *Engine) stop(err error) {
+	if e.phase < stopped {
+		e.err = cmp.Or(e.err, err)
+		e.advance(stopped)
+		e.cancel(e.err)
+	}
+}
+
+// fail stops the Engine because of an error. During a Shutdown it lets the other handlers finish.
+func (e *Engine) fail(err error) {
+	if e.phase == closing {
+		e.err = cmp.Or(e.err, err)
+	} else {
+		e.stop(err)
+	}
+}
+
+// stopIfFinished stops an Engine that is ending, if it has nothing more to wait for.
+func (e *Engine) stopIfFinished() {
+	if e.busy > 0 || e.reports.Len() > 0 {
+		return
+	}
+	for i := range e.tiers {
+		if e.phase == draining && e.tiers[i].stats.Waiting > 0 {
+			return
+		}
+	}
+	e.stop(nil)
+}
+
+// join runs once the Engine's context has ended, for whatever reason.
+func (e *Engine) join() {
+	e.lock() // which stops it
+	var cancels []context.CancelCauseFunc
+	for j := range e.running.All {
+		if j.fromDo() && j.caller.cancel != nil {
+			cancels = append(cancels, j.caller.cancel)
+		}
+	}
+	e.next() // which turns off the alarm, and gives up any ask
+	e.mu.Unlock()
+	for _, cancel := range cancels {
+		cancel(context.Cause(e.ctx))
+	}
+	e.wg.Wait()
+	e.alarm.Join()
+	close(e.done)
 }
 
 // Done is closed when the Engine has stopped and its goroutines have been joined.
-func (e *Engine[T]) Done() <-chan struct{} { return e.done }
+func (e *Engine) Done() <-chan struct{} { return e.done }
 
 // Seal begins a Drain, and does not wait for its end.
-func (e *Engine[T]) Seal() { _ = e.Update(func(pace.Moment) { e.seal() }) }
+func (e *Engine) Seal() { _ = e.update(func() { e.advance(draining) }) }
 
 // Drain accepts nothing new, waits for the Engine to stop, and returns why it did.
-func (e *Engine[T]) Drain(ctx context.Context) error {
-	if err := e.end(ctx, "Drain", e.seal); err != nil {
-		return err
-	}
-	if e.err == nil && e.unfinished {
+func (e *Engine) Drain(ctx context.Context) error {
+	err := e.end(ctx, "Drain", draining)
+	if err == nil && e.cutOff {
 		return sluice.ErrClosed
 	}
-	return e.err
+	return err
 }
 
 // Shutdown starts nothing more, waits for the running handlers, and returns any failure.
-func (e *Engine[T]) Shutdown(ctx context.Context) error {
-	if err := e.end(ctx, "Shutdown", e.stopStarting); err != nil {
-		return err
-	}
-	return e.err
-}
+func (e *Engine) Shutdown(ctx context.Context) error { return e.end(ctx, "Shutdown", closing) }
 
-// end calls begin under the lock, and waits until the Engine has stopped or ctx ends.
-func (e *Engine[T]) end(ctx context.Context, call string, begin func()) error {
-	handler, fromHandler := e.handlerOf(ctx), false
-	e.View(func() { fromHandler = handler.isRunning() })
-	if fromHandler {
+func (e *Engine) end(ctx context.Context, call string, to phase) error {
+	handler := e.handlerOf(ctx)
+	e.lock()
+	if handler.isRunning() {
+		e.unlock()
 		return errFromHandler(call)
 	}
-	_ = e.Update(func(pace.Moment) { begin() }) // it fails only if there is nothing left to begin
+	e.advance(to)
+	e.unlock()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -61,136 +125,39 @@ func (e *Engine[T]) end(ctx context.Context, call string, begin func()) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-e.done:
-		return nil
+		return e.err
 	}
 }
 
-// Close stops the Engine and returns what is still to do, by tier or key, in the order accepted.
-func (e *Engine[T]) Close() (todo map[string][]T) {
-	_ = e.Update(func(pace.Moment) {
-		e.err = cmp.Or(e.err, sluice.ErrClosed)
-		e.stop()
-	})
+// close stops the Engine, and returns the jobs that are still to do, in the order accepted.
+func (e *Engine) close() []*job {
+	_ = e.update(func() { e.stop(sluice.ErrClosed) }) // it fails only if there is nothing to stop
 	<-e.done
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for q := range e.cfg.Order.Queues() {
-		e.left = append(e.left, e.empty(q)...)
-	}
-	if len(e.left) > 0 {
-		todo = make(map[string][]T)
-	}
-	for _, o := range sortBySeq(e.left) {
-		todo[o.queue.name()] = append(todo[o.queue.name()], o.item)
-	}
+	todo := e.left
 	e.left = nil
-	return todo
-}
-
-func sortBySeq[T any](jobs []leftover[T]) []leftover[T] {
-	slices.SortFunc(jobs, func(a, b leftover[T]) int { return cmp.Compare(a.seq, b.seq) })
-	return jobs
-}
-
-// keep sets a job aside for Close to return.
-func (e *Engine[T]) keep(q *Queue[T], j *job[T]) { e.left = append(e.left, leftover[T]{q, *j}) }
-
-// interrupted reports that j's handler, if it is running, has been cancelled.
-func (e *Engine[T]) interrupted(j *job[T]) bool { return e.hasStopped() || j.seq >= e.cutoff }
-
-// fail ends the work because of an error that came of j. During a Shutdown it lets the
-// other handlers finish.
-func (e *Engine[T]) fail(j *job[T], err error) {
-	switch {
-	case e.interrupted(j):
-	case e.cfg.FailInOrder != nil:
-		e.failInOrder(j, err)
-	case e.closing:
-		e.err = cmp.Or(e.err, err)
-	default:
-		e.err = err
-		e.stop()
-	}
-}
-
-// seal turns away new and blocked submitters, except the Engine's own handlers.
-func (e *Engine[T]) seal() {
-	if e.sealed {
-		return
-	}
-	e.sealed = true
-	for q := range e.cfg.Order.Queues() {
-		if q.blocked.Len() > 0 {
-			q.blocked.WakeAll(e.closedError())
-			e.reorder(q)
+	for q := range e.queues {
+		e.unpack(q, q.bare)
+		for _, j := range q.waitingJobs() {
+			e.take(j)
+			todo = append(todo, j)
 		}
 	}
+	return sortBySeq(todo)
 }
 
-// stopStarting also turns away the callers of Do whose items are not running.
-func (e *Engine[T]) stopStarting() {
-	e.seal()
-	e.closing = true
-	for e.waitingDos.Len() > 0 {
-		s := e.waitingDos.Front().Value
-		e.turnAway(s.queue, s.record, e.closedError())
-		e.unfinished = true
+// causeOf returns the error of a context that has ended, joined with its cause if that differs.
+func causeOf(ctx context.Context) error {
+	if cause := context.Cause(ctx); cause != ctx.Err() { //nolint:errorlint // errors.Is would run user code under the lock
+		return errors.Join(ctx.Err(), cause)
 	}
-	e.review(&e.first, nil)
-	e.review(&e.lower, nil)
-}
-
-// stopIfFinished stops a sealed Engine that has nothing more to wait for.
-func (e *Engine[T]) stopIfFinished() bool {
-	if !e.stopped && e.running == 0 && e.drops.Len() == 0 && (e.closing || e.waiting == 0) {
-		e.stop()
-	}
-	return e.stopped
-}
-
-func (e *Engine[T]) stop() {
-	e.stopStarting()
-	e.stopped = true
-	e.unfinished = e.unfinished || e.waiting > 0
-	e.cancel(e.err)
-	for w := range e.workers {
-		if c := w.job.caller(); c != nil && c.canEnd && w.step == handling {
-			c.ctx.cancel(context.Cause(e.ctx))
-		}
-	}
-	e.idle = 0
-	e.parked.Broadcast()
-}
-
-func (e *Engine[T]) hasStopped() bool {
-	e.noticeContext()
-	return e.stopped
-}
-
-// noticeContext stops the Engine if New's context has ended, without waiting for join to run.
-func (e *Engine[T]) noticeContext() {
-	err := e.ctx.Err()
-	if err == nil || e.stopped {
-		return
-	}
-	if cause := context.Cause(e.ctx); cause != err { //nolint:errorlint // errors.Is would run user code under the lock
-		err = errors.Join(err, cause)
-	}
-	e.err = cmp.Or(e.err, err)
-	e.stop()
-}
-
-// join runs once the Engine's context has ended, for whatever reason.
-func (e *Engine[T]) join() {
-	e.catchUp() // stops it, and turns the alarm off
-	e.wg.Wait()
-	e.loop.Join()
-	close(e.done)
+	return ctx.Err()
 }
 
 // closedError is what callers get once the Engine takes nothing new.
-func (e *Engine[T]) closedError() error {
+func (e *Engine) closedError() error {
 	if e.err == nil || e.err == sluice.ErrClosed { //nolint:errorlint // a wrapped ErrClosed is a cause worth naming
 		return sluice.ErrClosed
 	}

@@ -1,13 +1,19 @@
-// Package workers runs the items of pool.Pool, pool.Keyed, pool.Map and
-// priority.Dispatcher, which differ only in their Order.
+// Package workers runs the items of every pool and Dispatcher.
 //
-// An item waits in a Queue (queue.go). The admission loop asks the Order which queue
-// is next, and if that item fits every limit, charges them and hands it to a free
-// worker (start.go). So the token comes last, and an item that cannot start holds no
-// worker. The worker calls the handler (worker.go), and the outcome ends the item or
-// puts it back (outcome.go). Drain, Shutdown and Close are in end.go.
+// An Engine has tiers, a tier has a queue for each key, and a queue has jobs. A Pool is one
+// tier with one key, a Keyed is one tier, and a Dispatcher's keys are its tenants.
 //
-// One mutex guards everything, and no user code runs under it.
+// A job is in one place at a time:
+//
+//	blocked → fresh → running → answered, reported, or left for Close
+//	                  ↑  ↓   ↓
+//	                  again ← delayed
+//
+// One mutex guards everything, and no handler or callback runs under it. Every change is
+// made between lock, which reads the clock, and unlock, which starts a worker if the change
+// has let a job start. A worker runs jobs for as long as one may start, and then ends.
+//
+// Read run.go first.
 package workers
 
 import (
@@ -17,26 +23,26 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/admit"
-	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/container"
+	"github.com/sluice/sluice/internal/keeper"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/retry"
 	"github.com/sluice/sluice/internal/spin"
-	"github.com/sluice/sluice/internal/waitq"
 )
 
 // DefaultQueue is how many items may wait where the user has set no Queue.
 const DefaultQueue = 1024
 
-// Config describes an Engine whose items are T.
-type Config[T any] struct {
-	Handle func(context.Context, T) error
-	Order  Order[T]
-	// Timed says that the Order needs the time. An Engine that does not reads no
-	// clock for its items, which would more than double their cost.
-	Timed bool
+// Config describes an Engine, apart from the type of its items.
+type Config struct {
+	Tiers     []Tier
+	Scheduler Scheduler  // nil if there is one tier, with no limit of its own
+	PerKey    *KeyLimits // nil if every key is ""
+	PauseKey  bool       // a refusal pauses only its item's key
+	Batch     *Batch     // nil if a handler takes one item
+	// OutliveLimiter has a failing Limiter begin a Shutdown, so that the running handlers finish.
+	OutliveLimiter bool
 
 	// As in pool.Config and priority.Config.
 	Workers  int
@@ -47,51 +53,70 @@ type Config[T any] struct {
 	Limiter  sluice.Limiter
 	Headroom float64
 	OnError  func(*sluice.ItemError) error
-	OnDrop   func(tier string, item T, why error)
+}
 
-	// Cost returns what an item costs a Quota. See CostOf.
-	Cost func(T) map[string]int
-	// PauseKey confines a RetryAfter to its item's queue. Otherwise it pauses all.
-	PauseKey bool
-	// FailInOrder, if set, makes a failure stop only the items accepted after the
-	// failed one, and hears of that one. It runs under the lock.
-	FailInOrder func(item T, err error)
+// Tier is the part of a priority.Tier that is about waiting.
+type Tier struct {
+	Name    string
+	Queue   int
+	MaxWait time.Duration
+}
+
+// A Scheduler decides which tier goes next. It runs under the Engine's lock.
+type Scheduler interface {
+	// Rate returns the limit on all tiers together, if there is one.
+	Rate() sluice.Rate
+	// SetLoad says whether a tier has an item to start, and how many it has running.
+	SetLoad(tier int, waiting bool, running int, m pace.Moment)
+	// Next returns the tier that may start an item now, or -1, and when that answer may change.
+	Next(now time.Duration, workers int) (tier int, due time.Duration)
+	// LeavesHeadroom reports whether the tier that Next returned must leave a Quota's Headroom alone.
+	LeavesHeadroom(tier int, now time.Duration) bool
+	// Start charges the tier that Next returned.
+	Start(tier, workers int, s Start, m pace.Moment)
+}
+
+// Start is what a Quota has shown about one start. Without a Quota it is zero.
+type Start struct {
+	Easy  bool // the item waited neither for its turn nor for the Quota
+	Worth keeper.Worth
 }
 
 // Engine runs accepted items on workers that it starts on demand.
-type Engine[T any] struct {
-	cfg    Config[T]
+type Engine struct {
+	cfg    Config
+	items  itemType
+	quota  *keeper.Keeper // the Limiter, if it is a Quota
+	paced  bool           // there is a limit besides Workers
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	wg     sync.WaitGroup // the workers, and the reporter of drops
-	done   chan struct{}  // closed when all have been joined
+	wg     sync.WaitGroup // all of its goroutines
+	done   chan struct{}  // closed when they have been joined
 
-	mu      spin.Mutex
-	loop    admit.Loop[Queue[T]]
-	pace    Pace // of all items together
-	seq     int64
-	waiting int // items, delayed ones included
-	running int
-	delayed container.Heap[time.Duration, delayedJob[T]] // by when they are due
-	workerSet[T]
-	asking
+	mu     spin.Mutex
+	clock  pace.Clock
+	alarm  pace.Alarm
+	timers container.Heap[time.Duration, timer]
 
-	key        engineKey
-	arrivals   int64 // of blocked callers so far
-	callers    waitq.Pool[submission[T]]
-	waitingDos waitq.Queue[submission[T]] // callers of Do whose items are waiting
+	tiers   []tier
+	pacer   pacer                // of all jobs together
+	seq     int64                // jobs accepted so far
+	running container.List[*job] // those whose handler has yet to return
+	busy    int                  // workers that a handler or OnError holds
+	waking  bool                 // a new worker has yet to look for a job
+	ask     *ask                 // the call of the Limiter, or its unused answer
+	reports container.Ring[report]
 
-	errorTurn chan struct{}               // holds a value during a call of OnError
-	drops     container.Ring[leftover[T]] // the first is being reported
-	ending[T]
-	inOrder[T]
+	phase  phase
+	err    error  // why it stopped
+	cutOff bool   // it stopped with items unstarted
+	left   []*job // failed or interrupted, for Close
 }
 
-// New returns a running Engine, which the caller must end.
-func New[T any](ctx context.Context, cfg Config[T]) (*Engine[T], error) {
-	if cfg.Handle == nil {
-		return nil, check.Invalid("handler", "nil")
-	}
+// A timer is a job or a queue that is waiting for a time.
+type timer interface{ ring(*Engine) }
+
+func newEngine(ctx context.Context, cfg Config, items itemType) (*Engine, error) {
 	if err := cmp.Or(
 		checkWorkers(cfg.Workers),
 		check.NotNegative("Attempts", cfg.Retry.Attempts),
@@ -99,13 +124,19 @@ func New[T any](ctx context.Context, cfg Config[T]) (*Engine[T], error) {
 	); err != nil {
 		return nil, err
 	}
-	cfg.Timed = cfg.Timed || cfg.Limiter != nil || cfg.Rate != sluice.Rate{}
-	e := &Engine[T]{cfg: cfg, done: make(chan struct{}), errorTurn: make(chan struct{}, 1)}
-	e.workerSet = workerSet[T]{workers: make(map[*worker[T]]struct{}), parked: sync.Cond{L: &e.mu}, trimAt: arith.Never}
-	e.quota, e.cutoff = quotaOf(cfg.Limiter), noCutoff
-	e.loop.Init(e, e.catchUp)
-	e.pace.Set(cfg.Rate, max(cfg.Burst, 1), cfg.Adaptive, e.loop.Last().Now)
-	e.loop.SetRate(cfg.Rate)
+	e := &Engine{cfg: cfg, items: items, quota: quotaOf(cfg.Limiter), done: make(chan struct{})}
+	e.paced = cmp.Or(cfg.Rate != sluice.Rate{}, cfg.Limiter != nil, cfg.Scheduler != nil, cfg.PerKey != nil)
+	e.clock = pace.NewClock(pace.Unix())
+	e.clock.SetRate(cfg.Rate)
+	e.alarm = pace.NewAlarmFunc(func() {
+		e.lock()
+		e.unlock()
+	})
+	e.pacer.set(cfg.Rate, cfg.Burst, cfg.Adaptive, e.now())
+	e.tiers = make([]tier, len(cfg.Tiers))
+	for i, t := range cfg.Tiers {
+		e.tiers[i] = tier{Tier: t, rank: i, queues: make(map[string]*queue)}
+	}
 	e.ctx, e.cancel = context.WithCancelCause(ctx)
 	context.AfterFunc(e.ctx, e.join)
 	return e, nil
@@ -113,62 +144,85 @@ func New[T any](ctx context.Context, cfg Config[T]) (*Engine[T], error) {
 
 func checkWorkers(n int) error { return check.Range("Workers", n, 1, check.MaxCapacity) }
 
-// timed reports whether the next choice depends on the time.
-func (e *Engine[T]) timed() bool { return e.cfg.Timed || e.pace.resume > 0 || e.delayed.Len() > 0 }
-
-// observe reads the clock, if it matters. Call it on taking the lock.
-func (e *Engine[T]) observe() {
-	if e.timed() {
-		e.loop.Read()
-	}
+// lock locks the Engine, and brings it up to date with its context and the clock.
+func (e *Engine) lock() {
+	e.mu.Lock()
+	e.catchUp()
 }
 
-// Update runs f under the lock, unless the Engine has stopped, and then starts
-// whatever f has made possible.
-func (e *Engine[T]) Update(f func(pace.Moment)) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	defer e.loop.Serve()
-	if e.hasStopped() {
+func (e *Engine) catchUp() {
+	if e.phase < stopped && e.ctx.Err() != nil {
+		e.stop(causeOf(e.ctx))
+	}
+	e.clock.Read()
+}
+
+// unlock starts a worker if a job may start, and unlocks the Engine. A goroutine for each job
+// would cost more than a short handler, so it starts one at a time, and that one starts the next.
+func (e *Engine) unlock() {
+	if !e.waking && e.next() != nil {
+		e.waking = true
+		e.wg.Go(func() {
+			e.lock()
+			e.waking = false
+			e.work()
+		})
+	}
+	e.mu.Unlock()
+}
+
+// now returns the time at which the Engine was locked.
+func (e *Engine) now() time.Duration { return e.clock.Last().Now }
+
+// update runs f under the lock, unless the Engine has stopped.
+func (e *Engine) update(f func()) error {
+	e.lock()
+	defer e.unlock()
+	if e.phase == stopped {
 		return e.closedError()
 	}
-	f(e.loop.Read())
+	f()
 	return nil
 }
 
-// catchUp does whatever the time, or the end of the Engine's context, has brought.
-func (e *Engine[T]) catchUp() { _ = e.Update(func(pace.Moment) {}) }
-
-// View runs f under the lock, also after the Engine has stopped.
-func (e *Engine[T]) View(f func()) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	f()
-}
-
 // SetWorkers changes the most handlers that run at once. It interrupts none.
-func (e *Engine[T]) SetWorkers(n int) error {
+func (e *Engine) SetWorkers(n int) error {
 	if err := checkWorkers(n); err != nil {
 		return err
 	}
-	return e.Update(func(pace.Moment) {
-		e.cfg.Workers = n
-		e.dismiss(len(e.workers) - e.maxGoroutines())
+	return e.update(func() { e.cfg.Workers = n })
+}
+
+// SetReadAhead lets at most n items wait for their first try, within the first tier's Queue.
+func (e *Engine) SetReadAhead(n int) {
+	_ = e.update(func() { // once it has stopped, it accepts none
+		e.tiers[0].readAhead = n
+		e.letIn(&e.tiers[0])
 	})
 }
 
-// Stats returns a copy of a group's counts.
-func (e *Engine[T]) Stats(g *Group[T]) sluice.Stats {
+// SetTiers calls change, which may change the Scheduler, and applies the tiers that it returns.
+func (e *Engine) SetTiers(change func(pace.Moment) []Tier) error {
+	return e.update(func() {
+		for i, t := range change(e.clock.Last()) {
+			e.tiers[i].Tier = t
+		}
+		for q := range e.queues {
+			for _, j := range q.waitingJobs() {
+				e.setTimer(j)
+			}
+			e.changed(q)
+		}
+	})
+}
+
+// Stats returns a tier's counts.
+func (e *Engine) Stats(tier int) sluice.Stats {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s := g.stats
-	// Items that were let in past the Limit, because a worker is free, count as running.
-	starting := min(max(s.Waiting-g.Limit, 0), e.startingSoon())
-	s.Waiting -= starting
-	s.Running += starting
-	s.Waited = arith.Total(s.Waited)
+	s := e.tiers[tier].stats
 	if e.cfg.Adaptive {
-		s.Rate = e.pace.Rate()
+		s.Rate = e.pacer.rate()
 	}
 	return s
 }

@@ -2,7 +2,6 @@ package workers
 
 import (
 	"cmp"
-	"iter"
 	"maps"
 	"time"
 
@@ -11,194 +10,167 @@ import (
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/internal/pace"
-	"github.com/sluice/sluice/internal/waitq"
-)
-
-const (
-	// keysPerLook bounds the keys that one look at the clock wakes or forgets, and so
-	// how long it holds the lock.
-	keysPerLook = 256
-	// sweepEvery rounds the time at which a key is forgotten, so that keys go in
-	// groups and a busy one is not made anew for each item.
-	sweepEvery = time.Second
 )
 
 // KeyLimits is pool.PerKey. A field that is 0 sets no limit, but Burst is then 1.
 type KeyLimits struct {
 	Rate                  sluice.Rate
 	Burst, Workers, Queue int
-	Adaptive              bool
+	Adaptive, Ordered     bool
 }
 
-// keyState is the part of a Queue that Keys looks after.
-type keyState[T any] struct {
-	limits     *KeyLimits
-	idleSince  time.Duration // since when it has had no use for a token, or Never
-	turn       waitq.Waiter[*Queue[T]]
-	inSleeping container.HeapIndex
-	inResting  container.HeapIndex
+// keyState is what holds back the jobs of one key. It costs no goroutine.
+type keyState struct {
+	limits    *KeyLimits
+	pacer     pacer
+	idleSince time.Duration // since when it has had no use for a token, or Never
+	lastEnd   time.Duration // of a handler
+	timer     container.HeapIndex
+
+	inUnserved, inReserveTurns container.Node[*queue]
 }
 
-// Keys is the Order in which keys take turns, each within its own limits. A key
-// costs no goroutine or timer, and is forgotten once that would change nothing.
-type Keys[T any] struct {
-	group    *Group[T]
-	defaults KeyLimits
-	byName   map[string]*Queue[T]
-	peak     int // the most that byName has held
-
-	turns    waitq.Queue[*Queue[T]]                   // may start now
-	sleeping container.Heap[time.Duration, *Queue[T]] // by when they may start
-	resting  container.Heap[time.Duration, *Queue[T]] // by when to see if they may be forgotten
+func (k *keyState) setLimits(l *KeyLimits, now time.Duration) {
+	k.limits = l
+	k.pacer.set(l.Rate, l.Burst, l.Adaptive, now)
 }
 
-// NewKeys returns Keys whose items count toward g.
-func NewKeys[T any](g *Group[T], defaults KeyLimits) *Keys[T] {
-	return &Keys[T]{group: g, defaults: defaults, byName: make(map[string]*Queue[T])}
-}
-
-// Find returns a key's queue, or nil if nothing is known of the key.
-func (ks *Keys[T]) Find(key string) *Queue[T] { return ks.byName[key] }
-
-// Key finds or makes a key's queue. Pass it to Engine.Changed after use, or it is
-// never forgotten.
-func (ks *Keys[T]) Key(key string, m pace.Moment) *Queue[T] {
-	return ks.findOrMake(key, &ks.defaults, m)
-}
-
-func (ks *Keys[T]) findOrMake(key string, limits *KeyLimits, m pace.Moment) *Queue[T] {
-	q := ks.byName[key]
-	if q == nil {
-		q = &Queue[T]{Key: key, Group: ks.group}
-		q.turn.Value = q
-		q.setLimits(limits, m.Now)
-		ks.byName[key] = q
-		ks.peak = max(ks.peak, len(ks.byName))
+// atCap reports that q has as many workers as its key may.
+func (q *queue) atCap() bool {
+	if q.limits.Ordered {
+		return q.busy > 0
 	}
-	return q
+	return q.limits.Workers > 0 && q.busy >= q.limits.Workers
 }
 
-// inherit returns the limits of a key with the override o.
-func (ks *Keys[T]) inherit(o KeyLimits) *KeyLimits {
-	d := &ks.defaults
-	if o == (KeyLimits{}) {
-		return d
+// placeKey gives q a turn if its key lets its first job start. Otherwise it has q rung when
+// that may change, or when the key may be forgotten.
+func (e *Engine) placeKey(q *queue) {
+	t, now := q.tier, e.now()
+	wants, mayStart, wake := q.hasNext() && !q.atCap(), false, arith.Never
+	if wants {
+		if now-q.idleSince >= pace.Grace(q.limits.Rate) {
+			q.pacer.bucket.Advance(now, 0, 0) // no late timer kept this key waiting, so it gets no late tokens
+		}
+		q.idleSince = arith.Never
+		switch due := q.pacer.due(now); {
+		case q.pacer.resume > now:
+			wake = q.pacer.resume
+		case due > now:
+			wake = due
+		default:
+			mayStart = true
+		}
+	} else {
+		q.idleSince = min(q.idleSince, now)
+		wake = e.forgetAt(q)
 	}
-	return &KeyLimits{
-		cmp.Or(o.Rate, d.Rate), cmp.Or(o.Burst, d.Burst), cmp.Or(o.Workers, d.Workers),
-		cmp.Or(o.Queue, d.Queue), o.Adaptive || d.Adaptive,
+	e.ringAt(wake, 0, &q.timer, q)
+	t.turns.Include(&q.inTurns, mayStart)
+	t.reserveTurns.Include(&q.inReserveTurns, mayStart && (q.busy == 0 || q.limits.Workers > 0))
+	t.unserved.Include(&q.inUnserved, wants && q.busy == 0 && !q.pacer.paused(now))
+}
+
+// nextQueue returns the queue whose turn it is in t, or nil.
+//
+// A host that answers in two minutes would collect every worker, one token at a time, while the
+// quick ones keep giving theirs back. So while some key is unserved, the last quarter of the
+// workers is not for keys that have some already, unless they have a cap of their own.
+func (e *Engine) nextQueue(t *tier) *queue {
+	if t.unserved.Len() > 0 && e.busy >= e.cfg.Workers-e.cfg.Workers/4 {
+		return t.reserveTurns.Front()
+	}
+	return t.turns.Front()
+}
+
+// forgetAt returns when forgetting q will change nothing, or Never. That is a whole second, so
+// that keys go in groups, and a busy one is not made anew for each item.
+func (e *Engine) forgetAt(q *queue) time.Duration {
+	if q.waiting()+q.busy+q.blocked.Len() > 0 || q.limits != e.cfg.PerKey {
+		return arith.Never
+	}
+	at := max(q.idleSince, q.lastEnd, q.pacer.resume, q.pacer.bucket.Due(0))
+	if q.pacer.learned != nil {
+		at = arith.Add(at, adapt.Memory)
+	}
+	return arith.Add(at.Truncate(time.Second), time.Second)
+}
+
+// ring gives q its turn, or forgets it.
+func (q *queue) ring(e *Engine) {
+	if e.forgetAt(q) > e.now() {
+		e.place(q)
+		return
+	}
+	t := q.tier
+	delete(t.queues, q.key)
+	if len(t.queues) < t.mostQueues/8 { // a map never shrinks by itself
+		t.queues, t.mostQueues = maps.Collect(maps.All(t.queues)), len(t.queues)
 	}
 }
 
-// Override is Key, and gives the key other limits. Their zero fields inherit.
-func (ks *Keys[T]) Override(key string, o KeyLimits, m pace.Moment) *Queue[T] {
-	limits := ks.inherit(o)
-	q := ks.findOrMake(key, limits, m)
-	q.setLimits(limits, m.Now)
-	return q
+// Override gives a key of the first tier other limits. Their zero fields inherit.
+func (e *Engine) Override(key string, o KeyLimits) error {
+	limits := e.cfg.PerKey
+	if o != (KeyLimits{}) {
+		limits = &KeyLimits{
+			Rate:     cmp.Or(o.Rate, limits.Rate),
+			Burst:    cmp.Or(o.Burst, limits.Burst),
+			Workers:  cmp.Or(o.Workers, limits.Workers),
+			Queue:    cmp.Or(o.Queue, limits.Queue),
+			Adaptive: o.Adaptive || limits.Adaptive,
+			Ordered:  o.Ordered || limits.Ordered,
+		}
+	}
+	return e.update(func() {
+		q := e.tiers[0].queues[key]
+		if q == nil {
+			q = e.newQueue(&e.tiers[0], key, limits) // with all of the new Burst
+		}
+		q.setLimits(limits, e.now())
+		e.changed(q)
+	})
+}
+
+// Pause starts none of a key's items for d.
+func (e *Engine) Pause(key string, d time.Duration) {
+	_ = e.update(func() { // once it has stopped, it starts none anyway
+		q := e.queue(&e.tiers[0], key)
+		e.pause(q.pausedBy, d)
+		e.changed(q)
+	})
+}
+
+// remove takes out those of a key's waiting jobs that match, and returns the ones that did not
+// come from Do, in the order accepted.
+func (e *Engine) remove(key string, match func(*job) bool) (removed []*job) {
+	_ = e.update(func() { // once it has stopped, they are for Close to return
+		q := e.tiers[0].queues[key]
+		if q == nil {
+			return
+		}
+		e.unpack(q, q.bare)
+		for _, j := range sortBySeq(q.waitingJobs()) {
+			if !match(j) {
+				continue
+			}
+			if !j.fromDo() {
+				removed = append(removed, j)
+			}
+			e.turnAway(j, sluice.ErrDropped)
+		}
+	})
+	return removed
 }
 
 // Rate returns the starts a second that a key is now allowed, or 0 if it has no rate.
-func (ks *Keys[T]) Rate(key string) float64 {
-	q := ks.byName[key]
-	if q == nil {
-		q = new(Queue[T])
-		q.setLimits(&ks.defaults, 0)
+func (e *Engine) Rate(key string) float64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if q := e.tiers[0].queues[key]; q != nil {
+		return q.pacer.rate()
 	}
-	return q.Pace.Rate()
-}
-
-func (q *Queue[T]) setLimits(limits *KeyLimits, now time.Duration) {
-	q.limits, q.limit = limits, limits.Queue
-	q.Pace.Set(limits.Rate, max(limits.Burst, 1), limits.Adaptive, now)
-}
-
-// Queue implements Order.
-func (ks *Keys[T]) Queue(_, key string, m pace.Moment) (*Queue[T], error) { return ks.Key(key, m), nil }
-
-// Queues implements Order.
-func (ks *Keys[T]) Queues() iter.Seq[*Queue[T]] { return maps.Values(ks.byName) }
-
-// Changed implements Order. It moves q to the line of turns or to the heap where it now belongs.
-func (ks *Keys[T]) Changed(q *Queue[T], m pace.Moment) {
-	at := arith.Never // when the key may next start
-	if q.ready > 0 && (q.limits.Workers == 0 || q.running < q.limits.Workers) {
-		// A key that was away for longer than its grace was not waiting for the timer, so
-		// refill its bucket with no late tokens. The first two tests spare Grace's division.
-		if idle := m.Now - q.idleSince; idle >= pace.MaxLate || idle >= pace.HandOff && idle >= pace.Grace(q.limits.Rate) {
-			q.Pace.bucket.Advance(m.Now, 0, 0)
-		}
-		at, q.idleSince = q.Pace.due(m.Now), arith.Never
-	} else {
-		q.idleSince = min(q.idleSince, m.Now)
-	}
-
-	if at > m.Now {
-		q.turn.Leave()
-	} else if !q.turn.Queued() {
-		ks.turns.Push(&q.turn)
-	}
-	if at > m.Now && at != arith.Never {
-		ks.sleeping.Set(&q.inSleeping, at, 0, q)
-	} else if q.inSleeping.Listed() {
-		ks.sleeping.Remove(&q.inSleeping)
-	}
-	if at == arith.Never && !q.inResting.Listed() {
-		if forget := ks.forgetAt(q); forget != arith.Never {
-			sweep := arith.Add(max(forget-1, m.Now).Truncate(sweepEvery), sweepEvery) // rounded up, and after now
-			ks.resting.Set(&q.inResting, sweep, 0, q)
-		}
-	}
-}
-
-// forgetAt returns when forgetting q would change nothing, or Never.
-func (ks *Keys[T]) forgetAt(q *Queue[T]) time.Duration {
-	if q.waiting+q.running+q.blocked.Len() > 0 || q.limits != &ks.defaults {
-		return arith.Never
-	}
-	at := max(q.Pace.resume, q.Pace.bucket.Due(0))
-	if q.Pace.learned != nil {
-		at = arith.Add(max(at, q.lastAnswer), adapt.Memory)
-	}
-	return at
-}
-
-// Next implements Order.
-func (ks *Keys[T]) Next(m pace.Moment, offer Offer) Choice[T] {
-	if ks.resting.MinKey() <= m.Now {
-		ks.sweep(m)
-	}
-	choice := Choice[T]{Due: arith.Never, Chore: ks.resting.MinKey()}
-	if offer.To == NoTier {
-		return choice
-	}
-	for n := 0; n < keysPerLook && ks.sleeping.MinKey() <= m.Now; n++ {
-		ks.Changed(ks.sleeping.Pop(), m)
-	}
-	if first := ks.turns.Front(); first != nil {
-		choice.Queue = first.Value
-	} else {
-		choice.Due = ks.sleeping.MinKey()
-	}
-	return choice
-}
-
-// Start implements Order. Changed then puts the key at the back, if it has more to start.
-func (ks *Keys[T]) Start(q *Queue[T], m pace.Moment, call *adapt.Call) {
-	q.turn.Leave()
-	q.Pace.charge(m, call)
-}
-
-// sweep forgets the resting keys whose time has come.
-func (ks *Keys[T]) sweep(m pace.Moment) {
-	for n := 0; n < keysPerLook && ks.resting.MinKey() <= m.Now; n++ {
-		if q := ks.resting.Pop(); ks.forgetAt(q) <= m.Now {
-			delete(ks.byName, q.Key)
-		} else {
-			ks.Changed(q, m)
-		}
-	}
-	if ks.peak > keysPerLook && len(ks.byName) < ks.peak/8 { // a map never shrinks by itself
-		ks.byName, ks.peak = maps.Collect(maps.All(ks.byName)), len(ks.byName)
-	}
+	var unknown keyState
+	unknown.setLimits(e.cfg.PerKey, 0)
+	return unknown.pacer.rate()
 }

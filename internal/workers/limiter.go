@@ -1,161 +1,173 @@
 package workers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
-	"time"
 
-	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/keeper"
 	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/quota"
 )
 
-// asking is the Engine's dealings with its Limiter, whose Wait blocks and so cannot be
-// asked under the lock. A free worker asks for the cost of the next item, and the
-// answer starts the next item if its cost is still the same. The ask is cancelled once
-// no such item can start, since a token kept for later would bunch starts together.
-type asking struct {
-	quota *keeper.Keeper // the Limiter, if it is a Quota
-
-	// A Quota is asked separately for the lower tiers, so they never hold up the first.
-	first, lower ask
-	chosen       *ask // by the latest call of Next
-	// First-tier items that are accepted before crowdedUntil come fast enough to fill the
-	// Quota by themselves, so that the lower tiers' ask would never be answered.
-	crowdedUntil time.Duration
-}
-
-// An ask is one call of the Limiter, or its answer.
+// An ask is one call of the Limiter, which blocks and so has a goroutine. There is one at a time,
+// for the job that would start next. If a job that needs something else takes that place, as an
+// urgent one does, the ask is cancelled, which costs nothing, and a new one is made.
 type ask struct {
-	state   askState
-	since   time.Duration
-	request keeper.Request
-	ctx     context.Context // used again until it is cancelled
-	cancel  context.CancelFunc
-	answer
+	request  keeper.Request // if the Limiter is a Quota
+	first    *job           // that it was made for
+	batch    []*job         // that the request covers, if the Engine makes batches
+	refilled bool           // it replaces one that was granted for another batch
+	cancel   context.CancelFunc
+
+	answered bool
+	grant    *keeper.Grant // if the Limiter is a Quota
+	denied   error         // the Quota will not grant this request, which fails its jobs
 }
 
-// An answer is what a Quota gives an item. Any other Limiter's is empty.
-type answer struct {
-	grant   *keeper.Grant
-	badCost error // it can never grant this cost, which fails the item in place of its handler
+// quotaOf returns the engine of l if it is a Quota, and otherwise nil.
+func quotaOf(l sluice.Limiter) *keeper.Keeper {
+	q, _ := l.(*quota.Quota)
+	return (*keeper.Keeper)(q)
 }
 
-type askState uint8
+// quotaDrops reports that the Limiter is a Quota whose pause outlasts its MaxWait.
+func (e *Engine) quotaDrops() bool { return e.quota != nil && e.quota.Drops() }
 
-const (
-	unused askState = iota
-	pending
-	answered
-)
-
-// chooseAsk narrows the Order's choice to the queue for which a worker should ask the
-// Limiter, or start an item on its answer.
-//
-// Say the Order has chosen a batch item, which then waits 9 s for the Quota. A chat that
-// comes meanwhile is asked for beside it, and starts at once. Only if chats fill the Quota,
-// and the Order still prefers the batch item because its tier is owed a start, does that
-// item take the chats' place for one turn.
-func (e *Engine[T]) chooseAsk(m pace.Moment, next admit.Choice[Queue[T]]) admit.Choice[Queue[T]] {
-	first, lower := next.Waiter, (*Queue[T])(nil) // the queues that e.first and e.lower are for
-	lowerIsNext := first != nil && first.Group.Rank > 0
-	if hasTiers := first != nil && first.Group.Tier != ""; hasTiers && e.quota != nil {
-		f, l := e.look(m, FirstTier), e.look(m, LowerTiers)
-		first, lower, next.Due = f.Waiter, l.Waiter, min(f.Due, l.Due)
-		if lowerIsNext && first != nil && first.first().accepted < e.crowdedUntil {
-			first, lower = lower, nil
-		}
+// permitted reports whether the Limiter has let j start. If not, it sees to it that the
+// Limiter is being asked for j, or if j is nil, for nobody.
+func (e *Engine) permitted(j *job) bool {
+	a := e.ask
+	if j == nil {
+		e.dropAsk()
+		return false
 	}
-	e.review(&e.first, first)
-	e.review(&e.lower, lower)
-
-	switch {
-	case lower != nil && (e.lower.state == answered || lowerIsNext && e.lower.state == unused && e.first.state == unused):
-		e.chosen, next.Waiter = &e.lower, lower
-	case e.first.state != pending:
-		e.chosen, next.Waiter = &e.first, first
-	default:
-		next.Waiter = nil
+	want := e.askFor(j)
+	if a != nil && a.serves(&want) {
+		a.batch = want.batch
+		return a.answered && a.denied == nil
 	}
-	return next
+	e.dropAsk()
+	if e.ask == nil {
+		e.beginAsk(want)
+	}
+	return false
 }
 
-// review ends an ask that is of no use to the first item of q, which may be nil. The
-// token of a Limiter with only Wait cannot go back, and is kept for the next item.
-func (e *Engine[T]) review(a *ask, q *Queue[T]) {
-	if a.state == unused || q != nil && maps.Equal(a.request.Cost, q.first().costOrNil()) {
-		return
+// askFor returns what the Limiter must grant for j to start.
+func (e *Engine) askFor(j *job) ask {
+	if e.quota == nil {
+		return ask{}
 	}
-	if a.state == pending {
+	j.nextSince = cmp.Or(j.nextSince, e.now())
+	a := ask{first: j, request: keeper.Request{Cost: j.cost, Retry: j.tries > 0, Waited: e.now() - j.nextSince}}
+	if s := e.cfg.Scheduler; s != nil && s.LeavesHeadroom(j.queue.tier.rank, e.now()) {
+		a.request.Lower, a.request.Headroom = true, e.cfg.Headroom
+	}
+	if e.cfg.Batch != nil {
+		e.askForBatch(&a)
+	}
+	return a
+}
+
+// serves reports that a will do for want. A token is good for any job with the same needs, but a
+// denial, such as for waiting past MaxWait, is only for the job that it was asked for.
+func (a *ask) serves(want *ask) bool {
+	if a.denied != nil && a.first != want.first {
+		return false
+	}
+	return a.request.Lower == want.request.Lower && maps.Equal(a.request.Cost, want.request.Cost)
+}
+
+// dropAsk gives up any ask. One that is cancelled stays until the Limiter has returned.
+func (e *Engine) dropAsk() {
+	switch a := e.ask; {
+	case a == nil:
+	case !a.answered:
 		a.cancel()
-	} else if e.quota != nil {
+	case e.quota == nil: // its token cannot go back, so the next job gets it
+	default:
 		if a.grant != nil {
 			a.grant.Return()
 		}
-		a.state, a.answer = unused, answer{}
+		e.ask = nil
 	}
 }
 
-// ask has w call the Limiter for the first item of q.
-func (e *Engine[T]) ask(w *worker[T], q *Queue[T]) {
-	a := e.chosen
-	if a.ctx == nil || a.ctx.Err() != nil {
-		// Without New's deadline, which some limiters would fail on ahead of time.
-		a.ctx, a.cancel = context.WithCancel(context.WithoutCancel(e.ctx))
-	}
-	w.step, w.ask, w.job = waitingForLimiter, a, *q.first()
-	a.state, a.since = pending, e.loop.Last().Now
-	a.request = keeper.Request{Cost: w.job.costOrNil(), Retry: w.job.wasTried()}
-	if a == &e.lower {
-		a.request.Lower, a.request.Headroom = true, e.cfg.Headroom
-	}
+// beginAsk calls the Limiter on a goroutine, which then becomes the worker that uses the answer.
+func (e *Engine) beginAsk(a ask) {
+	// Without New's deadline, which some limiters would fail on ahead of time.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(e.ctx))
+	a.cancel = cancel
+	e.ask = &a
+	e.wg.Go(func() {
+		defer cancel()
+		var grant *keeper.Grant
+		var err error
+		Catch(func() {
+			if e.quota == nil {
+				err = e.cfg.Limiter.Wait(ctx)
+			} else {
+				grant, err = e.quota.Acquire(ctx, a.request)
+			}
+		}, func(panicked *sluice.PanicError) {
+			if panicked != nil {
+				err = panicked
+			}
+			_, denied := errors.AsType[*keeper.CostError](err)
+			e.lock()
+			switch {
+			case err == nil, denied && e.quota != nil:
+				a.answered, a.grant, a.denied = true, grant, err
+			case ctx.Err() != nil: // dropAsk cancelled it
+				e.ask = nil
+			default:
+				e.ask = nil
+				e.limiterFailed(err)
+			}
+			e.work()
+		})
+	})
 }
 
-// callLimiter runs without the lock. The ask does not change while it is pending.
-func (w *worker[T]) callLimiter() (err error) {
-	e, a := w.engine, w.ask
-	if e.quota == nil {
-		return e.cfg.Limiter.Wait(a.ctx)
+func (e *Engine) limiterFailed(err error) {
+	if e.cfg.OutliveLimiter {
+		e.advance(closing)
 	}
-	w.grant, err = e.quota.Acquire(a.ctx, a.request)
-	if _, bad := errors.AsType[*keeper.CostError](err); bad {
-		w.badCost, err = err, nil
-	}
-	return err
+	e.fail(err)
 }
 
-// noteAnswer records what callLimiter came back with.
-func (e *Engine[T]) noteAnswer(w *worker[T], err error) {
-	a := w.ask
-	if err != nil {
-		a.state = unused
-		if a.ctx.Err() == nil { // otherwise review cancelled it
-			e.fail(&w.job, err)
-		}
-		return
-	}
-	a.state, a.answer = answered, w.answer
-	if e.closing {
-		e.review(a, nil)
-	}
-}
-
-// takeAnswer gives w the answer to the chosen ask for q, if it has come.
-func (e *Engine[T]) takeAnswer(w *worker[T], q *Queue[T]) bool {
-	a := e.chosen
-	if a.state != answered {
+// failDenied fails the jobs whose request the Quota has denied, and reports whether there were any.
+// They are charged to no limit.
+func (e *Engine) failDenied() bool {
+	a := e.ask
+	if a == nil || a.denied == nil {
 		return false
 	}
-	w.answer = a.answer
-	if a == &e.lower || q.Group.Rank == 0 {
-		e.crowdedUntil = 0
+	e.ask = nil
+	q, reports, jobs := a.first.queue, e.reports.Len(), a.batch
+	if jobs == nil {
+		jobs = []*job{a.first}
 	}
-	if now := e.loop.Last().Now; q.Group.Rank == 0 && a.grant != nil && a.grant.Waited() {
-		// Say it waited 3 s. If the tier's next item comes within another 3 s, the tier
-		// is waiting for the Quota most of the time.
-		e.crowdedUntil = now + (now - a.since) + pace.MaxLate
+	for _, j := range jobs {
+		e.take(j)
+		q.tier.stats.Running++
+		e.settle(j, a.denied)
 	}
-	a.state, a.answer = unused, answer{}
+	e.holdWorkers(q, 1)
+	e.freeWorker(q, reports)
 	return true
+}
+
+// useAnswer spends the Limiter's answer, if there is a Limiter, on a call that begins with j.
+func (e *Engine) useAnswer(j *job) (*keeper.Grant, Start) {
+	a := e.ask
+	e.ask = nil
+	if e.quota == nil {
+		return nil, Start{}
+	}
+	waitedForTurn := j.nextSince - j.accepted
+	return a.grant, Start{Easy: !a.grant.Waited() && waitedForTurn <= pace.Tick, Worth: a.grant.Worth()}
 }

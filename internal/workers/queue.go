@@ -2,252 +2,179 @@ package workers
 
 import (
 	"cmp"
-	"time"
+	"slices"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/adapt"
 	"github.com/sluice/sluice/internal/container"
-	"github.com/sluice/sluice/internal/waitq"
+	"github.com/sluice/sluice/internal/retry"
 )
 
-// Group is the queues that share one bound on waiting items, and one Stats: those of
-// a tier, or of a whole pool.
-type Group[T any] struct {
-	Tier  string
-	Rank  int  // of the tier, from 0
-	Limit int  // the most items waiting
-	Fair  bool // room goes first to the queue with the fewest waiting, not in arrival order
-	Sheds bool // the Order asks for Oldest
-
+// A tier is the queues that share one bound on waiting items, and one Stats.
+type tier struct {
+	Tier
+	rank       int
 	stats      sluice.Stats
-	ready      int // the waiting items that are not delayed
-	unreported int // dropped items that OnDrop has yet to finish with
-	wantRoom   container.Heap[int64, *Queue[T]]
-	byAge      container.Heap[time.Duration, *Queue[T]]
+	retries    int // waiting jobs that have been tried
+	readAhead  int // the most waiting jobs that have not; 0 for no bound but Queue
+	unreported int // dropped jobs that OnDrop has yet to finish with
+
+	queues     map[string]*queue
+	mostQueues int                    // that the map has held
+	turns      container.List[*queue] // those whose first job may start, as far as their key goes
+	wantRoom   container.List[*queue] // those with a blocked caller, and room of their own
+
+	// See nextQueue.
+	unserved     container.List[*queue] // those with a job that is ready, no pause, and none running
+	reserveTurns container.List[*queue] // those of turns that may take one of the last workers
 }
 
-// Load returns whether an item is waiting and not delayed, and how many are running.
-func (g *Group[T]) Load() (ready bool, running int) { return g.ready > 0, g.stats.Running }
+// A queue is the jobs of one key.
+type queue struct {
+	key  string
+	tier *tier
 
-// Oldest returns when the item that has waited longest was accepted, or arith.Never.
-func (g *Group[T]) Oldest() time.Duration { return g.byAge.MinKey() }
+	blocked container.List[*job]        // not yet accepted
+	fresh   container.List[*job]        // not yet tried
+	bare    int                         // more of those, behind them; see fastpath.go
+	again   container.Heap[int64, *job] // to be tried again, before the fresh jobs whose seq is above their key
+	delayed container.List[*job]        // waiting out a Backoff
+	busy    int                         // workers that its jobs hold
 
-// OldestQueue returns the queue of that item.
-func (g *Group[T]) OldestQueue() *Queue[T] { return *g.byAge.Min() }
+	pausedBy *pacer // the one that a refusal pauses: the key's own, or the Engine's
+	took     retry.Took
 
-// Queue is the waiting items of one key, or of a tier or pool that has no keys.
-type Queue[T any] struct {
-	Key   string
-	Group *Group[T]
-
-	waiting, ready, running int // ready: those waiting that are not delayed
-	limit                   int // the most waiting; 0 for no bound but the group's
-
-	fresh   container.Ring[job[T]] // never tried, in the order accepted
-	gaps    int                    // jobs in fresh that were withdrawn; never the first
-	retries *retries[T]            // nil until there is one
-
-	blocked    waitq.Queue[submission[T]]
-	inWantRoom container.HeapIndex
-	inByAge    container.HeapIndex
-
-	Pace       Pace
-	lastAnswer time.Duration // to an adaptive call
-	keyState[T]
+	inTurns, inWantRoom container.Node[*queue]
+	keyState
 }
 
-// retries are the jobs of a Queue that have been tried.
-type retries[T any] struct {
-	// due go before the fresh jobs whose seq is above their key. That key is their own
-	// seq, unless an adaptive limit has sent them behind others.
-	due     container.Heap[int64, job[T]]
-	delayed container.Heap[int64, job[T]] // by seq
-}
-
-// A job is an accepted item.
-type job[T any] struct {
-	item     T
-	seq      int64 // its place in the order accepted, from 1
-	accepted time.Duration
-	*record[T]
-}
-
-// A record is what only some jobs need. It is nil for a job that came from Submit,
-// has no cost and has not yet been put back. Its methods allow for that.
-type record[T any] struct {
-	tries, attempts int           // handler calls so far, and those that count toward Attempts
-	refusals        adapt.History // as the overall limit, or the Quota, saw them
-	keyRefusals     adapt.History // as its key's limit did
-	cost            map[string]int
-	do              *caller[T] // nil unless it came from Do
-	withdrawn       bool
-	inRetries       container.HeapIndex
-	inDelayed       container.HeapIndex // of the Engine
-}
-
-type delayedJob[T any] struct {
-	queue *Queue[T]
-	*record[T]
-}
-
-// leftover is a job that has left its queue without being handled.
-type leftover[T any] struct {
-	queue *Queue[T]
-	job[T]
-}
-
-func (r *record[T]) caller() *caller[T] {
-	if r == nil {
-		return nil
+// queue finds or makes a key's queue. Pass it to changed afterwards, or it is never forgotten.
+func (e *Engine) queue(t *tier, key string) *queue {
+	if q := t.queues[key]; q != nil {
+		return q
 	}
-	return r.do
+	return e.newQueue(t, key, e.cfg.PerKey)
 }
 
-func (r *record[T]) costOrNil() map[string]int {
-	if r == nil {
-		return nil
+func (e *Engine) newQueue(t *tier, key string, limits *KeyLimits) *queue {
+	q := &queue{key: key, tier: t, pausedBy: &e.pacer}
+	if e.cfg.PauseKey {
+		q.pausedBy = &q.pacer
 	}
-	return r.cost
-}
-
-func (r *record[T]) wasTried() bool { return r != nil && r.tries > 0 }
-func (r *record[T]) isGap() bool    { return r != nil && r.withdrawn }
-
-// name returns what users call q: its tier, or else its key.
-func (q *Queue[T]) name() string { return cmp.Or(q.Group.Tier, q.Key) }
-
-// first returns the job that starts next. One must be ready.
-func (q *Queue[T]) first() *job[T] {
-	if r := q.retries; r != nil && r.due.Len() > 0 && (q.fresh.Len() == 0 || r.due.MinKey() < q.fresh.At(0).seq) {
-		return r.due.Min()
+	q.inTurns.Value, q.inWantRoom.Value, q.inUnserved.Value, q.inReserveTurns.Value = q, q, q, q
+	if limits == nil {
+		limits = new(KeyLimits)
 	}
-	return q.fresh.At(0)
+	q.setLimits(limits, e.now())
+	t.queues[key] = q
+	t.mostQueues = max(t.mostQueues, len(t.queues))
+	return q
 }
 
-// oldest returns the first job, or a delayed one if that was accepted earlier. One must be waiting.
-func (q *Queue[T]) oldest() *job[T] {
-	if q.ready == 0 || q.ready < q.waiting && q.retries.delayed.MinKey() < q.first().seq {
-		return q.retries.delayed.Min()
-	}
-	return q.first()
-}
-
-// count notes a change in the jobs of q: those waiting, and those of them that are ready.
-func (e *Engine[T]) count(q *Queue[T], waiting, ready int) {
-	e.waiting += waiting
-	q.waiting += waiting
-	q.ready += ready
-	q.Group.stats.Waiting += waiting
-	q.Group.ready += ready
-}
-
-// accept adds a new job at the back of q.
-func (e *Engine[T]) accept(q *Queue[T], item T, r *record[T]) {
-	e.seq++
-	q.fresh.Push(job[T]{item, e.seq, e.loop.Last().Now, r})
-	q.Group.stats.Admitted++
-	e.count(q, 1, 1)
-}
-
-// putBack returns a job to its place in q, or to one behind so many fresh jobs.
-func (e *Engine[T]) putBack(q *Queue[T], j job[T], behind int) {
-	place := j.seq
-	if n := min(behind, q.fresh.Len()); n > 0 {
-		place = q.fresh.At(n - 1).seq
-	}
-	q.tried().due.Set(&j.inRetries, place, j.seq, j)
-	e.count(q, 1, 1)
-}
-
-// delay keeps a job aside until it is due.
-func (e *Engine[T]) delay(q *Queue[T], j job[T], due time.Duration) {
-	q.tried().delayed.Set(&j.inRetries, j.seq, 0, j)
-	e.delayed.Set(&j.inDelayed, due, j.seq, delayedJob[T]{q, j.record})
-	e.count(q, 1, 0)
-}
-
-func (q *Queue[T]) tried() *retries[T] {
-	if q.retries == nil {
-		q.retries = new(retries[T])
-	}
-	return q.retries
-}
-
-// take removes a job from q, given its record, and returns it. A fresh job must be
-// the first of those.
-func (e *Engine[T]) take(q *Queue[T], r *record[T]) job[T] {
-	switch {
-	case !r.wasTried():
-		e.count(q, -1, -1)
-		j := q.fresh.Pop()
-		for ; q.gaps > 0 && q.fresh.At(0).isGap(); q.gaps-- {
-			q.fresh.Pop()
-		}
-		e.countWait(q, j.accepted)
-		return j
-	case r.inDelayed.Listed():
-		e.count(q, -1, 0)
-		e.delayed.Remove(&r.inDelayed)
-		return q.retries.delayed.Remove(&r.inRetries)
-	}
-	e.count(q, -1, -1)
-	return q.retries.due.Remove(&r.inRetries)
-}
-
-// withdraw drops the job of a caller of Do, wherever it stands. In the middle of
-// fresh it leaves a gap, and the gaps are closed whenever they outnumber the jobs.
-func (e *Engine[T]) withdraw(q *Queue[T], r *record[T]) {
-	q.Group.stats.Dropped++
-	if r.wasTried() || q.fresh.At(0).record == r {
-		e.take(q, r)
-		return
-	}
-	e.count(q, -1, -1)
-	e.countWait(q, r.do.accepted)
-	r.withdrawn = true
-	q.gaps++
-	if 2*q.gaps > q.fresh.Len() {
-		for range q.fresh.Len() {
-			if j := q.fresh.Pop(); !j.isGap() {
-				q.fresh.Push(j)
+// queues yields every queue.
+func (e *Engine) queues(yield func(*queue) bool) {
+	for i := range e.tiers {
+		for _, q := range e.tiers[i].queues {
+			if !yield(q) {
+				return
 			}
 		}
-		q.gaps = 0
 	}
 }
 
-func (e *Engine[T]) countWait(q *Queue[T], accepted time.Duration) {
-	if e.cfg.Timed && !e.stopped {
-		q.Group.stats.Waited += e.loop.Last().Now - accepted
-	}
+// name returns what users call q: its tier, or else its key.
+func (q *queue) name() string { return cmp.Or(q.tier.Name, q.key) }
+
+func (q *queue) untried() int { return q.fresh.Len() + q.bare }
+func (q *queue) ready() int   { return q.untried() + q.again.Len() }
+func (q *queue) waiting() int { return q.ready() + q.delayed.Len() }
+
+// waitingJobs returns the jobs that are ready or delayed, in no order.
+func (q *queue) waitingJobs() []*job {
+	return slices.AppendSeq(slices.AppendSeq(slices.Collect(q.fresh.All), q.again.All), q.delayed.All)
 }
 
-// Changed lets blocked submitters into any room that has opened, and tells the Order
-// of q. Call it, with the lock held, after any change to q or its limits.
-func (e *Engine[T]) Changed(q *Queue[T]) {
-	e.reorder(q)
-	if q.Group.wantRoom.Len() > 0 {
-		e.acceptBlocked(q.Group)
-	}
+// hasNext reports that q has a job to start. In an Ordered key, one that is delayed holds back the rest.
+func (q *queue) hasNext() bool {
+	return q.ready() > 0 && (!q.limits.Ordered || q.delayed.Len() == 0)
 }
 
-// reorder moves q to where it now belongs in its group and in the Order.
-func (e *Engine[T]) reorder(q *Queue[T]) {
-	g := q.Group
-	if first := q.blocked.Front(); first != nil && q.hasRoom() {
-		var crowd int64
-		if g.Fair {
-			crowd = int64(q.waiting)
+// first returns the job that starts next. There must be one.
+func (e *Engine) first(q *queue) *job {
+	if q.fresh.Len() == 0 {
+		e.unpack(q, 1)
+	}
+	fresh := q.fresh.Front()
+	switch {
+	case q.again.Len() == 0:
+		return fresh
+	case fresh == nil, q.limits.Ordered:
+	case fresh.seq <= q.again.MinKey(), e.wantsFresh(q):
+		return fresh
+	}
+	return *q.again.Min()
+}
+
+// putBack returns a job that has been tried to its place, or to one behind so many fresh jobs.
+func (q *queue) putBack(j *job, behind int) {
+	place := j.seq
+	for fresh := range q.fresh.All {
+		if behind == 0 {
+			break
 		}
-		g.wantRoom.Set(&q.inWantRoom, crowd, first.Value.arrival, q)
-	} else if q.inWantRoom.Listed() {
-		g.wantRoom.Remove(&q.inWantRoom)
+		place = fresh.seq
+		behind--
 	}
-	if g.Sheds && q.waiting > 0 {
-		j := q.oldest()
-		g.byAge.Set(&q.inByAge, j.accepted, j.seq, q)
-	} else if q.inByAge.Listed() {
-		g.byAge.Remove(&q.inByAge)
+	j.node.Remove()
+	q.again.Set(&j.inAgain, place, j.seq, j)
+}
+
+// admits reports that there is room in q, and that nobody is waiting for it.
+func (q *queue) admits() bool {
+	return q.hasRoom() && q.tier.hasRoom() && q.tier.wantRoom.Len() == 0
+}
+
+func (q *queue) hasRoom() bool { return q.limits.Queue == 0 || q.waiting() < q.limits.Queue }
+
+// hasRoom counts the drops that OnDrop has yet to hear of too, so that they cannot pile up. It
+// leaves out the first Queue of them, so that OnDrop has room to submit them again.
+func (t *tier) hasRoom() bool {
+	if t.readAhead > 0 && t.stats.Waiting-t.retries >= t.readAhead {
+		return false
 	}
-	e.cfg.Order.Changed(q, e.loop.Last())
+	return t.stats.Waiting+max(t.unreported-t.Queue, 0) < t.Queue
+}
+
+// changed must follow any change to q.
+func (e *Engine) changed(q *queue) {
+	e.place(q)
+	e.letIn(q.tier)
+}
+
+// place puts q in the lists where it now belongs.
+func (e *Engine) place(q *queue) {
+	t := q.tier
+	if e.cfg.PerKey != nil {
+		e.placeKey(q)
+	} else {
+		t.turns.Include(&q.inTurns, q.hasNext())
+	}
+	t.wantRoom.Include(&q.inWantRoom, q.blocked.Len() > 0 && q.hasRoom())
+	if s := e.cfg.Scheduler; s != nil {
+		s.SetLoad(t.rank, t.turns.Len() > 0, t.stats.Running, e.clock.Last())
+	}
+}
+
+// letIn gives any room in t to blocked callers, whose queues take turns.
+func (e *Engine) letIn(t *tier) {
+	for e.phase == open && t.wantRoom.Len() > 0 && t.hasRoom() {
+		q := t.wantRoom.Front()
+		j := q.blocked.Front()
+		j.node.Remove()
+		if !j.fromDo() {
+			j.answer(nil)
+		}
+		e.accept(j)
+		q.inWantRoom.Remove() // place puts it at the back
+		e.place(q)
+	}
 }

@@ -2,205 +2,202 @@ package workers
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/check"
-	"github.com/sluice/sluice/internal/waitq"
+	"github.com/sluice/sluice/internal/container"
+	"github.com/sluice/sluice/internal/retry"
 )
 
-// A submission is a caller who is blocked: for room, or in Do. The Engine accepts its
-// item on its behalf when there is room, so nobody slips in first.
-type submission[T any] struct {
-	queue   *Queue[T]
-	item    T
-	record  *record[T]
-	arrival int64
+// A caller is a goroutine that is blocked: in Submit until there is room, or in Do until its
+// job has ended. The Engine accepts the job on its behalf, so that nobody slips in first.
+type caller struct {
+	answer chan error
+
+	// Only in Do.
+	ctx         context.Context
+	cancel      context.CancelCauseFunc // nil if the context given to Do never ends
+	deadline    time.Time               // or zero
+	arrived     time.Duration
+	inDeadlines container.HeapIndex
 }
 
-// A caller waits in Do for one job.
-type caller[T any] struct {
-	ctx      lazyContext // as given to Do, but the Engine can cancel it too
-	canEnd   bool        // the context given to Do can end; otherwise the handler gets the Engine's Done
-	deadline time.Time
-	waiter   *waitq.Waiter[submission[T]]
-	hasJob   bool          // its item has been accepted,
-	accepted time.Duration // at this time
+func (j *job) fromDo() bool { return j.caller != nil && j.caller.ctx != nil }
+
+func (j *job) hasDeadline() bool { return j.caller != nil && !j.caller.deadline.IsZero() }
+
+// answer wakes j's caller, if one is blocked.
+func (j *job) answer(err error) {
+	if c := j.caller; c != nil {
+		j.caller = nil
+		j.queue.pausedBy.deadlines.Remove(&c.inDeadlines)
+		c.answer <- err
+	}
 }
 
-// Submit accepts an item. If there is no room, it waits for some if block is set,
-// and otherwise fails with ErrFull.
-func (e *Engine[T]) Submit(ctx context.Context, tier, key string, item T, block bool) error {
-	var r *record[T]
-	if e.cfg.Cost != nil {
-		r = &record[T]{cost: e.cfg.Cost(item)}
-	}
-	q, fanOut, err := e.enter(ctx, tier, key)
-	if err != nil {
-		return err
-	}
-	switch {
-	// A handler that waited for room could be waiting for itself.
-	case e.mayAccept(q), block && fanOut:
-		e.accept(q, item, r)
-	case block:
-		return e.await(ctx, e.block(q, item, r))
-	default:
-		q.Group.stats.Refused++
-		err = sluice.ErrFull
-	}
-	if e.timed() {
-		e.Changed(q)
-		if !e.waking { // otherwise a worker is about to look anyway
-			e.loop.Serve()
-		}
-	} else if q.ready > 0 && e.running < e.cfg.Workers && !e.closing {
-		e.wakeOne() // all that the loop would do, with nothing but the workers as a limit
-	}
-	e.mu.Unlock()
-	return err
-}
-
-// Do accepts an item, and returns its final error.
-func (e *Engine[T]) Do(ctx context.Context, tier, key string, item T) error {
-	both := &struct { // in one allocation
-		record[T]
-		caller[T]
-	}{}
-	r, c := &both.record, &both.caller
-	r.do, c.ctx.Context, c.canEnd = c, ctx, ctx.Done() != nil
-	if c.canEnd {
-		defer c.ctx.cancel(nil)
+func (e *Engine) do(ctx context.Context, tier int, key string, j *job) error {
+	c := &caller{answer: make(chan error, 1), ctx: ctx}
+	if ctx.Done() != nil {
+		c.ctx, c.cancel = context.WithCancelCause(ctx) // so that the Engine can cancel the handler too
+		defer c.cancel(nil)
 		c.deadline, _ = ctx.Deadline()
 	}
-	if e.cfg.Cost != nil {
-		r.cost = e.cfg.Cost(item)
-	}
-	q, fromHandler, err := e.enter(ctx, tier, key)
-	if err != nil {
+	j.caller = c
+	return e.submit(ctx, tier, key, j, true)
+}
+
+// submit offers j to its queue, and waits for as long as its caller has to.
+func (e *Engine) submit(ctx context.Context, tier int, key string, j *job, block bool) error {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if fromHandler {
-		e.Changed(q) // so that a key which enter has just made is forgotten again
-		e.loop.Serve()
-		e.mu.Unlock()
+	j.cost = e.items.cost(j)
+	handler := e.handlerOf(ctx)
+	e.lock()
+	err := e.enter(&e.tiers[tier], key, j, block, handler.isRunning())
+	c := j.caller
+	e.unlock()
+	if err != nil || c == nil {
+		return err
+	}
+	if ctx.Done() == nil {
+		return <-c.answer
+	}
+	select {
+	case err := <-c.answer:
+		return err
+	case <-ctx.Done():
+		e.giveUp(j, ctx.Err())
+		return <-c.answer
+	}
+}
+
+// enter accepts j, lines it up for room, or says why it can do neither.
+func (e *Engine) enter(t *tier, key string, j *job, block, fromHandler bool) error {
+	switch {
+	case e.phase == stopped, e.phase > open && !fromHandler:
+		return e.closedError()
+	case j.fromDo() && fromHandler:
 		return errFromHandler("Do")
 	}
-	accepted := e.mayAccept(q)
-	c.waiter = e.block(q, item, r)
-	if accepted {
-		e.acceptFrom(c.waiter)
+	q := e.queue(t, key)
+	defer e.changed(q)
+	j.queue = q
+	if j.fromDo() {
+		if err := e.hopeless(j); err != nil {
+			t.stats.Refused++
+			return err
+		}
+		j.caller.arrived = e.now()
+		e.watchDeadline(j)
 	}
-	return e.await(ctx, c.waiter)
+	switch {
+	case q.admits(), block && fromHandler: // a handler that waited for room could be waiting for itself
+		e.accept(j)
+	case block:
+		if j.caller == nil {
+			j.caller = &caller{answer: make(chan error, 1)}
+		}
+		q.blocked.Push(&j.node)
+	case !e.paced && e.makeRoom(q):
+		e.accept(j)
+	default:
+		t.stats.Refused++
+		return sluice.ErrFull
+	}
+	return nil
 }
 
 func errFromHandler(call string) error {
 	return check.Invalid(call, "it would deadlock when called from one of the same pool's handlers")
 }
 
-// enter locks the Engine and finds a submission's queue. After an error it is unlocked.
-func (e *Engine[T]) enter(ctx context.Context, tier, key string) (q *Queue[T], fromHandler bool, err error) {
-	if err := ctx.Err(); err != nil {
-		return nil, false, err
+// makeRoom reports whether q has room once the free workers have taken their jobs. A submitter
+// is quicker than a new goroutine, and would otherwise get ErrFull from an idle pool. It is not for a
+// paced pool, where only a worker may start a job, so that the token comes last.
+func (e *Engine) makeRoom(q *queue) bool {
+	for !q.admits() {
+		j := e.next()
+		if j == nil {
+			return false
+		}
+		c := new(call)
+		e.start(c, j)
+		e.wg.Go(func() {
+			e.run(c)
+			e.work()
+		})
 	}
-	handler := e.handlerOf(ctx)
-	e.mu.Lock()
-	fromHandler = handler.isRunning()
-	if e.hasStopped() || e.sealed && !fromHandler {
-		err = e.closedError()
+	return true
+}
+
+// giveUp hears of a caller whose context has ended. One whose job is running waits on.
+func (e *Engine) giveUp(j *job, err error) {
+	e.lock()
+	defer e.unlock()
+	if j.caller != nil && !e.running.Has(&j.node) {
+		e.turnAway(j, err)
+	}
+}
+
+// turnAway removes a job that is blocked or waiting, and gives err to its caller, if any.
+func (e *Engine) turnAway(j *job, err error) {
+	q := j.queue
+	if q.blocked.Has(&j.node) {
+		j.node.Remove()
 	} else {
-		e.observe()
-		q, err = e.cfg.Order.Queue(tier, key, e.loop.Last())
+		e.take(j)
+		q.tier.stats.Dropped++
 	}
-	if err != nil {
-		e.mu.Unlock()
-	}
-	return q, fromHandler, err
+	j.answer(err)
+	e.changed(q)
 }
 
-func (q *Queue[T]) hasRoom() bool { return q.limit == 0 || q.waiting < q.limit }
-
-// hasRoom reports whether g can take another item. Drops that OnDrop has yet to hear of take
-// up room too, so that they cannot pile up. The first Limit of them do not, so that OnDrop
-// has room to submit them again.
-func (e *Engine[T]) hasRoom(g *Group[T]) bool {
-	over := g.stats.Waiting + max(g.unreported-g.Limit, 0) - g.Limit
-	return over < 0 || over < e.startingSoon()
-}
-
-// mayAccept reports that there is room in q, and that nobody is waiting for it.
-func (e *Engine[T]) mayAccept(q *Queue[T]) bool {
-	return q.hasRoom() && q.Group.wantRoom.Len() == 0 && e.hasRoom(q.Group)
-}
-
-// startingSoon returns how many waiting items are as good as started: nothing holds
-// them but the moment it takes a free worker to arrive. They need no room.
-func (e *Engine[T]) startingSoon() int {
-	if e.timed() || e.closing {
-		return 0
-	}
-	return max(e.cfg.Workers-e.running, 0)
-}
-
-// block lines a caller up for room in q.
-func (e *Engine[T]) block(q *Queue[T], item T, r *record[T]) *waitq.Waiter[submission[T]] {
-	e.arrivals++
-	return e.callers.Join(&q.blocked, submission[T]{q, item, r, e.arrivals})
-}
-
-// await unlocks the Engine, and blocks until w has its answer.
-func (e *Engine[T]) await(ctx context.Context, w *waitq.Waiter[submission[T]]) error {
-	e.Changed(w.Value.queue)
-	e.loop.Serve()
-	return e.callers.Wait(ctx, &e.mu.Mutex, w, e.gaveUp)
-}
-
-// acceptBlocked gives the room in g to blocked callers. A queue that is full by its
-// own limit is not in wantRoom, so it holds up no other.
-func (e *Engine[T]) acceptBlocked(g *Group[T]) {
-	for g.wantRoom.Len() > 0 && e.hasRoom(g) {
-		q := *g.wantRoom.Min()
-		e.acceptFrom(q.blocked.Front())
-		e.reorder(q)
-	}
-}
-
-// acceptFrom accepts the item of a blocked caller. One in Do then waits for its outcome.
-func (e *Engine[T]) acceptFrom(w *waitq.Waiter[submission[T]]) {
-	s := &w.Value
-	e.accept(s.queue, s.item, s.record)
-	if c := s.record.caller(); c != nil {
-		c.hasJob, c.accepted = true, e.loop.Last().Now
-		e.waitingDos.Push(w)
-	} else {
-		w.Wake(nil)
-	}
-}
-
-// gaveUp hears of a caller whose context has ended, unless its item is running.
-func (e *Engine[T]) gaveUp(s submission[T]) {
-	e.observe()
-	if c := s.record.caller(); c != nil && c.hasJob {
-		e.withdraw(s.queue, s.record)
-	}
-	e.Changed(s.queue)
-	e.loop.Serve()
-}
-
-// turnAway ends a Do whose item is waiting. Call Changed afterwards.
-func (e *Engine[T]) turnAway(q *Queue[T], r *record[T], err error) {
-	e.withdraw(q, r)
-	r.do.waiter.Wake(err)
-}
-
-// ended returns the error of a caller whose context has ended, or whose deadline has come
-// though the context's timer has yet to fire. c may be nil.
-func (c *caller[T]) ended() error {
-	if c == nil || !c.canEnd {
+// hopeless returns the error of a caller of Do who has left, though it may not have woken yet,
+// or whose deadline falls within a pause. For any other job it returns nil.
+func (e *Engine) hopeless(j *job) error {
+	if !j.fromDo() || j.caller.cancel == nil {
 		return nil
 	}
-	if err := c.ctx.Context.Err(); err != nil || c.deadline.IsZero() || time.Until(c.deadline) > 0 {
+	if err := j.caller.ctx.Err(); err != nil || !j.hasDeadline() {
 		return err
 	}
-	return context.DeadlineExceeded
+	left, pause := time.Until(j.caller.deadline), j.queue.pausedBy.resume-e.now()
+	if e.quota != nil {
+		pause = max(pause, e.quota.Paused())
+	}
+	switch {
+	case left <= 0:
+		return context.DeadlineExceeded
+	case left <= pause && !e.quotaDrops(): // ErrDropped comes first, so that the caller can go elsewhere
+		return fmt.Errorf("sluice: calls are paused for another %v, which is past the deadline: %w",
+			pause.Round(time.Millisecond), context.DeadlineExceeded)
+	}
+	return nil
+}
+
+// watchDeadline has any pause that outlasts the deadline of j's caller turn j away.
+func (e *Engine) watchDeadline(j *job) {
+	if j.hasDeadline() {
+		at := arith.Add(e.now(), max(time.Until(j.caller.deadline), 0))
+		j.queue.pausedBy.deadlines.Set(&j.caller.inDeadlines, at, 0, j)
+	}
+}
+
+// passOver returns why the first job of a queue should not be started, if there is a reason.
+func (e *Engine) passOver(j *job) error {
+	if err := e.hopeless(j); err != nil {
+		return err
+	}
+	q := j.queue
+	othersWait := q.ready()+q.blocked.Len() > 1
+	if j.hasDeadline() && j.tries == 0 && othersWait {
+		if q.took.Dooms(j.caller.deadline, e.now()-j.caller.arrived) {
+			return retry.ErrDoomed
+		}
+	}
+	return nil
 }

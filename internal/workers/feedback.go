@@ -1,0 +1,119 @@
+package workers
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/sluice/sluice/internal/adapt"
+	"github.com/sluice/sluice/internal/keeper"
+)
+
+// refusals is what the adaptive limits know of a job that has been refused.
+type refusals struct{ overall, ofKey adapt.History }
+
+// tellLimits tells the Quota, the adaptive limits and the probe how a call went, and begins any
+// pause. It returns what is to become of a job that was refused.
+func (e *Engine) tellLimits(c *call) adapt.Verdict {
+	if c.outcome.refused() {
+		return e.tellRefusal(c)
+	}
+	succeeded, p := c.outcome.err == nil, c.queue.pausedBy
+	for _, l := range [...]lesson{c.overall, c.ofKey} {
+		switch {
+		case l.learner == nil:
+		case succeeded:
+			l.learner.Accepted(e.now(), l.call)
+		default:
+			l.learner.Ignore(l.call)
+		}
+	}
+	if succeeded {
+		p.probe.Succeeded(c.round)
+	} else {
+		p.probe.Ended(c.round)
+	}
+	if o := longestRefusal(c.each); o.refused() { // a part of a batch
+		e.pause(p, e.obeyed(o.again.After))
+		if e.quota != nil {
+			e.quota.Pause(o.again.After)
+		}
+	}
+	switch {
+	case c.grant == nil:
+	case succeeded:
+		c.grant.Accepted()
+	default:
+		c.grant.Ignore()
+	}
+	return adapt.Verdict{UsesAttempt: true}
+}
+
+// tellRefusal is tellLimits for a RetryAfter. The narrowest adaptive limit has the verdict.
+func (e *Engine) tellRefusal(c *call) adapt.Verdict {
+	q, j, named := c.queue, c.jobs[0], c.outcome.again.After
+	if j.refusals == nil {
+		j.refusals = new(refusals)
+	}
+	verdict, pause := adapt.Verdict{UsesAttempt: true}, e.obeyed(named)
+	if c.grant != nil {
+		verdict = c.grant.Refused(keeper.Refusal{
+			After: named, Narrow: e.cfg.PauseKey, FreshWaiting: e.freshWaiting(q), History: &j.refusals.overall,
+		})
+	}
+	if l := c.overall; l.learner != nil {
+		allWait := pause
+		if e.cfg.PauseKey {
+			allWait = 0
+		}
+		verdict = l.learner.Refused(e.now(), l.call, allWait, &j.refusals.overall)
+	}
+	if l := c.ofKey; l.learner != nil {
+		verdict = l.learner.Refused(e.now(), l.call, pause, &j.refusals.ofKey)
+	}
+
+	// With no time named, an adaptive limit falls, and a Quota finds the pause by itself.
+	adapts := c.overall.learner != nil || c.ofKey.learner != nil || !verdict.UsesAttempt
+	if named > 0 || adapts || e.quotaProbes() {
+		q.pausedBy.probe.Ended(c.round)
+	} else {
+		rate := cmp.Or(q.limits.Rate, e.cfg.Rate)
+		if s := e.cfg.Scheduler; s != nil {
+			rate = s.Rate()
+		}
+		pause = min(q.pausedBy.probe.Refused(c.round, rate, e.freshWaiting(q)), e.cfg.Retry.Longest())
+	}
+	e.pause(q.pausedBy, pause)
+	return verdict
+}
+
+// obeyed returns the pause for a RetryAfter. One over MaxPause fails its item instead.
+func (e *Engine) obeyed(named time.Duration) time.Duration {
+	if named > e.cfg.Retry.Longest() {
+		return 0
+	}
+	return named
+}
+
+// quotaProbes reports that a refusal pauses a Quota, whose retry.Probe then stands in for the Engine's.
+func (e *Engine) quotaProbes() bool { return e.quota != nil && !e.cfg.PauseKey }
+
+// wantsFresh reports that after refusals, a fresh job of q should go ahead of its retries.
+func (e *Engine) wantsFresh(q *queue) bool {
+	if e.quotaProbes() {
+		return e.quota.WantsFresh()
+	}
+	return q.pausedBy.probe.WantsFresh()
+}
+
+// freshWaiting reports that a job which has not been tried could be the next call after a refusal in q.
+func (e *Engine) freshWaiting(q *queue) bool {
+	if e.cfg.PauseKey {
+		return q.untried() > 0 && !q.limits.Ordered
+	}
+	for i := range e.tiers {
+		if t := &e.tiers[i]; t.stats.Waiting > t.retries {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,86 @@
+package workers
+
+import "github.com/sluice/sluice"
+
+// A report is a job that OnError or OnDrop is to hear of. They hear of one at a time, in order.
+type report struct {
+	job         *job
+	err         error // for OnError; nil for OnDrop
+	holdsWorker bool
+}
+
+// shed drops a job that has waited past its tier's MaxWait.
+func (e *Engine) shed(j *job) {
+	if !j.fromDo() {
+		j.queue.tier.unreported++
+		e.report(report{job: j})
+	}
+	e.turnAway(j, sluice.ErrDropped)
+}
+
+func (e *Engine) report(r report) {
+	e.reports.Push(r)
+	if e.reports.Len() == 1 {
+		e.wg.Go(func() { e.callBack(r) })
+	}
+}
+
+// freeWorker gives back the worker of jobs that have just ended, before which there were so many
+// reports. If they have added some, the last keeps the worker until OnError has heard of it. So
+// a slow OnError slows the pool down, and failures cannot pile up.
+func (e *Engine) freeWorker(q *queue, reportsBefore int) {
+	if n := e.reports.Len(); n > reportsBefore {
+		e.reports.At(n - 1).holdsWorker = true
+		e.changed(q)
+	} else {
+		e.holdWorkers(q, -1)
+	}
+}
+
+// callBack makes the first of the reports, and starts on the next.
+func (e *Engine) callBack(r report) {
+	j, heard, err := r.job, false, r.err
+	Catch(func() {
+		switch {
+		case r.err == nil:
+			e.items.dropped(j.queue.name(), j)
+		case e.ctx.Err() == nil: // otherwise the pool has stopped, and the job is for Close
+			heard = true
+			err = e.cfg.OnError(&sluice.ItemError{Key: j.queue.name(), Item: e.items.value(j), Attempts: int(j.tries), Err: r.err})
+		}
+	}, func(panicked *sluice.PanicError) {
+		if panicked != nil {
+			err = panicked
+		}
+		e.lock()
+		defer e.unlock()
+		e.reported(e.reports.Pop(), heard, err)
+		if e.reports.Len() > 0 {
+			next := *e.reports.At(0)
+			e.wg.Go(func() { e.callBack(next) })
+		}
+	})
+}
+
+// reported ends a report. Any err stops the Engine.
+func (e *Engine) reported(r report, heard bool, err error) {
+	q := r.job.queue
+	if err != nil {
+		e.fail(err)
+	}
+	if r.err == nil {
+		q.tier.unreported--
+		e.letIn(q.tier)
+		return
+	}
+	q.tier.stats.Running--
+	if heard {
+		q.tier.stats.Failed++
+	}
+	if err != nil {
+		e.left = append(e.left, r.job)
+	}
+	if r.holdsWorker {
+		e.holdWorkers(q, -1)
+	}
+}
