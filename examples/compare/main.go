@@ -1,5 +1,5 @@
 // Compare plays the same traffic through the four counting algorithms and the
-// leaky bucket, and draws what each lets through.
+// leaky bucket, and draws what each lets through. Read limiters.go first.
 package main
 
 import (

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/pool"
 )
 
@@ -20,38 +20,15 @@ const (
 	maxQueue     = 1 << 24          // never reached: -pages is what bounds the queue
 )
 
-// A job is one request. A redirect or a robots.txt is a job like any other, so
-// the pool paces everything that reaches a host.
-type job struct {
-	url    *url.URL
-	depth  int      // links followed from a URL that the user gave
-	via    []string // the URLs that redirected here
-	robots *origin  // whose robots.txt this is; nil for a page
-}
-
-type crawler struct {
-	options
-	hosts  map[string]*host // the pool's keys; fixed before the crawl starts
-	pool   *pool.Keyed[job]
-	client *http.Client
-	onPage func(*url.URL)
-}
-
-// newCrawler prepares to crawl the hosts of o.seeds. It calls onPage, from many
-// goroutines, for each page fetched.
-func newCrawler(ctx context.Context, o options, onPage func(*url.URL)) (*crawler, error) {
-	c := &crawler{options: o, hosts: map[string]*host{}, onPage: onPage, client: newClient(o)}
-	for _, u := range o.seeds {
-		c.hosts[u.Host] = newHost(u.Host, o.rate)
-	}
+// startPool makes the pool that paces the crawl. Its keys are the hosts.
+func (c *crawler) startPool(ctx context.Context) (err error) {
 	// The pool does not end with ctx, or Ctrl-C would cut off the requests under way.
 	// Every host has workers enough: however many of them hang, the others go on.
-	var err error
 	c.pool, err = pool.NewKeyed(context.WithoutCancel(ctx),
-		pool.Config{Workers: len(c.hosts) * o.conns, Queue: maxQueue, Attempts: attempts, MaxPause: maxPause, OnError: c.onError},
-		pool.PerKey{Rate: o.rate, Workers: o.conns, Adaptive: o.adapt},
+		pool.Config{Workers: len(c.hosts) * c.conns, Queue: maxQueue, Attempts: attempts, MaxPause: maxPause, OnError: c.onError},
+		pool.PerKey{Rate: c.rate, Workers: c.conns, Adaptive: c.adapt},
 		c.fetch)
-	return c, err
+	return err
 }
 
 // crawl returns when no page is left. If ctx ends first, it starts no more
@@ -59,27 +36,63 @@ func newCrawler(ctx context.Context, o options, onPage func(*url.URL)) (*crawler
 func (c *crawler) crawl(ctx context.Context) error {
 	defer c.client.CloseIdleConnections()
 	defer c.pool.Close()
-	err := c.drain(ctx)
+	err := c.addSeeds(ctx)
+	if err == nil {
+		err = c.pool.Drain(ctx) // handlers may still submit the links they find
+	}
 	if ctx.Err() != nil {
 		return errors.Join(err, c.pool.Shutdown(context.WithoutCancel(ctx))) // -timeout bounds the wait
 	}
 	return err
 }
 
-func (c *crawler) drain(ctx context.Context) error {
-	for _, u := range c.seeds {
-		if err := c.add(ctx, job{url: u}); err != nil {
-			return err
-		}
+// submit queues a request for its host. The queue is never full, so it does not block.
+func (c *crawler) submit(ctx context.Context, j job) error { return c.pool.Submit(ctx, j.url.Host, j) }
+
+// fetch is the pool's handler. Its result tells the pool what to do: RetryAfter
+// slows the host down, Backoff delays this job alone, and any other error is final.
+func (c *crawler) fetch(ctx context.Context, j job) error {
+	h := c.hosts[j.url.Host]
+	if err := h.begin(sluice.Attempt(ctx) > 1, c.pool.Rate(h.name)); err != nil {
+		return err
 	}
-	return c.pool.Drain(ctx) // handlers may still submit the links they find
+	resp, err := c.get(ctx, j.url)
+	if err != nil {
+		return sluice.Backoff(firstBackoff, &outageError{error: err})
+	}
+	defer resp.Body.Close()
+
+	code := resp.StatusCode
+	status := fmt.Errorf("%d %s", code, http.StatusText(code))
+	wait, named := httplimit.ParseRetryAfter(resp)
+	switch {
+	case code == http.StatusTooManyRequests, code >= 400 && named:
+		h.update(func(t *tally) { t.refused++ })
+		if !named && !c.adapt { // an adaptive pool slows down by itself
+			wait = time.Second << sluice.Attempt(ctx)
+		}
+		return sluice.RetryAfter(wait, &outageError{status, wait})
+	case code == http.StatusInternalServerError:
+		return sluice.Backoff(firstBackoff, status)
+	case code/100 == 5:
+		return sluice.Backoff(firstBackoff, &outageError{error: status})
+	case wait > maxPause: // a redirect may name a wait too
+		c.giveUp(h.name, tooLong("Retry-After", wait))
+	case named:
+		c.pool.Pause(h.name, wait)
+	}
+	h.update(func(t *tally) { t.outages = 0 })
+	err = c.read(ctx, j, resp, status)
+	if cut, ok := errors.AsType[*cutOffError](err); ok {
+		return sluice.Backoff(firstBackoff, cut.error)
+	}
+	return err
 }
 
-// An outageError is a failure that says more about the host than about the page: a
-// refusal, no answer, or a gateway's word that the site is down.
-type outageError struct {
-	error
-	wait time.Duration // that the host asked for
+// slowDown gives a host a Crawl-delay, counted from its last request.
+func (c *crawler) slowDown(name string, delay time.Duration, last time.Time) error {
+	c.pool.Pause(name, time.Until(last.Add(delay))) // or it could spend what it earned at the old rate
+	return c.pool.Override(name, pool.PerKey{Rate: sluice.Every(delay)})
 }
 
 // onError hears of each job that has failed for good. It returns nil, so the crawl goes on.
@@ -93,10 +106,6 @@ func (c *crawler) onError(failed *sluice.ItemError) error {
 		c.giveUp(failed.Key, fmt.Errorf("%d pages in a row failed", maxOutage))
 	}
 	return nil
-}
-
-func tooLong(what string, wait time.Duration) error {
-	return fmt.Errorf("its %s of %v is over %v", what, wait.Round(time.Second), maxPause)
 }
 
 // giveUp fails a host's queued jobs at once, and any that come later.

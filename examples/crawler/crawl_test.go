@@ -19,10 +19,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/examples/crawler/web"
 )
 
-// web maps a host and path, or else a host, to its answer. Anything else is a 404.
-type web map[string]http.HandlerFunc
+// internet maps a host and path, or else a host, to its answer. Anything else is a 404.
+type internet map[string]http.HandlerFunc
 
 // noAnswer is the status by which a test site drops the connection.
 const noAnswer = 999
@@ -33,19 +34,19 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 
 // crawl crawls w, in memory and on a fake clock, with the given command line.
 // It returns each host's requests as "path@time", and the sum of the tallies.
-func (w web) crawl(t *testing.T, args string) (requests map[string]string, sum tally) {
+func (w internet) crawl(t *testing.T, args string) (requests map[string]string, sum tally) {
 	t.Helper()
 	requests, hosts, _ := w.crawlHosts(t, args)
 	return requests, total(hosts)
 }
 
-func (w web) crawlHosts(t *testing.T, args string) (requests map[string]string, hosts []tally, took time.Duration) {
+func (w internet) crawlHosts(t *testing.T, args string) (requests map[string]string, hosts []tally, took time.Duration) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		o, urls := parseFlags(strings.Fields(args))
 		o.rate, o.conns = cmp.Or(o.rate, sluice.PerSecond(1)), cmp.Or(o.conns, 1)
 		for _, text := range urls {
-			u, err := resolve(&url.URL{}, text)
+			u, err := web.Resolve(&url.URL{}, text)
 			require.NoError(t, err)
 			o.seeds = append(o.seeds, u)
 		}
@@ -56,7 +57,7 @@ func (w web) crawlHosts(t *testing.T, args string) (requests map[string]string, 
 		start := time.Now()
 		requests = map[string]string{}
 		c.client.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
-			assert.Equal(t, testAgent, r.UserAgent())
+			assert.Equal(t, "sluice-crawler/1.0", r.UserAgent())
 			mu.Lock()
 			requests[r.Host] = strings.TrimSpace(fmt.Sprintf("%s %s@%v", requests[r.Host], r.URL.Path, time.Since(start)))
 			mu.Unlock()
@@ -117,115 +118,115 @@ func TestTimelineOfOneHost(t *testing.T) {
 	const robotsFirst = "/robots.txt@0s "
 	for _, tc := range []struct {
 		name, flags string
-		web         web
+		internet    internet
 		requests    string
 		failures    []string
 	}{{
 		name:     "each page once, on its own host",
-		web:      web{"a/": links("/x", "/x#y", "http://b/", "/gone"), "a/x": links("/", "HTTP://A:80/x")},
+		internet: internet{"a/": links("/x", "/x#y", "http://b/", "/gone"), "a/x": links("/", "HTTP://A:80/x")},
 		requests: robotsFirst + "/@1s /x@2s /gone@3s",
 		failures: []string{"http://a/gone: 404 Not Found"},
 	}, {
 		name:     "Crawl-delay and Disallow",
-		web:      web{"a/robots.txt": text("User-agent: *\nCrawl-delay: 2.5\nDisallow: /no"), "a/": links("/no", "/x"), "a/x": links()},
+		internet: internet{"a/robots.txt": text("User-agent: *\nCrawl-delay: 2.5\nDisallow: /no"), "a/": links("/no", "/x"), "a/x": links()},
 		requests: robotsFirst + "/@2.5s /x@5s",
 	}, {
 		name: "Crawl-delay counts from the request for a slow robots.txt",
-		web: web{"a/": links("/x"), "a/x": links(), "a/robots.txt": func(w http.ResponseWriter, _ *http.Request) {
+		internet: internet{"a/": links("/x"), "a/x": links(), "a/robots.txt": func(w http.ResponseWriter, _ *http.Request) {
 			time.Sleep(2 * time.Second)
 			fmt.Fprint(w, "User-agent: *\nCrawl-delay: 10")
 		}},
 		requests: robotsFirst + "/@10s /x@20s",
 	}, {
 		name:     "Crawl-delay never speeds up",
-		web:      web{"a/robots.txt": text("User-agent: *\nCrawl-delay: 0.1"), "a/": links()},
+		internet: internet{"a/robots.txt": text("User-agent: *\nCrawl-delay: 0.1"), "a/": links()},
 		requests: robotsFirst + "/@1s",
 	}, {
 		name:     "huge Crawl-delay",
-		web:      web{"a/robots.txt": text("User-agent: *\nCrawl-delay: 86400")},
+		internet: internet{"a/robots.txt": text("User-agent: *\nCrawl-delay: 86400")},
 		requests: "/robots.txt@0s",
 		failures: []string{"http://a/: gave up on the host: its Crawl-delay of 24h0m0s is over 10m0s"},
 	}, {
 		name:     "forbidden start",
-		web:      web{"a/robots.txt": movedTo("/r"), "a/r": text("User-agent: *\nDisallow: /")},
+		internet: internet{"a/robots.txt": movedTo("/r"), "a/r": text("User-agent: *\nDisallow: /")},
 		requests: robotsFirst + "/r@1s",
 		failures: []string{"http://a/: forbidden by robots.txt"},
 	}, {
 		name:     "unreadable robots.txt allows nothing",
-		web:      web{"a/robots.txt": text("U\x00s\x00"), "a/": links()},
+		internet: internet{"a/robots.txt": text("U\x00s\x00"), "a/": links()},
 		requests: "/robots.txt@0s",
-		failures: []string{"http://a/: robots.txt: " + errNotText.Error()},
+		failures: []string{"http://a/: robots.txt: " + web.ErrNotText.Error()},
 	}, {
 		name:     "each scheme has its robots.txt, and both share the pace",
-		web:      web{"a/": links("https://a/x"), "a/x": text("")},
+		internet: internet{"a/": links("https://a/x"), "a/x": text("")},
 		requests: robotsFirst + "/@1s /robots.txt@2s /x@3s",
 	}, {
 		name: "redirects are paced, and obey robots.txt", flags: "-pages 3",
-		web: web{
+		internet: internet{
 			"a/robots.txt": text("User-agent: *\nDisallow: /no"), "a/": movedTo("/d/"),
 			"a/d/": links("x", "y"), "a/d/x": movedTo("/no"), "a/d/y": movedTo("http://b/"),
 		},
 		requests: robotsFirst + "/@1s /d/@2s /d/x@3s /d/y@4s",
 	}, {
 		name:     "start redirects away",
-		web:      web{"a/": movedTo("http://b/")},
+		internet: internet{"a/": movedTo("http://b/")},
 		requests: robotsFirst + "/@1s",
 		failures: []string{"http://a/: redirects to http://b/, a host that was not given"},
 	}, {
 		name:     "redirect loop",
-		web:      web{"a/": movedTo("/x"), "a/x": movedTo("/")},
+		internet: internet{"a/": movedTo("/x"), "a/x": movedTo("/")},
 		requests: robotsFirst + "/@1s /x@2s",
 		failures: []string{"http://a/x: redirect loop"},
 	}, {
 		name:     "endless redirects",
-		web:      web{"a/": func(w http.ResponseWriter, r *http.Request) { movedTo("/?x"+r.URL.RawQuery)(w, r) }},
+		internet: internet{"a/": func(w http.ResponseWriter, r *http.Request) { movedTo("/?x"+r.URL.RawQuery)(w, r) }},
 		requests: robotsFirst + "/@1s /@2s /@3s /@4s /@5s /@6s",
 		failures: []string{"http://a/?xxxxx: over 5 redirects"},
 	}, {
 		name:     "a bare 429 pauses the host",
-		web:      web{"a/": refuses(2, 429, "")},
+		internet: internet{"a/": refuses(2, 429, "")},
 		requests: robotsFirst + "/@1s /@3s /@7s",
 	}, {
 		name:     "the last refusal is obeyed too",
-		web:      web{"a/": links("/x", "/y"), "a/x": refuses(3, 429, "10"), "a/y": links()},
+		internet: internet{"a/": links("/x", "/y"), "a/x": refuses(3, 429, "10"), "a/y": links()},
 		requests: robotsFirst + "/@1s /x@2s /x@12s /x@22s /y@32s",
 		failures: []string{"http://a/x: sluice: gave up after 3 attempts: retry after 10s: 429 Too Many Requests"},
 	}, {
 		name:     "a 503 with Retry-After pauses the host",
-		web:      web{"a/": links("/x", "/y"), "a/x": refuses(1, 503, "5"), "a/y": links()},
+		internet: internet{"a/": links("/x", "/y"), "a/x": refuses(1, 503, "5"), "a/y": links()},
 		requests: robotsFirst + "/@1s /x@2s /x@7s /y@8s",
 	}, {
 		name:     "so does a 403",
-		web:      web{"a/": refuses(1, 403, "5")},
+		internet: internet{"a/": refuses(1, 403, "5")},
 		requests: robotsFirst + "/@1s /@6s",
 	}, {
 		name:     "and a redirect",
-		web:      web{"a/": after("5", movedTo("/x")), "a/x": after("3600", movedTo("/y"))},
+		internet: internet{"a/": after("5", movedTo("/x")), "a/x": after("3600", movedTo("/y"))},
 		requests: robotsFirst + "/@1s /x@6s",
 		failures: []string{"http://a/y: gave up on the host: its Retry-After of 1h0m0s is over 10m0s"},
 	}, {
 		name: "a page that fails holds up no other", flags: "-rate 2/s",
-		web:      web{"a/": links("/x", "/y", "/z", "/w"), "a/x": refuses(1, 503, ""), "a": links(), "a/robots.txt": text("")},
+		internet: internet{"a/": links("/x", "/y", "/z", "/w"), "a/x": refuses(1, 503, ""), "a": links(), "a/robots.txt": text("")},
 		requests: robotsFirst + "/@500ms /x@1s /y@1.5s /z@2s /x@2.5s /w@3s",
 	}, {
 		name: "robots.txt is tried again", flags: "-rate 1/2s",
-		web:      web{"a/robots.txt": refuses(1, noAnswer, ""), "a/": links()},
+		internet: internet{"a/robots.txt": refuses(1, noAnswer, ""), "a/": links()},
 		requests: robotsFirst + "/robots.txt@2s /@4s",
 	}, {
 		name: "a robots.txt that stays broken allows nothing", flags: "-rate 1/5s",
-		web:      web{"a/robots.txt": refuses(3, 500, ""), "a/": links()},
+		internet: internet{"a/robots.txt": refuses(3, 500, ""), "a/": links()},
 		requests: robotsFirst + "/robots.txt@5s /robots.txt@10s",
 		failures: []string{"http://a/: robots.txt: sluice: gave up after 3 attempts: 500 Internal Server Error"},
 	}, {
 		name: "nofollow in a header",
-		web: web{"a/": func(w http.ResponseWriter, r *http.Request) {
+		internet: internet{"a/": func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("X-Robots-Tag", "nofollow")
 			links("/x")(w, r)
 		}},
 		requests: robotsFirst + "/@1s",
 	}, {
 		name:     "huge Retry-After",
-		web:      web{"a/": links("/x", "/y"), "a/x": refuses(1, 429, "3600")},
+		internet: internet{"a/": links("/x", "/y"), "a/x": refuses(1, 429, "3600")},
 		requests: robotsFirst + "/@1s /x@2s",
 		failures: []string{
 			"http://a/x: sluice: gave up on a pause over MaxPause (10m0s): retry after 1h0m0s: 429 Too Many Requests",
@@ -233,20 +234,20 @@ func TestTimelineOfOneHost(t *testing.T) {
 		},
 	}, {
 		name: "cap on pages", flags: "-pages 2",
-		web:      web{"a/": links("/x", "/y"), "a/x": links("/z")},
+		internet: internet{"a/": links("/x", "/y"), "a/x": links("/z")},
 		requests: robotsFirst + "/@1s /x@2s",
 	}, {
 		name: "cap on depth", flags: "-depth 1",
-		web:      web{"a/": links("/x"), "a/x": links("/y")},
+		internet: internet{"a/": links("/x"), "a/x": links("/y")},
 		requests: robotsFirst + "/@1s /x@2s",
 	}, {
 		name: "cap on the body", flags: "-body 25",
-		web:      web{"a/": links("/x", "/y"), "a/x": text("plain text, of any length: <a href=/z>")},
+		internet: internet{"a/": links("/x", "/y"), "a/x": text("plain text, of any length: <a href=/z>")},
 		requests: robotsFirst + "/@1s /x@2s",
 		failures: []string{"http://a/: read only the first 25 bytes (-body)"},
 	}} {
 		t.Run(tc.name, func(t *testing.T) {
-			requests, sum := tc.web.crawl(t, tc.flags+" -adapt=false http://a")
+			requests, sum := tc.internet.crawl(t, tc.flags+" -adapt=false http://a")
 			assert.Equal(t, map[string]string{"a": tc.requests}, requests)
 			assert.Equal(t, tc.failures, sum.failures)
 			assert.Equal(t, tc.name == "cap on pages", sum.overPages)
@@ -256,7 +257,7 @@ func TestTimelineOfOneHost(t *testing.T) {
 }
 
 func TestNoHostHoldsUpAnother(t *testing.T) {
-	requests, sum := web{
+	requests, sum := internet{
 		"dead/robots.txt": hangs,
 		"slow/":           links("/x", "/y"), "slow/x": hangs, "slow/y": links(),
 		"busy/": links("/x", "/y"), "busy/x": refuses(1, 429, "7"), "busy/y": links(),
@@ -282,7 +283,7 @@ func index(pages int) http.HandlerFunc {
 
 func TestHostThatDiesIsGivenUpAndTheRestGoOn(t *testing.T) {
 	for _, code := range []int{noAnswer, http.StatusBadGateway, http.StatusTooManyRequests} {
-		_, hosts, took := web{
+		_, hosts, took := internet{
 			"dead/robots.txt": text(""), "dead/": index(4000), "dead": refuses(1e6, code, ""),
 			"good/robots.txt": text(""), "good/": index(100), "good": links(),
 		}.crawlHosts(t, "-pages 5000 http://dead http://good")
@@ -300,7 +301,7 @@ func TestBrokenPagesDoNotEndAHost(t *testing.T) {
 		"a run of 500s":  func(page int) int { return map[bool]int{true: 500}[page < 20] },
 		"scattered 502s": func(page int) int { return map[bool]int{true: 502}[page%2 == 0] },
 	} {
-		_, sum := web{"a/robots.txt": text(""), "a/": index(40), "a": func(w http.ResponseWriter, r *http.Request) {
+		_, sum := internet{"a/robots.txt": text(""), "a/": index(40), "a": func(w http.ResponseWriter, r *http.Request) {
 			page, _ := strconv.Atoi(r.URL.Path[1:])
 			w.WriteHeader(cmp.Or(broken(page), http.StatusOK))
 		}}.crawl(t, "http://a")
@@ -318,7 +319,7 @@ func TestDemoCrawlsEveryPageInAboutTenSeconds(t *testing.T) {
 
 func crawlDemo(t *testing.T, site demoSite) (tally, time.Duration) {
 	handler := sync.OnceValues(site.handler) // inside the bubble
-	_, hosts, took := web{"a": func(w http.ResponseWriter, r *http.Request) {
+	_, hosts, took := internet{"a": func(w http.ResponseWriter, r *http.Request) {
 		h, _ := handler()
 		h.ServeHTTP(w, r)
 	}}.crawlHosts(t, "-rate 100/s -conns 8 -pages 10000 http://a")

@@ -6,14 +6,28 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/examples/crawler/web"
 )
 
 const maxRedirects = 5 // in a row
+
+// An outageError is a failure that says more about the host than about the page: a
+// refusal, no answer, or a gateway's word that the site is down.
+type outageError struct {
+	error
+	wait time.Duration // that the host asked for
+}
+
+// A cutOffError says that the connection broke within a body.
+type cutOffError struct{ error }
+
+func tooLong(what string, wait time.Duration) error {
+	return fmt.Errorf("its %s of %v is over %v", what, wait.Round(time.Second), maxPause)
+}
 
 // newClient returns a client that leaves redirects to the pool.
 func newClient(o options) *http.Client {
@@ -26,57 +40,35 @@ func newClient(o options) *http.Client {
 	}
 }
 
-// fetch is the pool's handler. Its result tells the pool what to do: RetryAfter
-// slows the host down, Backoff delays this job alone, and any other error is final.
-func (c *crawler) fetch(ctx context.Context, j job) error {
-	h := c.hosts[j.url.Host]
-	if err := h.begin(sluice.Attempt(ctx) > 1, c.pool.Rate(h.name)); err != nil {
-		return err
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, j.url.String(), nil)
+// get sends one request. Its error leaves out the URL, which the report adds.
+func (c *crawler) get(ctx context.Context, u *url.URL) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	req.Header.Set("User-Agent", c.agent)
 	resp, err := c.client.Do(req)
-	if err != nil {
-		return sluice.Backoff(firstBackoff, &outageError{error: errors.Unwrap(err)}) // without the URL, which the report adds
-	}
-	defer resp.Body.Close()
+	return resp, errors.Unwrap(err)
+}
 
-	code := resp.StatusCode
-	status := fmt.Errorf("%d %s", code, http.StatusText(code))
-	wait, named := httplimit.ParseRetryAfter(resp)
+// read acts on an answer that is neither a refusal nor a server's error. status is the error to
+// give for one that is no success either.
+func (c *crawler) read(ctx context.Context, j job, resp *http.Response, status error) error {
+	h, class := c.hosts[j.url.Host], resp.StatusCode/100
 	switch {
-	case code == http.StatusTooManyRequests, code >= 400 && named:
-		h.update(func(t *tally) { t.refused++ })
-		if !named && !c.adapt { // an adaptive pool slows down by itself
-			wait = time.Second << sluice.Attempt(ctx)
-		}
-		return sluice.RetryAfter(wait, &outageError{status, wait})
-	case code == http.StatusInternalServerError:
-		return sluice.Backoff(firstBackoff, status)
-	case code/100 == 5:
-		return sluice.Backoff(firstBackoff, &outageError{error: status})
-	case wait > maxPause: // a redirect may name a wait too
-		c.giveUp(h.name, tooLong("Retry-After", wait))
-	case named:
-		c.pool.Pause(h.name, wait)
-	}
-	h.update(func(t *tally) { t.outages = 0 })
-	switch {
-	case code/100 == 3 && resp.Header.Get("Location") != "":
+	case class == 3 && resp.Header.Get("Location") != "":
 		return c.redirect(ctx, h, j, resp.Header.Get("Location"))
-	case code/100 == 4 && j.robots != nil: // no robots.txt: everything is allowed
-		return c.open(ctx, j.robots, robots{})
-	case code/100 != 2:
+	case class == 4 && j.robots != nil: // no robots.txt: everything is allowed
+		return c.open(ctx, j.robots, web.Robots{})
+	case class != 2:
 		return status
 	case j.robots != nil:
-		rules, err := readRobots(resp.Body, c.agent)
-		if errors.Is(err, errNotText) {
+		rules, err := web.ReadRobots(resp.Body, c.agent)
+		if errors.Is(err, web.ErrNotText) {
 			return err
-		} else if err != nil {
-			return sluice.Backoff(firstBackoff, err)
+		}
+		if err != nil {
+			return &cutOffError{err}
 		}
 		return c.open(ctx, j.robots, rules)
 	}
@@ -89,11 +81,11 @@ func (c *crawler) fetch(ctx context.Context, j job) error {
 }
 
 func (c *crawler) followLinks(ctx context.Context, j job, resp *http.Response) error {
-	if kind := mediaType(resp.Header); kind != "text/html" && kind != xhtml {
+	if !web.IsPage(resp.Header) {
 		return nil
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, c.body))
-	for _, u := range findLinks(j.url, resp.Header, body, c.agent) { // also of a page that was cut short
+	for _, u := range web.FindLinks(j.url, resp.Header, body, c.agent) { // also of a page that was cut short
 		if err := c.add(ctx, job{url: u, depth: j.depth + 1}); err != nil {
 			return err
 		}
@@ -101,11 +93,14 @@ func (c *crawler) followLinks(ctx context.Context, j job, resp *http.Response) e
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return fmt.Errorf("read only the first %d bytes (-body)", c.body)
 	}
-	return sluice.Backoff(firstBackoff, err) // nil, unless the connection broke
+	if err != nil {
+		return &cutOffError{err}
+	}
+	return nil
 }
 
 func (c *crawler) redirect(ctx context.Context, h *host, j job, location string) error {
-	to, err := resolve(j.url, location)
+	to, err := web.Resolve(j.url, location)
 	j.via = append(j.via, j.url.String())
 	switch {
 	case err != nil:
@@ -119,7 +114,7 @@ func (c *crawler) redirect(ctx context.Context, h *host, j job, location string)
 	}
 	j.url = to
 	if j.robots != nil {
-		return c.pool.Submit(ctx, to.Host, j)
+		return c.submit(ctx, j)
 	}
 	h.update(func(t *tally) { t.found-- }) // it was no page: its target takes its place
 	return c.add(ctx, j)

@@ -8,8 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/pool"
+	"github.com/sluice/sluice/examples/crawler/web"
 )
 
 // A host is one key of the pool, with what the crawl has learned about it.
@@ -40,13 +39,13 @@ type origin struct {
 	host    *host
 	waiting []job // pages found before robots.txt was in
 	ready   bool
-	robots  robots
+	robots  web.Robots
 	err     error // why no page may be fetched
 }
 
-func newHost(name string, rate sluice.Rate) *host {
+func newHost(name string, ceiling time.Duration) *host {
 	return &host{
-		tally:   tally{name: name, ceiling: rate.Per / time.Duration(max(rate.N, 1))},
+		tally:   tally{name: name, ceiling: ceiling},
 		seen:    map[string]bool{},
 		origins: map[string]*origin{},
 	}
@@ -88,7 +87,7 @@ func (h *host) countOutage() (inARow int) {
 }
 
 // add queues a page, if it is new, on one of our hosts and within the caps.
-// The pool's queue is never full, so Submit does not block and the mutex may be held.
+// It may hold the mutex, since submit does not block.
 func (c *crawler) add(ctx context.Context, j job) error {
 	h := c.hosts[j.url.Host]
 	if h == nil {
@@ -113,7 +112,7 @@ func (c *crawler) add(ctx context.Context, j job) error {
 		o = &origin{host: h, waiting: []job{j}}
 		h.origins[j.url.Scheme] = o
 		file := &url.URL{Scheme: j.url.Scheme, Host: h.name, Path: "/robots.txt"}
-		return c.pool.Submit(ctx, h.name, job{url: file, robots: o})
+		return c.submit(ctx, job{url: file, robots: o})
 	}
 	return c.admit(ctx, o, j)
 }
@@ -127,8 +126,8 @@ func (c *crawler) admit(ctx context.Context, o *origin, j job) error {
 		h.fail(j, h.gone)
 	case o.err != nil:
 		h.fail(j, o.err)
-	case o.robots.allows(j.url.RequestURI()):
-		return c.pool.Submit(ctx, h.name, j)
+	case o.robots.Allows(j.url.RequestURI()):
+		return c.submit(ctx, j)
 	case j.depth == 0: // the user asked for this one, so say why not
 		h.fail(j, errors.New("forbidden by robots.txt"))
 	default:
@@ -138,19 +137,16 @@ func (c *crawler) admit(ctx context.Context, o *origin, j job) error {
 }
 
 // open applies a robots.txt, and lets the pages that waited for it go on.
-func (c *crawler) open(ctx context.Context, o *origin, r robots) error {
+func (c *crawler) open(ctx context.Context, o *origin, r web.Robots) error {
 	h := o.host
-	if r.delay > maxPause {
-		c.giveUp(h.name, tooLong("Crawl-delay", r.delay))
+	if r.Delay > maxPause {
+		c.giveUp(h.name, tooLong("Crawl-delay", r.Delay))
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.gone == nil && r.delay > h.ceiling { // a site may slow us down, never speed us up
-		h.ceiling = r.delay
-		// A bucket keeps what it earned at the old rate, but the delay counts from
-		// the request for robots.txt.
-		c.pool.Pause(h.name, time.Until(h.last.Add(r.delay)))
-		if err := c.pool.Override(h.name, pool.PerKey{Rate: sluice.Every(r.delay)}); err != nil {
+	if h.gone == nil && r.Delay > h.ceiling { // a site may slow us down, never speed us up
+		h.ceiling = r.Delay
+		if err := c.slowDown(h.name, r.Delay, h.last); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,11 @@
 // Crawler crawls web sites politely: each host at the pace that it can take, all at once.
 // With no arguments it crawls a few sites that it starts on loopback.
 //
-// The pacing is one pool.Keyed, set up in crawl.go.
+// Read crawl.go first: the pacing is one pool.Keyed.
+//
+// Every request is paced, be it for robots.txt, a retry or a redirect. A host is a name and a
+// port, so www.example.com is not example.com. A 4xx for robots.txt that is no refusal allows
+// every page; a robots.txt that fails for good, or is not text, allows none.
 package main
 
 import (
@@ -22,6 +26,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+
+	"github.com/sluice/sluice/examples/crawler/web"
 )
 
 const usage = `Usage: crawler [flags] [URL...]
@@ -94,7 +100,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	o.rate, o.conns = cmp.Or(o.rate, sluice.PerSecond(1)), cmp.Or(o.conns, 1)
 	for _, text := range urls {
-		u, err := resolve(&url.URL{}, text)
+		u, err := web.Resolve(&url.URL{}, text)
 		if err != nil {
 			return err
 		}

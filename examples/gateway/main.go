@@ -1,6 +1,6 @@
 // Gateway is a reverse proxy that limits the requests to a service, by rules that
 // it reloads as their file changes. With no flags it runs a built-in upstream and
-// sample rules.
+// sample rules. Read limiter.go first.
 package main
 
 import (

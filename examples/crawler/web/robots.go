@@ -1,4 +1,4 @@
-package main
+package web
 
 import (
 	"errors"
@@ -15,10 +15,10 @@ import (
 // maxRobots is how much of a robots.txt is read. RFC 9309 asks for 500 KiB.
 const maxRobots = 512 << 10
 
-// robots is what a robots.txt asks of one crawler. The zero value allows all.
-type robots struct {
+// Robots is what a robots.txt asks of one crawler. The zero value allows all.
+type Robots struct {
 	rules []rule
-	delay time.Duration // Crawl-delay, an extension of RFC 9309
+	Delay time.Duration // Crawl-delay, an extension of RFC 9309
 }
 
 type rule struct {
@@ -27,17 +27,18 @@ type rule struct {
 	allow   bool
 }
 
-var errNotText = errors.New("it holds NUL bytes: want UTF-8, or UTF-16 with a byte-order mark")
+// ErrNotText is the error for a robots.txt that no further try will make readable.
+var ErrNotText = errors.New("it holds NUL bytes: want UTF-8, or UTF-16 with a byte-order mark")
 
-// readRobots reads a robots.txt, which is UTF-8 unless a byte-order mark says otherwise.
-func readRobots(body io.Reader, agent string) (robots, error) {
+// ReadRobots reads a robots.txt, which is UTF-8 unless a byte-order mark says otherwise.
+func ReadRobots(body io.Reader, agent string) (Robots, error) {
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(body, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxRobots+1))
 	text := string(data)
 	switch {
 	case err != nil:
-		return robots{}, err
+		return Robots{}, err
 	case strings.Contains(text, "\x00"): // we would see no rules, and fetch everything
-		return robots{}, errNotText
+		return Robots{}, ErrNotText
 	case len(text) > maxRobots: // half a rule would say something else
 		text = text[:strings.LastIndexAny(text[:maxRobots], "\r\n")+1]
 	}
@@ -56,21 +57,21 @@ type audience struct{ us, anyone bool }
 //
 // Only a rule ends a group's User-agent lines, so a rule is for every crawler
 // named since the last rule. A Crawl-delay is only for those named right above it.
-func parseRobots(text, agent string) robots {
+func parseRobots(text, agent string) Robots {
 	var (
-		ours, anyones       robots
+		ours, anyones       Robots
 		group, above        audience
 		named               bool
 		afterRule, afterAny bool // since the last User-agent line, there was a rule; a rule or a delay
 	)
-	of := func(a audience) *robots {
+	of := func(a audience) *Robots {
 		switch {
 		case a.us:
 			return &ours
 		case a.anyone:
 			return &anyones
 		}
-		return new(robots)
+		return new(Robots)
 	}
 	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		line, _, _ = strings.Cut(line, "#")
@@ -115,16 +116,16 @@ func product(agent string) string {
 }
 
 // addDelay reads a number of seconds, such as "2", "0.5", "0,5" or "10 seconds".
-func (r *robots) addDelay(value string) {
+func (r *Robots) addDelay(value string) {
 	number, _, _ := strings.Cut(strings.ToLower(value), "s")
 	number = strings.Replace(strings.TrimSpace(number), ",", ".", 1)
 	if seconds, _ := strconv.ParseFloat(number, 64); seconds > 0 {
-		const longest = 1e9 // seconds: far beyond maxPause, and within a Duration
-		r.delay = max(r.delay, time.Duration(min(seconds, longest)*1e6+0.5)*time.Microsecond)
+		const longest = 1e9 // seconds: longer than any crawl, and within a Duration
+		r.Delay = max(r.Delay, time.Duration(min(seconds, longest)*1e6+0.5)*time.Microsecond)
 	}
 }
 
-func (r *robots) addRule(value string, allow bool) {
+func (r *Robots) addRule(value string, allow bool) {
 	if value == "" {
 		return
 	}
@@ -156,9 +157,9 @@ func matchForm(s, keep string) string {
 	return path
 }
 
-// allows judges a URL's path and query. The longest matching pattern decides,
+// Allows judges a URL's path and query. The longest matching pattern decides,
 // and Allow wins a tie.
-func (r robots) allows(path string) bool {
+func (r Robots) Allows(path string) bool {
 	path = matchForm(path, "")
 	best := rule{allow: true}
 	for _, rule := range r.rules {

@@ -1,4 +1,4 @@
-package main
+package web
 
 import (
 	"regexp"
@@ -47,13 +47,13 @@ func TestRobotsRules(t *testing.T) {
 		{"rule cut by the cap", all + strings.Repeat("\n", maxRobots-len(all+"Disallow: /")) + "Disallow: /a", "/", ""},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			r, err := readRobots(strings.NewReader(tc.text), testAgent)
+			r, err := ReadRobots(strings.NewReader(tc.text), testAgent)
 			require.NoError(t, err)
 			for path := range strings.FieldsSeq(tc.allowed) {
-				assert.True(t, r.allows(path), path)
+				assert.True(t, r.Allows(path), path)
 			}
 			for path := range strings.FieldsSeq(tc.forbidden) {
-				assert.False(t, r.allows(path), path)
+				assert.False(t, r.Allows(path), path)
 			}
 		})
 	}
@@ -65,20 +65,20 @@ func TestCrawlDelayValues(t *testing.T) {
 		"0,5": time.Second / 2, "10 Seconds": 10 * time.Second, "3s": 3 * time.Second,
 		"0": 0, "-1": 0, "NaN": 0, "soon": 0,
 	} {
-		assert.Equal(t, want, parseRobots("User-agent: *\nCrawl-delay: "+text, testAgent).delay, text)
+		assert.Equal(t, want, parseRobots("User-agent: *\nCrawl-delay: "+text, testAgent).Delay, text)
 	}
 }
 
 func TestCrawlDelayIsForTheAgentsRightAboveIt(t *testing.T) {
 	const text = "User-agent: a\nCrawl-delay: 1\nUser-agent: b\nUser-agent: c\nCrawl-delay: 2\nUser-agent: *\nDisallow: /p\nCrawl-delay: 3"
 	for agent, seconds := range map[string]time.Duration{"a": 1, "b": 2, "c": 2, "d": 3} {
-		assert.Equal(t, seconds*time.Second, parseRobots(text, agent).delay, agent)
+		assert.Equal(t, seconds*time.Second, parseRobots(text, agent).Delay, agent)
 	}
 }
 
 func TestUnreadableRobotsIsAnError(t *testing.T) {
-	_, err := readRobots(strings.NewReader(utf16(unicode.LittleEndian, unicode.IgnoreBOM, "User-agent: *\nDisallow: /")), testAgent)
-	assert.ErrorIs(t, err, errNotText)
+	_, err := ReadRobots(strings.NewReader(utf16(unicode.LittleEndian, unicode.IgnoreBOM, "User-agent: *\nDisallow: /")), testAgent)
+	assert.ErrorIs(t, err, ErrNotText)
 }
 
 // FuzzRobots checks every rule parsed against a regular expression, and that
@@ -91,7 +91,7 @@ func FuzzRobots(f *testing.F) {
 			t.Skip()
 		}
 		r := parseRobots(text, testAgent)
-		require.GreaterOrEqual(t, r.delay, time.Duration(0))
+		require.GreaterOrEqual(t, r.Delay, time.Duration(0))
 		require.Equal(t, r, parseRobots(strings.ReplaceAll(text, "\n", "\r\n"), testAgent))
 		path = matchForm(path, "")
 		require.Equal(t, path, matchForm(path, ""))

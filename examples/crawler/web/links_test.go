@@ -1,4 +1,4 @@
-package main
+package web
 
 import (
 	"net/http"
@@ -35,7 +35,7 @@ func linksOf(body string, headerLines ...string) string {
 		header.Add(name, value)
 	}
 	var got []string
-	for _, u := range findLinks(&url.URL{Scheme: "http", Host: "a.test", Path: "/dir/page"}, header, []byte(body), testAgent) {
+	for _, u := range FindLinks(&url.URL{Scheme: "http", Host: "a.test", Path: "/dir/page"}, header, []byte(body), testAgent) {
 		got = append(got, u.String())
 	}
 	return strings.Join(got, " ")

@@ -1,4 +1,4 @@
-package main
+package web
 
 import (
 	"fmt"
@@ -16,9 +16,9 @@ const (
 // refStart matches the scheme and the slashes that a reference starts with.
 var refStart = regexp.MustCompile(`^(?:([a-zA-Z][a-zA-Z0-9+.-]*):)?(/*)`)
 
-// resolve returns the URL that a browser on the page base reads ref as, in one
+// Resolve returns the URL that a browser on the page base reads ref as, in one
 // canonical spelling, so that no page is fetched twice and no host is paced twice.
-func resolve(base *url.URL, ref string) (*url.URL, error) {
+func Resolve(base *url.URL, ref string) (*url.URL, error) {
 	u, err := base.Parse(normalEscapes(strictRef(base.Scheme, ref), reserved))
 	switch {
 	case err != nil:

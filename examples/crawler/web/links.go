@@ -1,4 +1,4 @@
-package main
+package web
 
 import (
 	"bytes"
@@ -15,6 +15,12 @@ import (
 )
 
 const xhtml = "application/xhtml+xml"
+
+// IsPage reports whether a response with this header is HTML or XHTML.
+func IsPage(header http.Header) bool {
+	kind := mediaType(header)
+	return kind == "text/html" || kind == xhtml
+}
 
 func mediaType(header http.Header) string {
 	kind, _, _ := strings.Cut(header.Get("Content-Type"), ";")
@@ -39,8 +45,8 @@ func decode(header http.Header, body []byte) (text []byte, encoding string) {
 	return text, encoding
 }
 
-// findLinks returns the http and https links of an HTML page that agent may follow.
-func findLinks(page *url.URL, header http.Header, body []byte, agent string) []*url.URL {
+// FindLinks returns the http and https links of an HTML page that agent may follow.
+func FindLinks(page *url.URL, header http.Header, body []byte, agent string) []*url.URL {
 	if slices.ContainsFunc(header.Values("X-Robots-Tag"), func(v string) bool { return saysNofollow(v, agent) }) {
 		return nil
 	}
@@ -57,7 +63,7 @@ func findLinks(page *url.URL, header http.Header, body []byte, agent string) []*
 			}
 		case "base":
 			if ref, ok := attr(tag, "href"); ok && base == page {
-				if u, err := resolve(page, ref); err == nil {
+				if u, err := Resolve(page, ref); err == nil {
 					base = u
 				}
 			}
@@ -74,7 +80,7 @@ func findLinks(page *url.URL, header http.Header, body []byte, agent string) []*
 	}
 	var links []*url.URL
 	for _, ref := range refs {
-		if u, err := resolve(base, encodeQuery(ref, encoding)); err == nil {
+		if u, err := Resolve(base, encodeQuery(ref, encoding)); err == nil {
 			links = append(links, u)
 		}
 	}
