@@ -100,7 +100,7 @@ func TestRandomAnswersBreakNothing(t *testing.T) {
 			tl.Ignore(call)
 		}
 		tl.accept(1)
-		tl.acceptFor(10 * minute)
+		tl.acceptFor(20 * minute) // a hold can last twelve
 		require.InEpsilon(t, top, tl.Rate(), 1e-9, "seed %d", seed)
 	}
 }

@@ -6,7 +6,8 @@
 //     first cut. Only an accepted call that waited for a bound loosens it.
 //  2. On refusals, cut the rate to just under what was accepted since the last cut.
 //     Calls that were sent before a cut cause no other.
-//  3. After a cut, hold. Then grow ever faster, starting faster after a deeper cut.
+//  3. After a cut, pause for a moment, and hold: for longer if the overrun cost a long
+//     Retry-After. Then grow ever faster, starting faster after a deeper cut.
 //  4. Forgive refusals that never let up, as noise. A limit goes quiet after a cut.
 //  5. If only the calls with the most others in flight are refused, cut the window instead.
 //  6. If everything is refused, probe at growing gaps. Then resume at the last minute's rate.

@@ -3,8 +3,9 @@ package adapt
 import "math"
 
 const (
-	// mostNoise is the largest share of calls that is taken to be refused at random.
-	mostNoise = 0.06
+	// mostNoise is the largest share of calls that is taken to be refused at random, as by
+	// one dead backend in six.
+	mostNoise = 0.2
 	// noiseCalls is how many calls that share is averaged over: enough to hold
 	// several refusals at 1%.
 	noiseCalls = 300

@@ -5,14 +5,22 @@ import (
 	"time"
 )
 
+const (
+	// breather is how long nothing is sent after a cut. A window that was overrun stays
+	// full for a moment, and the refusals of that moment would cause cut after cut.
+	breather = 0.25
+	// holdPerPause is how many times longer a rate is held than the Retry-After that
+	// overrunning it cost, which keeps such pauses to a twelfth of the time.
+	holdPerPause = 12
+)
+
 // ledger counts what the upstream took, and in what time. Its clock leaves out the time
 // in which there was nothing to send, which says nothing of the limit.
 type ledger struct {
-	busy        float64 // that clock
-	refused     int64
-	lastRefused int64 // the call that was refused last
-	mark        mark  // the refusal behind the last cut
-	cutAt       int64 // the last call that was sent before that cut
+	busy    float64 // that clock
+	refused int64
+	mark    mark  // the refusal behind the last cut
+	cutAt   int64 // the last call that was sent before that cut
 
 	recent, recentSpan float64 // calls accepted, and in what time; both fade over a minute
 
@@ -55,8 +63,6 @@ func (c *closure) active() bool { return c.gap > 0 }
 func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
 	l := &c.ledger
 	l.refused++
-	inARow := call.seq <= l.lastRefused+1
-	l.lastRefused = call.seq
 	if call.seq <= l.cutAt {
 		return
 	}
@@ -93,14 +99,21 @@ func (c *Controller) weighRefusal(now time.Duration, call Call, wait float64) {
 		// The mean over a span of fast growth is far under the limit: at most halve.
 		from := c.allowed()
 		estimate := max(accepted/span, from/2)
-		// A bucket saves what we left unused, so the mean is its limit. A window, which
-		// refuses calls in a row, saves nothing: after a quiet span, its limit is nearer the
-		// latest rate.
-		if inARow && span > horizon && !c.noise.steady() {
+		// A bucket saves what we left unused, so the mean is its limit. A window saves nothing:
+		// after a quiet span, its limit is nearer the latest rate. We cannot tell which this is.
+		if span > horizon && !c.noise.steady() {
 			estimate = (estimate + from) / 2
 		}
 		c.cutRate(from, estimate)
+		c.breathe(now)
 	}
+}
+
+// breathe puts off the next call. The upstream earns tokens meanwhile, so the ledger's clock runs.
+func (c *Controller) breathe(now time.Duration) {
+	next := max(c.next, after(now, breather))
+	c.ledger.pass((next - c.next).Seconds())
+	c.next = next
 }
 
 // cutRate lowers the rate to just under an estimate of the limit. The refusals were
@@ -132,6 +145,8 @@ func (c *Controller) reopen(now time.Duration) {
 		c.cutRate(c.rate.value, max(proven, l.recent/l.recentSpan))
 		if lasted > 1 { // a long window hides an overrun until it is used up, so do not hurry
 			c.rate.speed = margin / minute
+			pause := min((c.pausedUntil - c.closure.since).Seconds(), minute)
+			c.rate.hold = max(c.rate.hold, min(holdPerPause*pause, 2*l.busy)) // an early guess is held less
 		}
 	}
 	l.mark, l.cutAt = mark{l.busy, c.sent, l.refused}, c.sent

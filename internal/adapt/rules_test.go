@@ -55,6 +55,35 @@ func TestALowFirstGuessAtAWindowIsSoonLeft(t *testing.T) {
 	assert.Greater(t, s.Score().Used, 88.0)
 }
 
+func TestSettlesUnderTheLimitsOfRealServers(t *testing.T) {
+	for _, c := range []struct {
+		kind             upstream.Kind
+		limit            float64
+		settling, scored time.Duration
+	}{
+		{upstream.LikeHAProxy(second), 10, minute, 5 * minute},
+		{upstream.LikeHAProxy(second), 1000, 20 * second, 40 * second},
+		{upstream.LikeHttprate(second), 10, minute, 5 * minute},
+		{upstream.LikeExpress(second), 10, minute, 5 * minute},
+		{upstream.LikeThrottled(), 5, minute, 5 * minute},
+		{upstream.LikeHttprate(minute), 5, 10 * minute, time.Hour},
+	} {
+		var accepted, refused float64
+		s := upstream.New(c.kind, c.limit, 2*ms, 1)
+		upstream.Play(s, perSecond(int(10*c.limit)), c.settling+c.scored, func(now time.Duration, _ *adapt.Controller, r upstream.Reply) {
+			switch {
+			case now < c.settling:
+			case r.Refused:
+				refused++
+			default:
+				accepted++
+			}
+		})
+		assert.Greater(t, accepted/c.scored.Seconds()/c.limit, 0.88, "%s at %v/s", c.kind.Name, c.limit)
+		assert.Less(t, refused/accepted, 0.01, "%s at %v/s", c.kind.Name, c.limit)
+	}
+}
+
 func TestCallsSentBeforeACutCauseNoOther(t *testing.T) {
 	tl := settledAt(100)
 	var calls []adapt.Call
@@ -98,11 +127,11 @@ func TestRecoversFromAnyLowRate(t *testing.T) {
 }
 
 func TestForgivesRefusalsThatNeverLetUp(t *testing.T) {
-	for _, share := range []float64{0.01, 0.05} {
+	for share, sent := range map[float64]float64{0.01: 0.92, 0.05: 0.92, 0.1: 0.85, 1.0 / 6: 0.75} {
 		random := rand.New(rand.NewPCG(3, 4))
 		tl := newTimeline(200)
 		accepted, refused := tl.run(10*minute, func() bool { return random.Float64() >= share })
-		assert.Greater(t, float64(accepted+refused), 0.92*200*600, "share %v", share)
+		assert.Greater(t, float64(accepted+refused), sent*200*600, "share %v", share)
 	}
 }
 
