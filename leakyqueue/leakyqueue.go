@@ -41,11 +41,11 @@ type Queue[T any] struct {
 	feeder *feed.Sender[T]
 	items  chan item[T] // all but the head
 
-	// Owned by the feeder.
+	// These belong to the feeder, the goroutine that runs leak. Others use them inside feeder.Do.
 	head      item[T] // the next to leave
 	hasHead   bool
-	drained   bool
-	abandoned int // how many items Close returned
+	drained   bool // every item was delivered after pushes had stopped
+	abandoned int  // how many items Close returned
 
 	pushing sync.RWMutex // read-held by senders on items, which must not be closed under them
 	seal    sync.Once
@@ -79,21 +79,24 @@ func New[T any](cfg Config) (*Queue[T], error) {
 func (q *Queue[T]) leak() {
 	defer close(q.feeder.C())
 	for !q.feeder.Stopped() && !q.drained {
-		if q.hasHead {
-			if q.feeder.Send(q.head.value) {
-				q.leave(q.head, q.feeder.Woke())
-				q.head, q.hasHead = item[T]{}, false
+		switch {
+		case !q.hasHead:
+			next, got, open := feed.Await(q.feeder, q.items)
+			if got { // otherwise leave the head alone: TryPush may have filled it meanwhile
+				q.head, q.hasHead = next, true
 			}
-		} else if v, got, open := feed.Await(q.feeder, q.items); got {
-			q.head, q.hasHead = v, true
-		} else {
 			q.drained = !open
+		case q.feeder.Send(q.head.value):
+			q.countWait(q.head, q.feeder.Woke())
+			q.head, q.hasHead = item[T]{}, false
 		}
 	}
 }
 
-// leave counts an item's wait, which ended at the given time.
-func (q *Queue[T]) leave(it item[T], at time.Duration) { q.waited.Add(int64(max(at-it.arrived, 0))) }
+// countWait counts an item's wait, which ended at the given time.
+func (q *Queue[T]) countWait(it item[T], at time.Duration) {
+	q.waited.Add(int64(max(at-it.arrived, 0)))
+}
 
 // Out returns the channel on which items leave. It is closed when the queue ends.
 func (q *Queue[T]) Out() <-chan T { return q.feeder.C() }
@@ -110,7 +113,7 @@ func (q *Queue[T]) Push(ctx context.Context, v T) error {
 		return sluice.ErrClosed
 	}
 	it := item[T]{v, q.feeder.Now()}
-	if q.offer(it) {
+	if q.tryAdd(it) {
 		return nil
 	}
 	err := sluice.ErrClosed
@@ -121,7 +124,7 @@ func (q *Queue[T]) Push(ctx context.Context, v T) error {
 		err = ctx.Err()
 	case <-q.sealed:
 	}
-	q.leave(it, q.feeder.Now())
+	q.countWait(it, q.feeder.Now())
 	return err
 }
 
@@ -133,21 +136,11 @@ func (q *Queue[T]) TryPush(v T) error {
 		return sluice.ErrClosed
 	}
 	it, asleep := item[T]{v, q.feeder.Now()}, q.feeder.Asleep()
-	ok := q.offer(it)
+	ok := q.tryAdd(it)
 	if !ok && !asleep {
-		// The channel is full, but the head may just have left. Only a feeder that is
-		// asleep is sure to hold one, so refill the head and try again.
-		q.feeder.Do(func() {
-			if !q.hasHead {
-				select {
-				case q.head = <-q.items:
-				default:
-					q.head, ok = it, true
-				}
-				q.hasHead = true
-			}
-			ok = ok || q.offer(it)
-		})
+		// The channel is full, but the queue may not be: the head may have left, and the feeder
+		// not yet have taken the next. Only a feeder that is asleep is sure to hold a head.
+		q.feeder.Do(func() { ok = q.refillAndAdd(it) })
 	}
 	if !ok {
 		q.refused.Add(1)
@@ -156,7 +149,21 @@ func (q *Queue[T]) TryPush(v T) error {
 	return nil
 }
 
-func (q *Queue[T]) offer(it item[T]) bool {
+// refillAndAdd is tryAdd, having first filled the head's place if it is empty. It runs inside feeder.Do.
+func (q *Queue[T]) refillAndAdd(it item[T]) bool {
+	if !q.hasHead {
+		q.hasHead = true
+		select {
+		case q.head = <-q.items:
+		default: // the queue is empty
+			q.head = it
+			return true
+		}
+	}
+	return q.tryAdd(it)
+}
+
+func (q *Queue[T]) tryAdd(it item[T]) bool {
 	select {
 	case q.items <- it:
 		return true
@@ -224,7 +231,7 @@ func (q *Queue[T]) Close() (left []T) {
 	q.feeder.Do(func() {
 		now := q.feeder.Now()
 		abandon := func(it item[T]) {
-			q.leave(it, now)
+			q.countWait(it, now)
 			left = append(left, it.value)
 		}
 		if q.hasHead {

@@ -84,9 +84,11 @@ func (b *Bucket) Done() <-chan struct{} { return b.feeder.Done() }
 // Allow takes a token if there is one that no waiter is owed.
 func (b *Bucket) Allow() bool {
 	var ok bool
-	if b.feeder.Asleep() { // then any stored tokens are in the channel
+	if b.feeder.Asleep() { // it has no token, so a refusal need not disturb it
 		ok = b.feeder.Stored() > 0 && b.takeStored()
-	} else { // a token may also be with the feeder, or on its way to the channel
+	} else {
+		// The feeder may hold a token that is not stored yet, so ask it. It may store that token
+		// before it answers, so then try the stored ones again.
 		ok = b.takeStored() || b.feeder.TakeUnsent(b.owed.Load()) || b.takeStored()
 	}
 	if !ok {
@@ -115,8 +117,9 @@ func (b *Bucket) Stats() sluice.Stats {
 		Waited:  arith.Total(b.waited.Load()),
 	}
 	b.feeder.Do(func() {
-		// A WaitN that is running claims all its n as collected, which makes the
-		// difference dip. A counter must not, so the highest value is kept.
+		// Tokens that a WaitN has collected do not count yet, since it may put them back. While it is
+		// running, collected is its whole n, so the difference can be too low for a moment. Admitted
+		// must never fall, so the highest value is kept.
 		b.admitted = max(b.admitted, uint64(max(b.feeder.Given()-b.collected.Load(), 0)))
 		s.Admitted = b.admitted
 	})

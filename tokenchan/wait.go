@@ -23,11 +23,11 @@ func (b *Bucket) WaitN(ctx context.Context, n int) error {
 	if n == 1 && b.takeStored() {
 		return nil
 	}
-	if n > 1 && b.owed.Load() == 0 && b.feeder.TakeSpare(int64(n), int64(n)) > 0 {
+	if n > 1 && b.owed.Load() == 0 && b.feeder.TakeLent(int64(n), int64(n)) > 0 {
 		return nil
 	}
 	var w wait
-	defer b.end(&w)
+	defer b.endWait(&w)
 	if n == 1 && b.owed.Load() == 0 {
 		return b.receiveToken(ctx, &w)
 	}
@@ -52,12 +52,10 @@ func (b *Bucket) collect(ctx context.Context, w *wait, n int64) error {
 	}()
 
 	var have int64
-	givenToOthers := int64(-1) // tokens that others had got, when this call first blocked with some in hand
-	for ; ; have++ {
+	givenToOthers := int64(-1) // see putBack; -1 until this call blocks with tokens in hand
+	for {
 		b.collected.Store(n) // until it blocks, so that Stats counts none that may yet go back
-		for got := int64(1); have < n && got > 0; have += got {
-			got = b.feeder.Poll(n - have)
-		}
+		have += b.takeUpTo(n - have)
 		if have == n {
 			return nil
 		}
@@ -69,18 +67,32 @@ func (b *Bucket) collect(ctx context.Context, w *wait, n int64) error {
 			b.putBack(have, givenToOthers)
 			return err
 		}
+		have++
 	}
 }
 
-// putBack returns the tokens of a WaitN that failed.
+// takeUpTo takes as many of n tokens as it can without blocking.
+func (b *Bucket) takeUpTo(n int64) (taken int64) {
+	for taken < n {
+		got := b.feeder.Poll(n - taken)
+		if got == 0 {
+			break
+		}
+		taken += got
+	}
+	return taken
+}
+
+// putBack returns the tokens of a WaitN that failed. givenToOthers is how many tokens all other
+// callers had been given when it began to hold them.
 func (b *Bucket) putBack(n, givenToOthers int64) {
 	if n == 0 {
 		return
 	}
 	b.feeder.Do(func() {
 		b.feeder.PutBack(n)
-		// If a receive from C got a token meanwhile, perhaps this very instant, then a
-		// full bucket would allow Burst+1 at once.
+		// If a receive from C has had a token since, that may have been this very instant. Were the
+		// bucket full again now, Burst+1 could go at once.
 		if b.feeder.Given() > givenToOthers {
 			b.feeder.LeaveRoom()
 		}
@@ -95,12 +107,12 @@ type wait struct {
 }
 
 func (b *Bucket) receiveToken(ctx context.Context, w *wait) error {
-	c, direct := b.feeder.Channels()
-	return b.receive(ctx, w, c, direct)
+	c, handOver := b.feeder.Channels()
+	return b.receive(ctx, w, c, handOver)
 }
 
-// receive blocks until it has a value from c or direct, and counts the time in w.
-func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}, direct <-chan bool) error {
+// receive blocks until it has a value from c or handOver, and counts the time in w.
+func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}, handOver <-chan bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -111,7 +123,7 @@ func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}, direct
 	select {
 	case <-c:
 		return nil
-	case confirm := <-direct:
+	case confirm := <-handOver:
 		if confirm {
 			b.feeder.Confirm()
 		}
@@ -123,7 +135,8 @@ func (b *Bucket) receive(ctx context.Context, w *wait, c <-chan struct{}, direct
 	}
 }
 
-func (b *Bucket) end(w *wait) {
+// endWait counts the time that a call was blocked, if it was.
+func (b *Bucket) endWait(w *wait) {
 	if w.begun {
 		b.waiting.Add(-1)
 		b.waited.Add(int64(b.feeder.Now() - w.since))

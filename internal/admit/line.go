@@ -32,7 +32,7 @@ type Line[R any] struct {
 	mu      *sync.Mutex
 	callers Callers[R]
 	waiters waitq.Pool[R]
-	batched bool
+	batched bool             // the rate is above one token a pace.Tick
 	running *waitq.Waiter[R] // the nudged caller, while it serves the line
 }
 
@@ -58,6 +58,7 @@ func (l *Line[R]) Next(m pace.Moment) Choice[waitq.Waiter[R]] { return l.callers
 
 // Start implements Order.
 func (l *Line[R]) Start(w *waitq.Waiter[R], m pace.Moment) bool {
+	// Late is above 0 when a real timer, and not the waiter's own call, has brought us here.
 	if m.Late > 0 && !l.batched && w != l.running {
 		w.Nudge()
 		return false
@@ -75,7 +76,8 @@ func (l *Line[R]) Wait(ctx context.Context, q *waitq.Queue[R], request R) error 
 		l.running = w
 		l.Serve()
 		l.running = nil
-		if err := l.waiters.Wait(ctx, l.mu, w, l.gaveUp); err != waitq.ErrNudged { //nolint:errorlint // never wrapped
+		err := l.waiters.Wait(ctx, l.mu, w, l.gaveUp)
+		if err != waitq.ErrNudged { //nolint:errorlint // never wrapped
 			return err
 		}
 		l.mu.Lock()

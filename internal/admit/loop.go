@@ -1,4 +1,4 @@
-// Package admit is the one admission loop: look at the next waiter, charge its
+// Package admit is the one admission loop: choose the next waiter, charge its
 // cost, start that same waiter, and when nobody fits, sleep until somebody will.
 //
 // Who is next and what fits is its owner's business. The loop has the clock, the
@@ -22,10 +22,12 @@ type Order[W any] interface {
 	Start(w *W, m pace.Moment) bool
 }
 
-// Choice is the answer of Next. A time that does not apply is arith.Never.
+// Choice is the answer of Next. The loop asks again at the earlier of its two times, which differ
+// in what a late alarm means: tokens that come due after Due are made up for, and a Chore, such as
+// a waiter's deadline, earns nothing. A time that does not apply is arith.Never.
 type Choice[W any] struct {
 	Waiter *W            // nil if nobody may start now
-	Due    time.Duration // when somebody will fit; any time past it counts as the timer's lateness
+	Due    time.Duration // when somebody will fit
 	Chore  time.Duration // when to ask again for any other reason
 }
 
@@ -58,7 +60,8 @@ func (l *Loop[W]) Serve() {
 		}
 		m, due := l.Last(), c.Due
 		if c.Waiter != nil {
-			due = m.Now // the delay until it runs is ours, not the waiter's
+			// The waiter was woken on time. If the scheduler runs it late, that must not cost it tokens.
+			due = m.Now
 		}
 		l.Expect(due)
 		l.alarm.Batch(m, min(c.Due, c.Chore))

@@ -5,8 +5,8 @@ import (
 	"github.com/sluice/sluice/internal/check"
 )
 
-// Do runs f while the feeder is suspended at a point where it would block, or
-// after it has returned. Every earlier receive from C is then accounted for.
+// Do runs f with the Sender's state to itself: while the feeder is suspended at a point where it
+// would block, or after it has returned. Every earlier receive from C is then accounted for.
 func (s *Sender[T]) Do(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -16,15 +16,16 @@ func (s *Sender[T]) Do(f func()) {
 	case s.suspend <- struct{}{}:
 		s.advance(false)
 		f()
-		if s.spare.lends() && !s.stopped && !s.Asleep() {
-			// Lend again now, or callers would keep coming through Do until the feeder is scheduled.
+		if s.tokens.lends() && !s.stopped && !s.Asleep() {
+			// advance took back the lent tokens, and the feeder may not run for a while. Lend them
+			// again now, or until it does every caller would find the counter empty and come here.
 			s.advance(false)
 			s.lend(false)
 		}
 		if s.hasToken() {
 			s.asleep.Store(false)
 		}
-		s.suspend <- struct{}{}
+		s.suspend <- struct{}{} // resumes the feeder
 	}
 }
 

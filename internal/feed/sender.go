@@ -1,4 +1,3 @@
-// Package feed is the paced send behind tokenchan and leakyqueue.
 package feed
 
 import (
@@ -11,28 +10,21 @@ import (
 	"github.com/sluice/sluice/internal/pace"
 )
 
-// Sender sends on a channel at a rate, from one goroutine: the feeder.
-//
-// It is a token bucket. The channel buffers Burst-1 tokens, and the feeder offers
-// the last with a blocking send. A full bucket therefore parks the feeder with no
-// timer, and the receive that ends the send tells it when the bucket stopped being
-// full. A free-running ticker would instead burn CPU while idle, and let Burst+1
-// through around each tick.
-//
-// The feeder owns the state. Other goroutines reach it through Do.
+// A Sender is a token bucket that sends a value on its channel for each token. Its tokens are in
+// two places: up to Burst-1 in the channel's buffer, and the rest, unsent, with the feeder.
 type Sender[T any] struct {
-	rate  sluice.Rate
-	burst int
-	c     chan T
-	spare *spare // nil unless the values are bare tokens
+	rate   sluice.Rate
+	burst  int
+	c      chan T
+	tokens *tokenState // nil unless the values are bare tokens
 
 	clock   pace.Clock
 	alarm   pace.Alarm
 	unsent  arith.Balance // tokens earned and not yet sent
-	room    int64         // the most that unsent may hold, apart from late tokens
+	room    int64         // the most that unsent may hold at the next advance, apart from late tokens
 	given   int64         // tokens sent or taken
 	stopped bool
-	asleep  atomic.Bool // the feeder waits in Send, with nothing to offer
+	asleep  atomic.Bool // the feeder waits in Send, and has no token to send
 
 	mu      sync.Mutex    // serializes Do
 	suspend chan struct{} // one send suspends the feeder, the next resumes it
@@ -125,13 +117,15 @@ func (s *Sender[T]) hasToken() bool { return s.unsent.Tokens > 0 && s.rate.N > 0
 // free returns how many tokens the bucket can hold besides those in the channel.
 func (s *Sender[T]) free() int64 { return int64(s.burst - len(s.c)) }
 
+// give counts a token that has left the feeder.
 func (s *Sender[T]) give() {
 	s.unsent.Tokens--
 	s.given++
 }
 
+// trySend sends v if that need not block.
 func (s *Sender[T]) trySend(v T) bool {
-	if s.spare.bypassesC() {
+	if s.tokens.bypassesC() {
 		return s.tryHandOver()
 	}
 	select {
@@ -142,41 +136,41 @@ func (s *Sender[T]) trySend(v T) bool {
 	}
 }
 
-// wait blocks the feeder, with v on offer if there is a token, until v is taken,
-// the alarm rings, or another goroutine has changed something.
+// wait blocks the feeder until the alarm rings or another goroutine has changed something. If there
+// is a token, it blocks in a send of v, and so also ends when v is received.
 func (s *Sender[T]) wait(v T) (sent bool) {
-	// Nobody can tell when a token is taken during the wait, so it makes no room
-	// until the wait is over.
+	// A caller may take a token from the buffer during the wait, and we will not know when. To be
+	// never over, assume that it was at the end: until then, the bucket has only the room it has now.
 	free := s.free()
 	s.room = min(s.room, free)
-	lends := s.spare.lends()
+	lends := s.tokens.lends()
 	ring := s.setAlarm(free, lends)
 
 	var ( // those left nil take no part in the select
-		c      chan T
-		direct chan bool
-		tapped chan struct{}
+		c        chan T
+		handOver chan bool
+		roomMade chan struct{}
 	)
 	switch {
 	case !s.hasToken():
 		s.asleep.Store(true)
-	case s.spare.bypassesC():
-		direct = s.spare.direct
+	case s.tokens.bypassesC():
+		handOver = s.tokens.handOver
 		if ring == nil {
-			tapped = s.spare.tapped
+			roomMade = s.tokens.roomMade
 		}
 	default:
 		c = s.c
 	}
 	if lends {
-		s.lend(tapped != nil)
+		s.lend(roomMade != nil)
 	}
 	select {
 	case c <- v:
 		sent = true
-	case direct <- false:
+	case handOver <- false:
 		sent = true
-	case <-tapped:
+	case <-roomMade:
 	case <-ring:
 	case <-s.suspend:
 		<-s.suspend
@@ -191,16 +185,16 @@ func (s *Sender[T]) wait(v T) (sent bool) {
 func (s *Sender[T]) setAlarm(free int64, lends bool) <-chan time.Time {
 	now, wake := s.clock.Last().Now, arith.Never
 	switch {
-	case s.rate.N == 0:
-	case s.unsent.Tokens < free:
+	case s.rate.N == 0: // paused
+	case s.unsent.Tokens < free: // the bucket has room, so wake for the next token
 		due := s.unsent.Due(s.rate, max(s.unsent.Tokens, 0)+1)
 		wake = due
 		if arith.Faster(s.rate, sluice.Every(pace.Tick)) {
 			wake = max(due, s.alarm.NextTick(now))
 		}
 		s.clock.ExpectAfterSleep(due, wake)
-	case s.unsent.Tokens > free && lends:
-		wake = s.alarm.NextTick(now) // late tokens expire, so they cannot stay lent
+	case s.unsent.Tokens > free && lends: // late tokens are lent: wake to take them back before they expire
+		wake = s.alarm.NextTick(now)
 	}
 	s.alarm.Set(now, wake)
 	if wake == arith.Never {
@@ -209,13 +203,15 @@ func (s *Sender[T]) setAlarm(free int64, lends bool) <-chan time.Time {
 	return s.alarm.C()
 }
 
-// advance brings unsent up to the present. Late tokens are kept only while callers
-// keep being served; those who merely look, through Do, do not count.
+// advance brings unsent up to the present. served says that a caller has just been given a value.
+// Late tokens are kept only while that keeps happening: a call of Stats must not keep them alive.
 func (s *Sender[T]) advance(served bool) {
 	taken := s.reclaim()
 	if taken > 0 {
 		served = true
-		s.clock.Saw(arith.Never) // nobody knows when they were taken, so Peek must not find the callers gone
+		// We do not know when they were taken. Assume just now, or the clock would find that the
+		// callers have gone, and drop the late tokens that they were in the middle of taking.
+		s.clock.Saw(arith.Never)
 	}
 	m := s.clock.Peek()
 	if served {

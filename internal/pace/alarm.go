@@ -18,7 +18,7 @@ type Alarm struct {
 	nextTick time.Duration
 
 	ring  func()         // nil if it rings on a channel
-	calls sync.WaitGroup // of ring: those under way, and the one that the timer is set for
+	calls sync.WaitGroup // counts the calls of ring that are under way, and the one that the timer is set for
 }
 
 // NewAlarm returns an Alarm that rings on C, and is not set.
@@ -47,7 +47,7 @@ func (a *Alarm) Set(now, at time.Duration) {
 	wait := max(at-now, 1)
 	switch {
 	case at == arith.Never:
-		if a.timer.Stop() && a.ring != nil {
+		if a.timer.Stop() && a.ring != nil { // the call that it was set for will not happen
 			a.calls.Done()
 		}
 	case a.ring == nil:
@@ -60,14 +60,15 @@ func (a *Alarm) Set(now, at time.Duration) {
 		})
 	default:
 		a.calls.Add(1)
-		if a.timer.Reset(wait) {
+		if a.timer.Reset(wait) { // the call that it was set for will not happen
 			a.calls.Done()
 		}
 	}
 }
 
-// Batch is Set, but rings at most once a Tick for an owner who is running late
-// anyway. On an exact clock it is exact.
+// Batch is Set for an owner whose rate may be higher than timers can follow. While the owner is
+// late, the alarm rings at most once a Tick, and each ring serves a batch. On an exact clock
+// nobody is late, so it rings on time.
 func (a *Alarm) Batch(m Moment, at time.Duration) {
 	if m.Late > 0 && at != arith.Never {
 		at = max(at, a.NextTick(m.Now))

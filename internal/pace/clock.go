@@ -15,8 +15,8 @@ const (
 	// HandOff is the least time that a caller has to come back for its next token
 	// and still count as waiting. See Grace.
 	HandOff = time.Millisecond
-	// fade is how many times its own length a lateness lasts while callers keep
-	// coming. Callers who are a few percent faster than the rate have caught up by then.
+	// fade says how slowly lateness shrinks while callers keep coming: 1 ms of it is gone after 16 ms.
+	// Callers who can go a few percent faster than the rate have taken the late tokens by then.
 	fade = 16
 )
 
@@ -33,22 +33,40 @@ type Moment struct {
 	Late time.Duration // a bucket may overfill by what it earns in this time
 }
 
-// Clock reads the time for one pacer, and tells the pacer's own lateness from its
-// callers'. Go's timers fire about a millisecond late, so a pacer that held only
-// Burst tokens on waking would deliver a fraction of any high rate. At 5,000/s with a
-// Burst of 1, a timer that is 1 ms late gives a Late of 1 ms, and so five more tokens.
+// A Clock reads the time for one pacer, and says how late that pacer is.
 //
-// On an exact clock, such as synctest's, no timer is late: Late stays 0, or within
-// the tick that the pacer chose to sleep. A Clock is not safe for concurrent use,
-// but its Origin is.
+// Go's timers fire about a millisecond late. A bucket that held only Burst tokens when its timer
+// fired would therefore deliver about 1,000 × Burst a second, whatever its rate. So a bucket may
+// overfill by what it earned while its pacer was late. But a bucket that nobody is waiting for must
+// hold exactly Burst, so the Clock has to tell a late pacer from callers who are away.
+//
+// At 2,000/s with a Burst of 1, a token is earned every 0.5 ms:
+//
+//	ms       0        0.5      1.0      1.5  1.6                   2.6
+//	         |--------|--------|--------|----|---------------------|
+//	earned            1st      2nd      3rd
+//	caller   takes a token,                  gets the 1st, and     if it has not come
+//	         and waits again                 finds two more        back, it has gone
+//	pacer    Expect(0.5)                     its timer fires
+//	Late     0                               1.1 ms                0
+//
+// The rules are these:
+//
+//   - Late is the time past the one given to Expect, up to MaxLate.
+//   - The callers need time to take the late tokens. So Late goes on growing meanwhile, by up to
+//     their Grace, and then shrinks slowly: see fade.
+//   - Late drops to 0 once no caller has shown up for the Grace.
+//
+// On an exact clock, such as synctest's, no timer is late: Late stays 0, or within the tick that the
+// pacer chose to sleep. A Clock is not safe for concurrent use, but its Origin is.
 type Clock struct {
 	Origin
 	last    Moment
-	due     time.Duration // of the token that a caller waits for
+	due     time.Duration // when the token that a caller waits for comes due; Never if nobody waits
 	wake    time.Duration // when the pacer meant to wake for it
 	maxLate time.Duration // what last.Late may grow to, as time passes
 	seen    time.Duration // when a caller last showed up
-	grace   time.Duration
+	grace   time.Duration // how long after that the callers count as gone
 }
 
 // NewClock returns a Clock whose callers have HandOff to come back.
@@ -62,14 +80,13 @@ func (c *Clock) SetRate(r arith.Rate) { c.grace = Grace(r) }
 // Grace returns how long callers have to come back.
 func (c *Clock) Grace() time.Duration { return c.grace }
 
-// Read returns the time, and the lateness whose tokens callers may still take.
-// That lateness fades, and ends once no caller has shown up within the grace.
+// Read returns the time and the lateness, and records that a caller has shown up.
 func (c *Clock) Read() Moment {
 	c.seen = c.Peek().Now
 	return c.last
 }
 
-// Peek is a reading that no caller asked for, and so keeps no lateness alive.
+// Peek is Read with no caller behind it, so it does not keep late tokens from expiring.
 func (c *Clock) Peek() Moment {
 	now := c.Now()
 	elapsed := now - c.last.Now
@@ -78,10 +95,11 @@ func (c *Clock) Peek() Moment {
 		c.maxLate = 0
 	}
 	late := min(c.last.Late+elapsed, c.maxLate)
-	if overdue := min(now-c.due, MaxLate); overdue > 0 { // a caller is still waiting for a token that is due
+	if now > c.due { // a caller is still waiting for a token that is due
+		overdue := min(now-c.due, MaxLate)
 		late, c.seen = max(late, overdue), now
-		if now > c.wake {
-			overdue = min(overdue+c.grace, MaxLate) // catching up takes time too
+		if now > c.wake { // the timer was late: allow time to take its tokens, too
+			overdue = min(overdue+c.grace, MaxLate)
 		}
 		c.maxLate = max(c.maxLate, overdue)
 	}
@@ -98,8 +116,8 @@ func (c *Clock) Last() Moment { return c.last }
 // Expect records that a caller is waiting for a token that comes due then, so
 // any time past it is the pacer's lateness. With arith.Never, nobody waits.
 func (c *Clock) Expect(due time.Duration) {
-	if due <= c.last.Now {
-		due = min(due, c.due) // still behind: the lateness goes on growing
+	if due <= c.last.Now { // the pacer has not caught up, so its lateness still counts from the earlier time
+		due = min(due, c.due)
 	}
 	c.due, c.wake = due, due
 }

@@ -1,4 +1,7 @@
 // Package waitq keeps blocked callers in arrival order, under their owner's mutex.
+//
+// The owner ends a wait with Wake, which gives the caller its result. It can also Nudge a caller,
+// which keeps its place and runs only to serve the queue: admit.Line says why.
 package waitq
 
 import (
@@ -14,7 +17,7 @@ var ErrNudged = errors.New("waitq: nudged")
 // Waiter is one blocked caller.
 type Waiter[T any] struct {
 	Value      T
-	verdict    chan error // has room for a nudge and the verdict
+	result     chan error // has room for a nudge and the result, so no send blocks
 	nudged     bool
 	queue      *Queue[T] // nil once woken
 	prev, next *Waiter[T]
@@ -69,14 +72,14 @@ func (q *Queue[T]) WakeAll(err error) {
 // be reused at once, so read its Value first.
 func (w *Waiter[T]) Wake(err error) {
 	w.Leave()
-	w.verdict <- err
+	w.result <- err
 }
 
 // Nudge makes w's Wait return ErrNudged. Further nudges do nothing until Resume.
 func (w *Waiter[T]) Nudge() {
 	if !w.nudged {
 		w.nudged = true
-		w.verdict <- ErrNudged
+		w.result <- ErrNudged
 	}
 }
 
@@ -118,7 +121,7 @@ type Pool[T any] struct{ free sync.Pool }
 func (p *Pool[T]) Join(q *Queue[T], v T) *Waiter[T] {
 	w, ok := p.free.Get().(*Waiter[T])
 	if !ok {
-		w = &Waiter[T]{verdict: make(chan error, 2)}
+		w = &Waiter[T]{result: make(chan error, 2)}
 	}
 	w.Value, w.nudged = v, false
 	q.Push(w)
@@ -130,10 +133,10 @@ func (p *Pool[T]) Join(q *Queue[T], v T) *Waiter[T] {
 func (p *Pool[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left func(T)) (err error) {
 	mu.Unlock()
 	if done := ctx.Done(); done == nil {
-		err = <-w.verdict
+		err = <-w.result
 	} else {
 		select {
-		case err = <-w.verdict:
+		case err = <-w.result:
 		case <-done:
 			gaveUp := ctx.Err()
 			mu.Lock()
@@ -142,10 +145,11 @@ func (p *Pool[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left f
 				left(w.Value)
 			}
 			mu.Unlock()
-			// One who has left its queue has a verdict coming, perhaps behind a nudge.
-			err = <-w.verdict
+			// The owner may have taken w out first, and even granted its request. That result
+			// must not be lost, so wait for it. A nudge may be ahead of it in the channel.
+			err = <-w.result
 			if err == ErrNudged { //nolint:errorlint // never wrapped
-				err = <-w.verdict
+				err = <-w.result
 			}
 		}
 	}
