@@ -13,7 +13,9 @@ import (
 	concpool "github.com/sourcegraph/conc/pool"
 	"github.com/sourcegraph/conc/stream"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/bench/internal/kit"
 	"github.com/sluice/sluice/pool"
 )
@@ -154,4 +156,23 @@ func BenchmarkEach(b *testing.B) {
 		}
 		p.StopAndWait()
 	}})
+}
+
+// BenchmarkBatched is an item in a batch of 100 that does nothing, under a rate that never binds.
+func BenchmarkBatched(b *testing.B) {
+	const size, linger, perSecond = 100, 10 * time.Millisecond, 1_000_000
+	ctx := context.Background()
+	b.Run("by=sluice", func(b *testing.B) {
+		config := pool.Config{Workers: workers, Rate: sluice.PerSecond(perSecond), Burst: perSecond}
+		p := kit.Must(pool.NewBatched(ctx, config, pool.Batch{Size: size, Linger: linger}, func(context.Context, []int) error { return nil }))
+		for i := range b.N {
+			kit.Check(p.Submit(ctx, i))
+		}
+		kit.Check(p.Drain(ctx))
+	})
+	b.Run("by=rill", func(b *testing.B) {
+		limiter := rate.NewLimiter(perSecond, perSecond)
+		batches := rill.Batch(rill.FromSeq(upTo(b.N), nil), size, linger)
+		kit.Check(rill.ForEach(batches, workers, func([]int) error { return limiter.Wait(ctx) }))
+	})
 }
