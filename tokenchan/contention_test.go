@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/tokenchan"
 )
 
 func TestNeverOverUnderContention(t *testing.T) {
@@ -157,4 +158,21 @@ func TestNoWaiterMissesTheMoveToTheChannel(t *testing.T) {
 		require.False(t, b.Allow())
 		b.Close()
 	}
+}
+
+func TestConcurrentRefusalsAreAllCounted(t *testing.T) {
+	const callers, calls = 8, 20_000
+	b, err := tokenchan.New(tokenchan.Config{Rate: sluice.PerHour(1), StartEmpty: true})
+	require.NoError(t, err)
+	defer b.Close()
+	var wg sync.WaitGroup
+	for range callers {
+		wg.Go(func() {
+			for range calls {
+				b.Allow()
+			}
+		})
+	}
+	wg.Wait()
+	assert.Equal(t, sluice.Stats{Refused: callers * calls}, b.Stats())
 }

@@ -50,7 +50,7 @@ type Bucket struct {
 	collected atomic.Int64 // tokens taken by the holder of turn, which it may yet put back
 
 	admitted uint64 // the last reported; guarded by feeder.Do
-	refused  atomic.Uint64
+	refused  tally
 	waiting  atomic.Int32
 	waited   atomic.Int64
 }
@@ -92,7 +92,7 @@ func (b *Bucket) Allow() bool {
 		ok = b.takeStored() || b.feeder.TakeUnsent(b.owed.Load()) || b.takeStored()
 	}
 	if !ok {
-		b.refused.Add(1)
+		b.refused.add()
 	}
 	return ok
 }
@@ -112,7 +112,7 @@ func (b *Bucket) SetRate(r sluice.Rate) error { return b.feeder.SetRate(r) }
 // as Refused, and the callers blocked in Wait and WaitN as Waiting and Waited.
 func (b *Bucket) Stats() sluice.Stats {
 	s := sluice.Stats{
-		Refused: b.refused.Load(),
+		Refused: b.refused.sum(),
 		Waiting: int(b.waiting.Load()),
 		Waited:  arith.Total(b.waited.Load()),
 	}
