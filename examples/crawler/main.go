@@ -6,6 +6,10 @@
 // Every request is paced, be it for robots.txt, a retry or a redirect. A host is a name and a
 // port, so www.example.com is not example.com. A 4xx for robots.txt that is no refusal allows
 // every page; a robots.txt that fails for good, or is not text, allows none.
+//
+// A page gets three tries, not counting refusals met while its host's limit is being found, and five
+// redirects in a row. One that is longer than -body is listed as failed, and the links before the cut
+// are followed. Ctrl-C lets the requests under way finish, and a second one ends the crawl at once.
 package main
 
 import (
