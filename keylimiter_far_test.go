@@ -221,8 +221,8 @@ func TestSpareTokensDoNotGatherWhileNobodyWaits(t *testing.T) {
 			return time.Since(start)
 		}
 		waits(1000)
-		time.Sleep(10 * time.Millisecond)
-		assert.GreaterOrEqual(t, waits(12), 5*time.Millisecond)
+		time.Sleep(35 * time.Millisecond)
+		assert.GreaterOrEqual(t, waits(52), 5*time.Millisecond, "40 are under 20 ms old")
 	})
 }
 

@@ -23,13 +23,13 @@ func TestAHostIsForgottenOnceItsCountAndPauseAreOver(t *testing.T) {
 		heldAfter := func(d time.Duration) (n int) {
 			time.Sleep(d)
 			synctest.Wait()
-			for range hs.keepers.Range {
+			for range hs.byHost.Range {
 				n++
 			}
 			return n
 		}
 		for i := range 1000 {
-			host, err := hs.get(strconv.Itoa(i))
+			host, err := hs.host(strconv.Itoa(i))
 			require.NoError(t, err)
 			grant, err := host.Acquire(context.Background(), keeper.Request{})
 			require.NoError(t, err)

@@ -55,7 +55,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return resp, nil
 		}
 		discard(resp)
-		req, try = again, keeper.Request{Retry: true, Behind: verdict.Behind > 0}
+		req, try = again, keeper.Request{Retry: true, BackOfLine: verdict.Behind > 0}
 	}
 }
 

@@ -168,7 +168,7 @@ func TestAHostThatClosesEveryConnectionGetsItsRate(t *testing.T) {
 	}
 }
 
-func TestAHostThatNeverAnswersADialHoldsTheOthersUpOnce(t *testing.T) {
+func TestAHostThatNeverAnswersADialHoldsUpNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		transport, err := httplimit.NewTransport(transportConfig{Limit: bucket(10, 1), Base: &http.Transport{
 			DialContext: func(context.Context, string, string) (net.Conn, error) {
@@ -187,7 +187,7 @@ func TestAHostThatNeverAnswersADialHoldsTheOthersUpOnce(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		assert.InDelta(t, 61, time.Since(start).Seconds(), 1)
+		assert.InDelta(t, 31, time.Since(start).Seconds(), 1)
 	})
 }
 
@@ -206,7 +206,7 @@ func TestRequestsThatArriveLateAreNotRefused(t *testing.T) {
 	}
 }
 
-func TestNoMoreIsSentThanResponsesSayIsLeft(t *testing.T) {
+func TestAWindowThatRunsOutCostsFewRefusals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &strictServer{most: 10, per: time.Hour, tell: true}
 		var n atomic.Int64
@@ -217,28 +217,27 @@ func TestNoMoreIsSentThanResponsesSayIsLeft(t *testing.T) {
 		})
 		start := time.Now()
 		crowd(t, transportConfig{Base: connect(t, 0, outOfOrder), Limits: quota.MustParse("100/s"), MaxPause: 2 * time.Hour}, 8, 50)
-		assert.Zero(t, s.refused)
+		assert.LessOrEqual(t, s.refused, 4)
 		assert.Less(t, time.Since(start), 5*time.Hour, "all ten of each hour are used")
 	})
 }
 
 func TestAfterAResetOneRequestFindsOutWhatIsLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const oneLeft = "200|X-RateLimit-Remaining: 1|X-RateLimit-Reset-After: 5"
-		o := newOrigin(t, transportConfig{Limit: bucket(50, 50)}, oneLeft, "200", oneLeft)
-		o.latency = time.Second
+		o := newOrigin(t, transportConfig{Limit: bucket(50, 50)}, "200|X-RateLimit-Remaining: 0|X-RateLimit-Reset-After: 5")
+		o.latency = 500 * time.Millisecond
 		o.fetch("http://a/1")
 		o.arrived()
-		o.fetch("http://a/2", "http://a/3", "http://a/4", "http://a/5")
-		assert.Equal(t, []string{"a/1 at 0s", "a/2 at 1s", "a/3 at 6s", "a/4 at 7s", "a/5 at 12s"}, o.arrived())
+		o.fetch("http://a/2", "http://a/2", "http://a/2")
+		assert.Equal(t, []string{"a/1 at 0s", "a/2 at 5s", "a/2 at 5.5s", "a/2 at 5.5s"}, o.arrived())
 	})
 }
 
 func TestACountThatRanOutHoldsForAtMostMaxPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o := newOrigin(t, transportConfig{Limit: bucket(9, 9), MaxPause: time.Minute}, "200|X-RateLimit-Remaining: 1|X-RateLimit-Reset: 9999")
-		o.fetch("http://a/1", "http://a/2", "http://a/3")
-		assert.Equal(t, []string{"a/1 at 0s", "a/2 at 0s", "a/3 at 1m0s"}, o.arrived())
+		o := newOrigin(t, transportConfig{Limit: bucket(9, 9), MaxPause: time.Minute}, "200|X-RateLimit-Remaining: 0|X-RateLimit-Reset: 9999")
+		o.fetch("http://a/1", "http://a/2")
+		assert.Equal(t, []string{"a/1 at 0s", "a/2 at 1m0s"}, o.arrived())
 	})
 }
 

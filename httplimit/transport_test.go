@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -138,8 +139,8 @@ func TestAPauseStopsARequestThatIsAskingADistantStore(t *testing.T) {
 		latency time.Duration
 		want    string
 	}{
-		"on arrival": {10, 0, "a/2 at 7.2s"},
-		"in line":    {1, 1050 * time.Millisecond, "a/2 at 8.25s"},
+		"on arrival": {10, 0, "a/2 at 7.1s"},
+		"in line":    {1, 1050 * time.Millisecond, "a/2 at 8.15s"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			store := newStore(t, 0)
@@ -303,12 +304,17 @@ func TestCloseIdleConnectionsIsForwarded(t *testing.T) {
 
 func TestBadTransportSettingsAreNamed(t *testing.T) {
 	for field, c := range map[string]transportConfig{
-		"Algorithm": {},
-		"Rate":      {Limit: perMinute(0)},
-		"not both":  {Limit: perMinute(1), Limits: quota.MustParse("1/s")},
-		`"tokens"`:  {Limits: quota.MustParse("1/s, 9 tokens/s")},
-		"Attempts":  {Limit: perMinute(1), Attempts: -1},
-		"MaxPause":  {Limit: perMinute(1), MaxPause: -1},
+		"needs Limit":               {},
+		"Algorithm":                 {Limit: sluice.Limit{Rate: sluice.PerSecond(1)}},
+		"a nil *meter.Store":        {Limit: perMinute(1), Store: (*meter.Store)(nil)},
+		"InFlight":                  {InFlight: -1},
+		"cannot give a charge back": {InFlight: 1, Store: struct{ sluice.Store }{}},
+		"Adaptive":                  {InFlight: 1, Adaptive: true},
+		"Rate":                      {Limit: perMinute(0)},
+		"not both":                  {Limit: perMinute(1), Limits: quota.MustParse("1/s")},
+		`"tokens"`:                  {Limits: quota.MustParse("1/s, 9 tokens/s")},
+		"Attempts":                  {Limit: perMinute(1), Attempts: -1},
+		"MaxPause":                  {Limit: perMinute(1), MaxPause: -1},
 	} {
 		_, err := httplimit.NewTransport(c)
 		require.ErrorIs(t, err, sluice.ErrInvalid)

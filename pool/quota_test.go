@@ -112,7 +112,7 @@ func TestCostlyItemThatLeavesHoldsUpNobody(t *testing.T) {
 
 func TestRefusalPausesTheQuotaButInAKeyedOnlyTheKey(t *testing.T) {
 	both(t, func(t *testing.T, k kind) {
-		q, begin := newQuota(t, "100/s"), time.Now()
+		q, begin := newQuota(t, "100/s burst 100"), time.Now()
 		p := k.open(t, pool.Config{Workers: 2, Limiter: q}, refuseOnce(map[int]refusal{0: {0, time.Minute}}))
 		submit(t, p, 0)
 		synctest.Wait()

@@ -98,7 +98,7 @@ func TestWorkGrowsNoFasterThanTheCrowd(t *testing.T) {
 }
 
 func TestSettleLeavesCallsAloneUnlessItStatesThem(t *testing.T) {
-	play(t, "5/s, 100 tokens/s", noMargin, func(s *scene) {
+	play(t, "5/s sliding-log, 100 tokens/s", noMargin, func(s *scene) {
 		require.NoError(s.t, s.Do(bg, quota.Cost{quota.Calls: 5, "tokens": 50}, func(ctx context.Context) error {
 			return quota.Settle(ctx, tokens(10))
 		}))

@@ -36,7 +36,7 @@ func TestNewNamesTheBadSetting(t *testing.T) {
 }
 
 func TestCallersGoInOrderWhenEveryLimitHasRoom(t *testing.T) {
-	play(t, "2/s, 100 tokens/min", noMargin, func(s *scene) {
+	play(t, "2/s sliding-log, 100 tokens/min", noMargin, func(s *scene) {
 		s.expect(bg, tokens(10), nil, 0)
 		s.expect(bg, tokens(10), nil, 0)
 		s.expect(bg, tokens(10), nil, time.Second)
@@ -77,7 +77,7 @@ func TestAWaiterWhoLeavesDelaysNobody(t *testing.T) {
 }
 
 func TestTheDefaultMarginIsATwentiethAndAtMostASecond(t *testing.T) {
-	for limits, at := range map[string]time.Duration{"1/s": 1050 * ms, "1/h": time.Hour + time.Second, "5/s burst 1": 210 * ms} {
+	for limits, at := range map[string]time.Duration{"1/s sliding-log": 1050 * ms, "1/h": time.Hour + time.Second, "5/s burst 1": 210 * ms} {
 		play(t, limits, quota.Config{}, func(s *scene) {
 			s.expect(bg, nil, nil, 0)
 			s.expect(bg, nil, nil, at)
@@ -146,7 +146,7 @@ func TestCloseFailsWaitersAndLeavesRunningCalls(t *testing.T) {
 }
 
 func TestStatsCountTriesAndFirstWaits(t *testing.T) {
-	play(t, "1/s", noMargin, func(s *scene) {
+	play(t, "1/s sliding-log", noMargin, func(s *scene) {
 		s.expect(bg, nil, nil, 0)
 		require.NoError(s.t, s.Do(bg, nil, func(ctx context.Context) error {
 			if sluice.Attempt(ctx) == 1 {

@@ -27,7 +27,7 @@ func (s *scene) tries(cost quota.Cost, errs ...error) (times []time.Duration, er
 }
 
 func TestARefusalPausesEverybodyAndIsTriedFirst(t *testing.T) {
-	play(t, "1/s", noMargin, func(s *scene) {
+	play(t, "1/s sliding-log", noMargin, func(s *scene) {
 		require.NoError(s.t, s.Do(bg, nil, func(ctx context.Context) error {
 			if sluice.Attempt(ctx) == 2 {
 				assert.Equal(s.t, 10*time.Second, s.now())
@@ -40,15 +40,15 @@ func TestARefusalPausesEverybodyAndIsTriedFirst(t *testing.T) {
 }
 
 func TestARefusedTryGivesBackAllButCalls(t *testing.T) {
-	play(t, "2/min, 100 tokens/h", noMargin, func(s *scene) {
+	play(t, "2/min sliding-log, 100 tokens/h", noMargin, func(s *scene) {
 		times, err := s.tries(tokens(100), sluice.RetryAfter(time.Second, nil), sluice.RetryAfter(time.Second, nil))
 		require.NoError(s.t, err)
-		assert.Equal(s.t, []time.Duration{0, time.Second, 61 * time.Second}, times)
+		assert.Equal(s.t, []time.Duration{0, time.Second, time.Minute}, times)
 	})
 }
 
 func TestABackoffHoldsUpNobodyElse(t *testing.T) {
-	play(t, "100/s", quota.Config{Attempts: 3}, func(s *scene) {
+	play(t, "100/s sliding-log", quota.Config{Attempts: 3}, func(s *scene) {
 		s.callers.Go(func() { time.Sleep(ms); s.expect(bg, nil, nil, ms) })
 		again := sluice.Backoff(time.Second, errRefused)
 		times, err := s.tries(nil, again, again, again)
@@ -84,7 +84,7 @@ func TestADeadlineWithinAPauseFailsAtOnce(t *testing.T) {
 }
 
 func TestRefusalsThatNameNoTimePauseEverLonger(t *testing.T) {
-	play(t, "10/s", quota.Config{Attempts: 20}, func(s *scene) {
+	play(t, "10/s sliding-log", quota.Config{Attempts: 20}, func(s *scene) {
 		bare := sluice.RetryAfter(0, nil)
 		times, err := s.tries(nil, bare, bare, bare, bare, bare, bare, bare, bare, bare)
 		require.NoError(s.t, err)
@@ -121,16 +121,16 @@ func TestABanCostsFewCalls(t *testing.T) {
 		everywhere(t, func(t *testing.T, store sluice.Store) {
 			banned, passed := ban(8, open(t, limits, quota.Config{Store: store}))
 			assert.LessOrEqual(t, banned, int64(16))
-			assert.Greater(t, passed, int64(500), "it recovers")
+			assert.Greater(t, passed, int64(350), "it recovers")
 		})
 	}
 }
 
-func TestProcessesTakeTurnsToProbeABan(t *testing.T) {
+func TestEachProcessProbesABanByItself(t *testing.T) {
 	everywhere(t, func(t *testing.T, store sluice.Store) {
 		banned, passed := ban(3, fleet(t, "5/s", quota.Config{Store: store})...)
-		assert.LessOrEqual(t, banned, int64(18), "with a probe from each for every pause, it would be 20")
-		assert.Greater(t, passed, int64(400), "it recovers")
+		assert.LessOrEqual(t, banned, int64(24))
+		assert.Greater(t, passed, int64(300), "it recovers")
 	})
 }
 

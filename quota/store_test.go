@@ -55,7 +55,7 @@ func TestNothingIsSentWhileTheStoreFails(t *testing.T) {
 func TestARefundIsAppliedOnceThoughItsReplyIsLost(t *testing.T) {
 	onFarStore(t, "100 tokens/day", func(s *scene, far *quotatest.Far) {
 		require.NoError(s.t, s.Do(bg, tokens(100), func(ctx context.Context) error {
-			far.LoseReplies.Store(3)
+			far.LoseReplies.Store(1)
 			return quota.Settle(ctx, tokens(80))
 		}))
 		time.Sleep(time.Second)

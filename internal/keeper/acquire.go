@@ -14,9 +14,9 @@ import (
 // Request describes a call.
 type Request struct {
 	Cost map[string]int // nil: one call
-	// A Retry was tried before. It goes ahead of those that were not, unless it is told to stay
-	// Behind because it keeps being refused.
-	Retry, Behind bool
+	// A Retry was tried before. It goes ahead of those that were not, unless it is sent to the
+	// BackOfLine because it keeps being refused.
+	Retry, BackOfLine bool
 
 	// A Lower call never holds up one that is not, and leaves Headroom, a part of each limit,
 	// unused. It may use a limit's Headroom once it has waited as long as that limit takes to
@@ -30,7 +30,7 @@ func (r *Request) tier() line.Tier {
 	switch {
 	case r.Lower:
 		return line.Lower
-	case r.Retry && !r.Behind:
+	case r.Retry && !r.BackOfLine:
 		return line.Again
 	}
 	return line.First

@@ -48,7 +48,7 @@ func (k *Keeper) Do(ctx context.Context, cost map[string]int, call func(context.
 		if final != nil {
 			return k.gaveUp(final, again)
 		}
-		request.Retry, request.Behind = true, verdict.Behind > 0
+		request.Retry, request.BackOfLine = true, verdict.Behind > 0
 		if again.Backoff {
 			if err := k.sleep(ctx, wait); err != nil {
 				return k.interrupted(err, last)

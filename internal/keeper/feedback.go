@@ -111,15 +111,15 @@ func (o *owner) Opens(call *line.Call) (at time.Duration, reason string) {
 }
 
 // Room implements line.Owner.
-func (o *owner) Room(span time.Duration) int {
-	f, room := &o.feedback, min((*Keeper)(o).startsWithin(span), math.MaxInt32)
+func (o *owner) Room(span time.Duration) (most int, paces bool) {
+	f, room := &o.feedback, (*Keeper)(o).startsWithin(span)
 	if f.probe.Alone() {
 		room = 1
 	}
 	if f.learner != nil {
-		room = int64(min(float64(room), 1+f.learner.Rate()*span.Seconds()))
+		room = min(room, 1+int64(min(f.learner.Rate()*span.Seconds(), math.MaxInt32)))
 	}
-	return int(max(room, 1))
+	return int(min(room, math.MaxInt32)), room < math.MaxInt64
 }
 
 // WantsFresh implements line.Owner.

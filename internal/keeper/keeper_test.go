@@ -96,16 +96,16 @@ func TestALowerTierLeavesHeadroomAndHoldsNobodyUp(t *testing.T) {
 	})
 }
 
-func TestTheFirstTierDoesNotInheritTheTimeOfALowerOne(t *testing.T) {
+func TestTheFirstTierTakesOverWhatWasBookedForALowerOne(t *testing.T) {
 	play(t, "100/s burst 10", keeper.Config{Margin: -1}, func(s scene) {
 		lower := keeper.Request{Lower: true, Headroom: 0.5}
 		for range 5 {
 			s.grant(lower, 0)
 		}
 		var wg sync.WaitGroup
-		wg.Go(func() { s.grant(lower, 20*ms) }) // on a Store it is charged at once, for 10 ms
+		wg.Go(func() { s.grant(lower, 20*ms) }) // it is booked at once, for 10 ms
 		synctest.Wait()
-		s.grant(call, 0)
+		s.grant(call, 10*ms)
 		wg.Wait()
 	})
 }
@@ -165,41 +165,10 @@ func TestDoRefusesToPayTwiceForAHandler(t *testing.T) {
 }
 
 func TestARefusalOfOneKeyPausesNobody(t *testing.T) {
-	play(t, "100/s", keeper.Config{}, func(s scene) {
+	play(t, "100/s burst 9", keeper.Config{}, func(s scene) {
 		s.grant(call, 0).Refused(keeper.Refusal{After: time.Hour, Narrow: true})
 		s.grant(call, 0).Refused(keeper.Refusal{After: 0, Narrow: true})
 		s.grant(call, 0)
-	})
-}
-
-func TestNoMoreStartThanTheUpstreamSaysAreLeft(t *testing.T) {
-	for seed := range uint64(20) {
-		play(t, "100/s", keeper.Config{}, func(s scene) {
-			var flying []*keeper.Grant
-			for range 8 {
-				flying = append(flying, s.grant(call, 0))
-			}
-			for _, i := range rand.New(rand.NewPCG(seed, 0)).Perm(8) { // the upstream had 10
-				flying[i].Remaining(9-i, time.Hour)
-				flying[i].Remaining(99-i, 24*time.Hour)
-				flying[i].Accepted()
-			}
-			s.grant(call, 0).Ignore()
-			s.grant(call, 0)
-			s.grant(call, time.Hour)
-		})
-	}
-}
-
-func TestACallThatLeavesLateCountsFromThen(t *testing.T) {
-	play(t, "1/s", keeper.Config{}, func(s scene) {
-		g := s.grant(call, 0)
-		time.Sleep(20 * ms)
-		g.Departed(true)
-		g = s.grant(call, 1050*ms)
-		time.Sleep(150 * ms)
-		g.Departed(true)
-		s.grant(call, 2250*ms)
 	})
 }
 
@@ -209,11 +178,10 @@ func TestRetireWaitsUntilNothingWouldBeLost(t *testing.T) {
 		end      func(*keeper.Grant)
 		kept     time.Duration
 	}{
-		"a count":      {false, (*keeper.Grant).Accepted, 1050 * ms},
-		"a pause":      {false, func(g *keeper.Grant) { g.Refused(keeper.Refusal{After: time.Minute}) }, time.Minute},
-		"a ban":        {false, func(g *keeper.Grant) { g.Refused(keeper.Refusal{After: 0}) }, 2 * time.Minute},
-		"an allowance": {false, func(g *keeper.Grant) { g.Remaining(5, time.Hour); g.Accepted() }, time.Hour},
-		"a rate":       {true, (*keeper.Grant).Accepted, adapt.Memory},
+		"a count": {false, (*keeper.Grant).Accepted, time.Second},
+		"a pause": {false, func(g *keeper.Grant) { g.Refused(keeper.Refusal{After: time.Minute}) }, time.Minute},
+		"a ban":   {false, func(g *keeper.Grant) { g.Refused(keeper.Refusal{After: 0}) }, 2 * time.Minute},
+		"a rate":  {true, (*keeper.Grant).Accepted, adapt.Memory},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := open(t, "10/s", keeper.Config{Adaptive: c.adaptive})

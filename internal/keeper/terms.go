@@ -138,6 +138,9 @@ func nameCounts(unit string, limits []sluice.Limit) []reserve.Limit {
 }
 
 func (p *Plan) marginOf(l *reserve.Limit) time.Duration {
+	if p.store.users != nil {
+		return 0
+	}
 	if p.margin != 0 {
 		return max(p.margin, 0)
 	}

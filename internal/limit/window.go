@@ -161,13 +161,6 @@ func (w *Window) remove(back time.Duration, n int64) {
 // Newest returns the mark that Undo needs to take back the next charge.
 func (w *Window) Newest() Mark { return w.newest }
 
-// Clone returns a copy that stays good when w is charged.
-func (w *Window) Clone() Window {
-	c := *w
-	c.older = slices.Clone(w.older)
-	return c
-}
-
 // Undo takes back the latest charge, given the newest mark from before it.
 func (w *Window) Undo(before Mark) {
 	if last := len(w.older) - 1; last >= 0 && w.older[last] == before {

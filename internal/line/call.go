@@ -57,7 +57,7 @@ type Caller interface {
 	Start(m pace.Moment)
 }
 
-// A part is what a call still stands charged on one limit, from one lot.
+// A part is what a call still stands charged on one limit, from one booking.
 type part struct {
 	limit int
 	start time.Duration // on the Store's clock

@@ -53,8 +53,9 @@ const (
 type Owner interface {
 	// Opens returns when c, which is next, may start, and what holds it up until then.
 	Opens(c *Call) (at time.Duration, reason string)
-	// Room returns the most callers that it would let start within span, and at least 1.
-	Room(span time.Duration) int
+	// Room reports whether it sets a pace of its own, and if so the most callers, at least 1, that
+	// it would let start within span.
+	Room(span time.Duration) (most int, paces bool)
 	// WantsFresh reports whether First goes before Again for now.
 	WantsFresh() bool
 	// Doom returns the error with which to pass over c, which could start, or nil.

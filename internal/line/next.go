@@ -16,7 +16,7 @@ type callers Line
 func (cs *callers) Next(m pace.Moment) admit.Choice[waitq.Waiter[*Call]] {
 	l := (*Line)(cs)
 	for {
-		l.giveBack(l.stock.stale(m.Now))
+		l.giveBack(l.stock.countStale(m.Now))
 		w := l.first()
 		if w == nil {
 			again, answered := l.ask(m, nil, l.pausedUntil)
@@ -75,7 +75,7 @@ func (l *Line) mayStart(w *waitq.Waiter[*Call], m pace.Moment) bool {
 // sleep returns the Choice that starts nobody before due, and comes back to ask the Store again.
 func (l *Line) sleep(due, askAgain time.Duration) admit.Choice[waitq.Waiter[*Call]] {
 	if len(l.stock) > 0 {
-		askAgain = min(askAgain, l.stock[0].staleAt())
+		askAgain = min(askAgain, l.stock[0].stale)
 	}
 	return admit.Choice[waitq.Waiter[*Call]]{Due: due, Chore: askAgain}
 }

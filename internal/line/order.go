@@ -16,9 +16,13 @@ const maxCalls = 4096
 func (l *Line) order(m pace.Moment, first *Call) {
 	t := &l.trip
 	// Ask for a few times what the Store last booked: the rest would only be refused.
-	room := min(max(8*len(t.reply.Starts), 64), maxCalls)
+	room := min(max(8*t.booked, 64), maxCalls)
+	t.orderedAt, t.keepFor = m.Now, pace.MaxLate
 	if l.config.Owner != nil {
-		room = min(room, l.config.Owner.Room(l.span())-len(l.stock))
+		if most, paces := l.config.Owner.Room(l.span()); paces {
+			// The Owner spreads the calls over the time until the next reply, so they must keep for that long.
+			room, t.keepFor = min(room, most-len(l.stock)), l.span()
+		}
 	}
 	unclaimed := make([]int64, len(t.req.Limits)) // of the stock, once the waiters have drawn on it
 	for i := range l.stock {
@@ -108,7 +112,7 @@ func (l *Line) widenMargins(spare bool) {
 			continue
 		}
 		if spare {
-			limit.Margin += min(limit.Margin, pace.MaxLate)
+			limit.Margin += min(limit.Rate.Per/20, pace.MaxLate)
 		}
 		if limit.Algorithm == reserve.FixedWindow {
 			limit.Margin += l.trip.roundTrip

@@ -66,21 +66,20 @@ func (l *Line) noteRefusal(now time.Duration, current bool) {
 
 // retryIn returns when to ask again for a call that must wait so long, and has waited so long already.
 func (l *Line) retryIn(wait, waited time.Duration) time.Duration {
-	t := &l.trip
-	least := soon
+	kind, least := l.config.Store.Kind, soon
 	switch {
-	case l.config.Store.Kind == Users: // it books nothing ahead
+	case kind == Users: // it books nothing ahead
 		return min(max(wait, 1), l.longestSilence())
-	case t.reply.Behind:
-		// Nobody knows how many are ahead. But a crowd that asks ever less often asks only a few times
-		// for each grant, however large it is, and somebody in it is always about to ask.
+	case l.trip.reply.Behind:
+		// It must ask in order to take over the hold, and nobody knows how many are ahead. But a crowd
+		// that asks ever less often asks only a few times for each grant, however large it is, and
+		// somebody in it is always about to ask.
 		half := min(max(waited/2, soon), poll)
-		least = half - rand.N(half/2)
+		return half - rand.N(half/2)
+	case l.awaitsSlot() && kind == Private:
+		least = Lease // the Family hears when a call ends
 	case l.awaitsSlot():
 		least = min(max(waited/8, soon), poll/10)
-	}
-	if l.config.Store.Kind == Private && l.awaitsSlot() && !t.reply.Behind {
-		least = Lease // the Family hears when a call ends
 	}
 	// Come back when the call is well within the next request's MaxWait.
 	return min(max(wait-3*l.span()/2, least), l.longestSilence())

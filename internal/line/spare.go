@@ -14,7 +14,7 @@ import (
 // books spare calls for those who have yet to arrive.
 
 // demand is the calls that have started lately. It fades only while nobody waits, and is gone after
-// MaxLate of that. So it is about what callers would draw from a lot before it went stale, however
+// MaxLate of that. So it is about what callers would draw from a booking before it went stale, however
 // long the Store has kept them waiting.
 type demand struct {
 	calls     float64
@@ -64,7 +64,7 @@ func (l *Line) orderSpare(m pace.Moment, unclaimed []int64, expected float64, ro
 		return false
 	}
 	for i := range l.stock {
-		if l.stock[i].staleAt() <= m.Now+t.roundTrip { // it is of no use by the time of the reply
+		if l.stock[i].stale <= m.Now+t.roundTrip { // it is of no use by the time of the reply
 			subtract(unclaimed, l.stock[i].left)
 		}
 	}
@@ -86,7 +86,7 @@ func (l *Line) orderSpare(m pace.Moment, unclaimed []int64, expected float64, ro
 	// A limit with plenty of room is booked for the dearest call, so that it is never what a caller lacks.
 	if t.limits == l.config.Limits {
 		for i, count := range t.reply.Counts {
-			share := (count.Remaining - t.req.Limits[i].Keep) / int64(len(t.reply.Starts)+8)
+			share := (count.Remaining - t.req.Limits[i].Keep) / int64(t.booked+8)
 			cost[i] = max(cost[i], min(share, l.demand.dearest[i]))
 		}
 	}

@@ -5,38 +5,35 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/pace"
 )
 
-// A lot is an amount on each limit that the Store has booked for one time. It belongs to no
+// A booking is an amount on each limit that the Store has booked for one time. It belongs to no
 // caller, so it is not lost if the one that it was booked for leaves. Whoever is first may draw
 // on it, from that time until it is stale, and the rest then goes back.
-type lot struct {
+type booking struct {
 	left     []int64
-	headroom float64       // that its booking left unused
+	headroom float64       // that it had to leave unused
 	at       time.Duration // on our clock
 	start    time.Duration // on the Store's
+	stale    time.Duration // when it is too old: calls that drew on it would bunch up with later ones
 }
 
-// staleAt is when a lot has become too old to use: calls that drew on it would bunch up with later ones.
-func (o *lot) staleAt() time.Duration { return o.at + pace.MaxLate }
-
-// suits reports whether c may draw on the lot. What was booked for an urgent call may be out of
+// suits reports whether c may draw on the booking. What was booked for an urgent call may be out of
 // the Headroom that c has to leave.
-func (o *lot) suits(c *Call) bool { return o.headroom >= c.Headroom }
+func (b *booking) suits(c *Call) bool { return b.headroom >= c.Headroom }
 
-// stock is the lots in the order of their times.
-type stock []lot
+// stock is the bookings in the order of their times.
+type stock []booking
 
-// stale returns how many lots are stale.
-func (s stock) stale(now time.Duration) (n int) {
-	for n < len(s) && s[n].staleAt() <= now {
+// countStale returns how many bookings are stale.
+func (s stock) countStale(now time.Duration) (n int) {
+	for n < len(s) && s[n].stale <= now {
 		n++
 	}
 	return n
 }
 
-// covers returns the first time at which the lots that are due, and not yet stale, add up to c's
+// covers returns the first time at which the bookings that are due, and not yet stale, add up to c's
 // cost, or Never.
 func (s stock) covers(c *Call) time.Duration {
 	sum, oldest := append(make([]int64, 0, 8), make([]int64, len(c.Cost))...), 0
@@ -45,7 +42,7 @@ func (s stock) covers(c *Call) time.Duration {
 			continue
 		}
 		add(sum, s[i].left)
-		for ; s[oldest].staleAt() <= s[i].at; oldest++ {
+		for ; s[oldest].stale <= s[i].at; oldest++ {
 			if s[oldest].suits(c) {
 				subtract(sum, s[oldest].left)
 			}
@@ -58,28 +55,28 @@ func (s stock) covers(c *Call) time.Duration {
 }
 
 // put adds a call that was booked. It copies the amounts.
-func (s *stock) put(o lot) {
+func (s *stock) put(b booking) {
 	i := len(*s)
-	for i > 0 && (*s)[i-1].at > o.at {
+	for i > 0 && (*s)[i-1].at > b.at {
 		i--
 	}
-	if i > 0 && (*s)[i-1].start == o.start && (*s)[i-1].headroom == o.headroom {
-		add((*s)[i-1].left, o.left)
+	if i > 0 && (*s)[i-1].start == b.start && (*s)[i-1].headroom == b.headroom {
+		add((*s)[i-1].left, b.left)
 		return
 	}
-	o.left = slices.Clone(o.left)
-	*s = slices.Insert(*s, i, o)
+	b.left = slices.Clone(b.left)
+	*s = slices.Insert(*s, i, b)
 }
 
-// draw takes c's cost, which the stock covers, from the oldest lots.
+// draw takes c's cost, which the stock covers, from the oldest bookings.
 func (l *Line) draw(c *Call) {
 	c.limits, c.parts = l.config.Limits, c.parts[:0]
 	for i, need := range c.Cost {
 		for k := 0; need > 0; k++ {
-			if o := &l.stock[k]; o.left[i] > 0 && o.suits(c) {
-				n := min(need, o.left[i])
-				c.parts = append(c.parts, part{i, o.start, n})
-				o.left[i], need = o.left[i]-n, need-n
+			if b := &l.stock[k]; b.left[i] > 0 && b.suits(c) {
+				n := min(need, b.left[i])
+				c.parts = append(c.parts, part{i, b.start, n})
+				b.left[i], need = b.left[i]-n, need-n
 			}
 		}
 	}
@@ -88,7 +85,7 @@ func (l *Line) draw(c *Call) {
 	}
 }
 
-// giveBack refunds the first n lots. The latest goes first, since a bucket gives back less of a
+// giveBack refunds the first n bookings. The latest goes first, since a bucket gives back less of a
 // charge while a later one stands.
 func (l *Line) giveBack(n int) {
 	for k := n - 1; k >= 0; k-- {

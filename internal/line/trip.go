@@ -1,6 +1,7 @@
 package line
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -66,9 +67,13 @@ type trip struct {
 	out      bool // req and reply belong to a goroutine
 	req      reserve.Request
 	reply    reserve.Reply
-	limits   *Limits // that req was made under
-	headroom float64 // that its calls leave unused, unless they are Urgent
-	tightest int     // the index of the limit that last made a call wait, or -1
+	limits   *Limits       // that req was made under
+	headroom float64       // that its calls leave unused, unless they are Urgent
+	keepFor  time.Duration // how long they may be drawn on
+
+	orderedAt time.Duration // when the Line last looked for calls to order
+	booked    int           // calls, by the latest request that booked any
+	tightest  int           // the index of the limit that last made a call wait, or -1
 
 	roundTrip time.Duration
 	answered  chan struct{}      // made by awaitReply, and closed by the reply
@@ -120,7 +125,9 @@ func (l *Line) nextOrder(first *Call, opens time.Duration) time.Duration {
 	}
 	at := opens - l.trip.roundTrip
 	if len(l.stock) > 0 {
-		at = max(at, l.stock[len(l.stock)-1].at-l.span())
+		// Ask in time for the end of the stock, but not for each newcomer while half of it is left.
+		end := l.stock[len(l.stock)-1].at
+		at = max(at, end-l.span(), end-(end-l.trip.orderedAt)/2)
 	}
 	if len(l.stock) > 0 || l.refusal.standsFor(first) {
 		at = max(at, l.refusal.retry)
@@ -219,6 +226,7 @@ func (l *Line) receive(err error) {
 	}
 	current := t.limits == l.config.Limits && !l.closed
 	starts := t.reply.Starts
+	t.booked = cmp.Or(len(starts), t.booked)
 	for _, call := range t.req.Calls {
 		booked := starts[:min(call.Times, len(starts))]
 		starts = starts[len(booked):]
@@ -240,11 +248,11 @@ func (l *Line) stockUp(call reserve.Call, at, start time.Duration, current bool)
 		}
 		return
 	}
-	o := lot{left: call.Cost, at: at, start: start}
+	b := booking{left: call.Cost, at: at, stale: at + l.trip.keepFor, start: start}
 	if !call.Urgent {
-		o.headroom = l.trip.headroom
+		b.headroom = l.trip.headroom
 	}
-	l.stock.put(o)
+	l.stock.put(b)
 }
 
 func (l *Line) awaitReply(ctx context.Context) {
