@@ -37,7 +37,8 @@ type scene struct {
 }
 
 func open(t *testing.T, limits string, c quota.Config) *quota.Quota {
-	c.Limits, c.Key = quota.MustParse(limits), "api"
+	c.Key = "api"
+	require.NoError(t, c.Limits.UnmarshalText([]byte(limits)))
 	q, err := quota.New(c)
 	require.NoError(t, err)
 	t.Cleanup(q.Close)

@@ -12,22 +12,26 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/quotatest"
+	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/quota"
 )
 
 func TestNewNamesTheBadSetting(t *testing.T) {
 	good := quota.MustParse("1/s")
 	for field, c := range map[string]quota.Config{
-		"Limits":    {},
-		`"tokens"`:  {Limits: quota.Limits{"tokens": nil}},
-		`""`:        {Limits: quota.Limits{"": good[quota.Calls]}},
-		"Algorithm": {Limits: quota.Limits{quota.Calls: {{Rate: sluice.PerSecond(1)}}}},
-		"Rate":      {Limits: quota.Limits{quota.Calls: {{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(0)}}}},
-		"Key":       {Limits: good, Store: quotatest.Memory(t)},
-		"Store":     {Limits: good, Store: struct{ sluice.Store }{quotatest.Memory(t)}, Key: "k"},
-		"Adaptive":  {Limits: quota.MustParse("5 tokens/s"), Adaptive: true},
-		"Attempts":  {Limits: good, Attempts: -1},
-		"MaxPause":  {Limits: good, MaxPause: -1},
+		"Limits":             {},
+		`"tokens"`:           {Limits: quota.Limits{"tokens": nil}},
+		`""`:                 {Limits: quota.Limits{"": good[quota.Calls]}},
+		"Algorithm":          {Limits: quota.Limits{quota.Calls: {{Rate: sluice.PerSecond(1)}}}},
+		"Rate":               {Limits: quota.Limits{quota.Calls: {{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(0)}}}},
+		"Key":                {Limits: good, Store: quotatest.Memory(t)},
+		"Store":              {Limits: good, Store: struct{ sluice.Store }{quotatest.Memory(t)}, Key: "k"},
+		"Adaptive":           {Limits: quota.MustParse("5 tokens/s"), Adaptive: true},
+		"a nil *meter.Store": {Limits: good, Store: (*meter.Store)(nil), Key: "k"},
+		"InFlight":           {InFlight: -1},
+		"MaxWait":            {Limits: good, MaxWait: -1},
+		"Attempts":           {Limits: good, Attempts: -1},
+		"MaxPause":           {Limits: good, MaxPause: -1},
 	} {
 		_, err := quota.New(c)
 		require.ErrorIs(t, err, sluice.ErrInvalid, field)

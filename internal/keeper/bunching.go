@@ -16,6 +16,9 @@ import (
 const (
 	// maxCatchUp is how much one gap between evenly spread calls may shrink, to make up for a late timer.
 	maxCatchUp = 10 * time.Millisecond
+	// Above slowInterval, which is up to 50/s, it shrinks only to the stated interval. nginx with no
+	// burst refuses any shorter gap, and at such rates the spare 5% soon makes up for a timer.
+	slowInterval = 20 * time.Millisecond
 	// strictRate is the fastest stated bucket, in calls a second, that makes up for nothing. At higher
 	// rates timers are too coarse, and it would lose much of its rate.
 	strictRate = 250
@@ -46,6 +49,14 @@ func (s *schedule) add(from time.Duration, n int64) {
 	s.full = arith.Add(max(s.full, from), s.limit.Refill(n))
 }
 
+// catchUp returns how much one gap between evenly spread calls may shrink.
+func catchUp(spacing *reserve.Limit) time.Duration {
+	if interval := spacing.Refill(1); interval > slowInterval {
+		return min(interval/marginShare, maxCatchUp)
+	}
+	return maxCatchUp
+}
+
 // isStrict reports whether a stated bucket gets no late tokens.
 func (p *Plan) isStrict(l *reserve.Limit) bool {
 	return p.margin >= 0 && !arith.Faster(l.Rate, arith.Rate{N: strictRate, Per: time.Second})
@@ -59,7 +70,7 @@ func (p *Plan) schedules(t *terms) (schedules []schedule) {
 			continue
 		}
 		if t.Roles[i] == line.Spacing {
-			if l.Quota == 1 && l.Refill(1) > maxCatchUp {
+			if l.Quota == 1 && l.Refill(1) > catchUp(l) {
 				schedules = append(schedules, schedule{limit: l, kind: spaced})
 			}
 			continue
@@ -105,7 +116,7 @@ func (k *Keeper) noteStart(m pace.Moment, calls int64) {
 				s.add(m.Now+s.limit.Margin, calls)
 			case spaced:
 				s.full = 0
-				s.add(m.Now-maxCatchUp, 1)
+				s.add(m.Now-catchUp(s.limit), 1)
 			case unshared:
 				s.add(m.Now-min(m.Late, maxCatchUp), calls)
 			}

@@ -47,16 +47,28 @@ func (f *Family) insert(l *Line) int {
 	if f.waiting == nil {
 		f.waiting = make(map[reserve.ID][]*Line)
 	}
-	r := &l.refusal
-	lines := f.waiting[r.count]
-	i := 0
-	if l.trip.reply.Behind { // otherwise it has the hold, which it must keep asking for
-		i, _ = slices.BinarySearchFunc(lines, r, func(other *Line, r *refusal) int {
-			return cmp.Or(cmp.Compare(other.refusal.tier, r.tier), cmp.Compare(other.refusal.ticket, r.ticket), -1)
-		})
+	tie := 1 // of two with the same ticket, the Store prefers the one that has the hold
+	if l.trip.reply.Behind {
+		tie = -1
 	}
-	f.waiting[r.count] = slices.Insert(lines, i, l)
+	r := &l.refusal
+	i, _ := slices.BinarySearchFunc(f.waiting[r.count], r, func(other *Line, r *refusal) int {
+		return cmp.Or(cmp.Compare(other.refusal.tier, r.tier), cmp.Compare(other.refusal.ticket, r.ticket), tie)
+	})
+	f.waiting[r.count] = slices.Insert(f.waiting[r.count], i, l)
 	return i
+}
+
+// hasAhead reports whether l, which has not been refused, would overtake another in its request's tier.
+// The Store holds no room for that one between its being woken and its asking.
+func (f *Family) hasAhead(l *Line) bool {
+	if f == nil || len(f.waiting) == 0 || l.refusal.ticket != 0 {
+		return false
+	}
+	return slices.ContainsFunc(l.trip.req.Limits, func(limit reserve.Limit) bool {
+		lines := f.waiting[limit.ID()]
+		return len(lines) > 0 && lines[0].refusal.tier <= l.trip.req.Waiter.Tier
+	})
 }
 
 func (f *Family) remove(count reserve.ID, l *Line) {

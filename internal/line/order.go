@@ -43,6 +43,9 @@ func (l *Line) order(m pace.Moment, first *Call) {
 			t.req.Waiter.Tier = int(First)
 		}
 	}
+	if l.config.Family.hasAhead(l) {
+		t.req.MaxWait = 0 // it may still use what is going to waste
+	}
 	l.setKeep(m.Now, first)
 	spare := l.orderSpare(m, unclaimed, l.demand.callsAt(idleUntil)-1, room)
 	l.widenMargins(spare)

@@ -90,26 +90,20 @@ func (l *Line) ask(m pace.Moment, first *Call, opens time.Duration) (again time.
 	if l.trip.out {
 		return arith.Never, false
 	}
-	again = arith.Never
-	if first != nil {
-		again = l.nextOrder(first, opens)
-	}
-	renewAt := l.renewalDue()
+	orderAt, renewAt := l.nextOrder(first, opens, m.Now), l.renewalDue()
 	// A hold that nobody is about to use would keep others waiting for nothing.
 	letGo := l.refusal.ticket != 0 && (first == nil || opens > m.Now+l.span())
 	hasNews := l.news.any() || letGo || renewAt <= m.Now
-	if !hasNews && again > m.Now {
-		return min(again, renewAt), false
+	if !hasNews && orderAt > m.Now {
+		return min(orderAt, renewAt), false
 	}
 	if l.failure.retry > m.Now {
 		return l.failure.retry, false
 	}
 
 	l.begin(first, m.Now)
-	if again <= m.Now {
+	if orderAt <= m.Now {
 		l.order(m, first)
-	} else if first == nil && l.expectsCallers(m.Now) && opens <= m.Now {
-		l.order(m, nil) // or the next caller would wait for this request, and then for its own
 	}
 	if len(l.trip.req.Calls) == 0 && !hasNews {
 		return renewAt, false // the stock covers everybody
@@ -119,8 +113,8 @@ func (l *Line) ask(m pace.Moment, first *Call, opens time.Duration) (again time.
 }
 
 // nextOrder returns when to ask for more calls.
-func (l *Line) nextOrder(first *Call, opens time.Duration) time.Duration {
-	if opens == arith.Never {
+func (l *Line) nextOrder(first *Call, opens, now time.Duration) time.Duration {
+	if opens == arith.Never || first == nil && !l.expectsCallers(now) {
 		return arith.Never
 	}
 	at := opens - l.trip.roundTrip
@@ -129,14 +123,19 @@ func (l *Line) nextOrder(first *Call, opens time.Duration) time.Duration {
 		end := l.stock[len(l.stock)-1].at
 		at = max(at, end-l.span(), end-(end-l.trip.orderedAt)/2)
 	}
-	if len(l.stock) > 0 || l.refusal.standsFor(first) {
+	if len(l.stock) > 0 || first != nil && l.refusal.standsFor(first) {
 		at = max(at, l.refusal.retry)
 	}
 	return at
 }
 
+// expectsCallers reports whether to ask for spare calls though nobody waits, so that the next caller
+// need not wait for a round trip.
 func (l *Line) expectsCallers(now time.Duration) bool {
-	return l.config.Store.Kind == Distant && l.refusal.ticket == 0 && !l.closed && !l.config.Limits.Stopped && l.demand.callsAt(now) > 1
+	if l.config.Store.Kind != Distant || l.closed || l.config.Limits.Stopped {
+		return false
+	}
+	return l.refusal.ticket == 0 && l.demand.callsAt(now) > 1
 }
 
 // waiter returns the Line as the Store sees it.

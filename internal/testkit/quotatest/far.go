@@ -32,15 +32,14 @@ type Far struct {
 	Down        atomic.Bool  // requests fail without reaching the Store
 	LoseReplies atomic.Int32 // so many requests are carried out, and then fail
 	Requests    atomic.Int64
-
-	roundTrip time.Duration
+	RoundTrip   time.Duration
 }
 
 type hook = reserve.Hook
 
 // NewFar puts s a round trip away.
 func NewFar(s sluice.Store, roundTrip time.Duration) *Far {
-	f := &Far{Store: s, roundTrip: roundTrip}
+	f := &Far{Store: s, RoundTrip: roundTrip}
 	f.hook = reserve.Hook{Store: f, Owner: f}
 	return f
 }
@@ -48,8 +47,8 @@ func NewFar(s sluice.Store, roundTrip time.Duration) *Far {
 // Reserve implements reserve.Store.
 func (f *Far) Reserve(ctx context.Context, req *reserve.Request, reply *reserve.Reply) error {
 	f.Requests.Add(1)
-	time.Sleep(f.roundTrip / 2)
-	defer time.Sleep(f.roundTrip / 2)
+	time.Sleep(f.RoundTrip / 2)
+	defer time.Sleep(f.RoundTrip / 2)
 	if f.Down.Load() {
 		return ErrDown
 	}

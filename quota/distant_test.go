@@ -1,0 +1,112 @@
+package quota_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
+	"github.com/sluice/sluice/pool"
+	"github.com/sluice/sluice/priority"
+	"github.com/sluice/sluice/quota"
+)
+
+// prompt is an item that costs so many tokens.
+type prompt int
+
+func (p prompt) Cost() quota.Cost { return tokens(int(p)) }
+
+func TestAPoolWithMixedCostsUsesADistantWindow(t *testing.T) {
+	for roundTrip, share := range map[time.Duration]float64{20 * ms: 0.85, 100 * ms: 0.80} {
+		synctest.Test(t, func(t *testing.T) {
+			const limits = "100k tokens/s"
+			q, server := open(t, limits, quota.Config{Store: quotatest.NewFar(quotatest.Memory(t), roundTrip)}), quotatest.NewUpstream(quota.MustParse(limits))
+			rng, end := rand.New(rand.NewPCG(1, 2)), time.Now().Add(30*time.Second)
+			prompts := func(yield func(prompt) bool) {
+				for time.Now().Before(end) {
+					p := prompt(1 + rng.IntN(1000))
+					if rng.IntN(10) == 0 {
+						p = prompt(5000 + rng.IntN(5000))
+					}
+					if !yield(p) {
+						return
+					}
+				}
+			}
+			start := time.Now()
+			require.NoError(t, pool.Each(bg, pool.Config{Workers: 64, Limiter: q}, prompts, func(_ context.Context, p prompt) error {
+				server.Arrive(int(p))
+				time.Sleep(10 * ms)
+				return nil
+			}))
+			assert.Zero(t, server.Refused())
+			assert.Greater(t, float64(server.Accepted("tokens"))/time.Since(start).Seconds()/100_000, share, roundTrip)
+		})
+	}
+}
+
+func TestUrgentWorkDoesNotSlowADistantDispatchersBulk(t *testing.T) {
+	bulkDone := func(urgentEvery time.Duration) (done int64) {
+		synctest.Test(t, func(t *testing.T) {
+			q := open(t, "100k/s burst 100k", quota.Config{Store: quotatest.NewFar(quotatest.Memory(t), 20*ms)})
+			var bulk atomic.Int64
+			d, err := priority.New(bg, priority.Config[bool]{
+				Limits: priority.Limits{Tiers: []priority.Tier{{Name: "urgent"}, {Name: "bulk"}}}, Workers: 32, Limiter: q,
+			}, func(_ context.Context, urgent bool) error {
+				if time.Sleep(10 * ms); !urgent {
+					bulk.Add(1)
+				}
+				return nil
+			})
+			require.NoError(t, err)
+			var submitters sync.WaitGroup
+			submitters.Go(func() {
+				for d.Submit(bg, "bulk", false) == nil {
+					continue
+				}
+			})
+			for end := time.Now().Add(3 * time.Second); time.Now().Before(end); time.Sleep(urgentEvery) {
+				require.NoError(t, d.Submit(bg, "urgent", true))
+			}
+			done = bulk.Load()
+			d.Close()
+			submitters.Wait()
+		})
+		return done
+	}
+	alone := bulkDone(3 * time.Second)
+	assert.Greater(t, alone, int64(3*2400))
+	assert.Greater(t, bulkDone(20*ms), alone*9/10)
+}
+
+func TestACrowdOfKeyLimitersGetsTheRateAndAsksLittle(t *testing.T) {
+	for waiters, rate := range map[int]int{600: 20, 2000: 100} {
+		synctest.Test(t, func(t *testing.T) {
+			far := quotatest.NewFar(quotatest.Memory(t), ms)
+			ctx, cancel := context.WithTimeout(bg, 10*time.Second)
+			defer cancel()
+			var grants atomic.Int64
+			crowd(waiters, func(int) error {
+				k, err := sluice.ForKey(far, "k", sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(rate), Burst: 1})
+				if err == nil {
+					err = k.Wait(ctx)
+				}
+				if err == nil {
+					grants.Add(1)
+				}
+				return err
+			})
+			assert.GreaterOrEqual(t, grants.Load(), int64(rate*10*99/100))
+			assert.Less(t, far.Requests.Load(), int64(waiters*40), "each soon asks about once a second")
+			time.Sleep(time.Second) // for their last requests
+		})
+	}
+}
