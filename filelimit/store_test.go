@@ -49,6 +49,7 @@ func contents(t testing.TB, path string) string {
 }
 
 func TestStoreContract(t *testing.T) {
+	t.Parallel()
 	storetest.Run(t, storetest.Subject{New: func(t *testing.T) sluice.Store { return open(t, newPath(t)) }, Tick: time.Nanosecond})
 }
 
