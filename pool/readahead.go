@@ -66,6 +66,10 @@ func (r *readAhead) count() {
 	}
 	finished := r.finished()
 	perSecond := float64(finished-r.finishedThen) / max(elapsed, 1).Seconds()
-	r.set(int64(max(min(perSecond, float64(2*limit), r.most), 1)))
+	least := limit // so many were read within a second, even if the workers have yet to get to them
+	if elapsed >= time.Second {
+		least = 1
+	}
+	r.set(max(int64(min(perSecond, float64(2*limit), r.most)), least))
 	r.reviewed, r.finishedThen, r.readSince = r.reviewed.Add(elapsed), finished, 0
 }

@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -99,11 +100,16 @@ func (e *Engine) affordable(jobs []*job) ([]*job, map[string]int) {
 
 // handleBatch calls the handler, without the lock.
 func (e *Engine) handleBatch(c *call) {
-	err := e.items.handleBatch(e.contextFor(c), c.jobs)
+	err := e.items.handleBatch(e.contextFor(c), c.jobs, c.riders.items)
 	if err == nil {
 		return
 	}
-	for i, err := range e.cfg.Batch.Split(err, len(c.jobs)) {
+	errs := e.cfg.Batch.Split(err, len(c.jobs)+c.riders.n)
+	if cmp.Or(errs...) == nil {
+		return
+	}
+	e.unpackRiders(c)
+	for i, err := range errs {
 		c.each = append(c.each, e.outcomeOf(c.jobs[i], err))
 	}
 	c.outcome = wholeOutcome(c.each)

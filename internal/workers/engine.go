@@ -106,6 +106,7 @@ type Engine struct {
 	waking  bool                 // a new worker has yet to look for a job
 	ask     *ask                 // the call of the Limiter, or its unused answer
 	reports container.Ring[report]
+	fast    fastPath
 
 	phase  phase
 	err    error  // why it stopped
@@ -137,6 +138,7 @@ func newEngine(ctx context.Context, cfg Config, items itemType) (*Engine, error)
 	for i, t := range cfg.Tiers {
 		e.tiers[i] = tier{Tier: t, rank: i, queues: make(map[string]*queue)}
 	}
+	e.initFastPath()
 	e.ctx, e.cancel = context.WithCancelCause(ctx)
 	context.AfterFunc(e.ctx, e.join)
 	return e, nil
@@ -146,7 +148,7 @@ func checkWorkers(n int) error { return check.Range("Workers", n, 1, check.MaxCa
 
 // lock locks the Engine, and brings it up to date with its context and the clock.
 func (e *Engine) lock() {
-	e.mu.Lock()
+	e.mu.Mutex.Lock() // spinning pays only on the fast path, which holds the lock for nanoseconds
 	e.catchUp()
 }
 

@@ -18,7 +18,7 @@ func (e *Engine) tellLimits(c *call) adapt.Verdict {
 		return e.tellRefusal(c)
 	}
 	succeeded, p := c.outcome.err == nil, c.queue.pausedBy
-	for _, l := range [...]lesson{c.overall, c.ofKey} {
+	for _, l := range [...]*lesson{&c.overall, &c.ofKey} {
 		switch {
 		case l.learner == nil:
 		case succeeded:

@@ -32,7 +32,7 @@ type Items[T any] struct {
 // itemType is an Items, as its Engine sees it.
 type itemType interface {
 	handle(context.Context, *job) error
-	handleBatch(context.Context, []*job) error
+	handleBatch(ctx context.Context, jobs []*job, riders any) error
 	cost(*job) map[string]int
 	value(*job) any
 	dropped(tier string, j *job)
@@ -85,8 +85,9 @@ func (it *Items[T]) handle(ctx context.Context, j *job) error {
 	return it.funcs.Handle(ctx, *itemOf[T](j))
 }
 
-func (it *Items[T]) handleBatch(ctx context.Context, jobs []*job) error {
-	return it.funcs.HandleBatch(ctx, itemsOf[T](jobs))
+func (it *Items[T]) handleBatch(ctx context.Context, jobs []*job, riders any) error {
+	more, _ := riders.([]T)
+	return it.funcs.HandleBatch(ctx, append(itemsOf[T](jobs), more...))
 }
 
 func (it *Items[T]) cost(j *job) map[string]int {

@@ -66,8 +66,15 @@ func (e *Engine) take(j *job) {
 	t.stats.Waiting--
 	if j.tries > 0 {
 		t.retries--
-	} else if e.paced && e.phase < stopped {
-		t.stats.Waited = arith.Total(t.stats.Waited + e.now() - j.accepted)
+	} else {
+		e.countWait(t, j.accepted)
+	}
+}
+
+// countWait ends an item's wait for its first try.
+func (e *Engine) countWait(t *tier, accepted time.Duration) {
+	if e.paced && e.phase < stopped {
+		t.stats.Waited = arith.Total(t.stats.Waited + e.now() - accepted)
 	}
 }
 

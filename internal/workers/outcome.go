@@ -2,7 +2,6 @@ package workers
 
 import (
 	"errors"
-	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
@@ -36,11 +35,10 @@ func (e *Engine) finish(c *call) {
 	q := c.queue
 	c.handler.running = false
 	q.lastEnd = e.now()
-	var deadline time.Time
-	if c.jobs[0].hasDeadline() {
-		deadline = c.jobs[0].caller.deadline
+	if c.started != untimed {
+		q.took.Note(e.now()-c.started, c.jobs[0].deadline())
 	}
-	q.took.Note(e.now()-c.started, deadline)
+	e.finishRiders(c)
 	verdict := e.tellLimits(c)
 
 	reports := e.reports.Len()
@@ -55,7 +53,6 @@ func (e *Engine) finish(c *call) {
 			e.settle(j, err)
 		}
 	}
-	clear(c.jobs)
 	e.freeWorker(q, reports)
 }
 

@@ -14,9 +14,11 @@ import (
 type call struct {
 	queue   *queue
 	jobs    []*job
-	handler *handlerContext // nil until the handler is called
-	outcome outcome         // of the call as a whole
-	each    []outcome       // of each job of a batch; nil if they all have that one
+	one     [1]*job // spares jobs an allocation
+	riders  riders  // more items of a batch; see fastpath.go
+	handler *handlerContext
+	outcome outcome   // of the call as a whole
+	each    []outcome // of each job of a batch; nil if they all have that one
 
 	// What the limits noted as it started.
 	started        time.Duration
@@ -27,11 +29,10 @@ type call struct {
 
 // work is a worker. Call it with the lock held; it returns without.
 func (e *Engine) work() {
-	var c call
 	for j := e.next(); j != nil; j = e.next() {
-		e.start(&c, j)
+		c := e.start(j)
 		e.unlock()
-		e.run(&c)
+		e.run(c)
 	}
 	e.mu.Unlock()
 }
@@ -129,11 +130,12 @@ func (e *Engine) setAlarm(startsNow bool, due time.Duration) {
 	e.alarm.Batch(e.clock.Last(), at)
 }
 
-// start charges every limit for the job that next returned, and makes c the call of that job or
+// start charges every limit for the job that next returned, and returns the call of that job or
 // its batch. Only the worker that is about to run it does so, and thus the token comes last.
-func (e *Engine) start(c *call, first *job) {
+func (e *Engine) start(first *job) *call {
 	q, m := first.queue, e.clock.Last()
-	*c = call{queue: q, jobs: e.batchOf(c.jobs[:0], first), started: m.Now}
+	c := &call{queue: q, started: m.Now}
+	c.jobs = e.batchOf(c.one[:0], first)
 	c.overall, c.ofKey = e.pacer.charge(m), q.pacer.charge(m)
 	c.round = q.pausedBy.probe.Start(m.Now)
 	var facts Start
@@ -151,9 +153,11 @@ func (e *Engine) start(c *call, first *job) {
 		j.nextSince = 0
 	}
 	q.tier.stats.Running += len(c.jobs)
+	e.boardRiders(c)
 	q.inTurns.Remove() // if it has more to start, it goes to the back
 	q.inReserveTurns.Remove()
 	e.holdWorkers(q, 1)
+	return c
 }
 
 // holdWorkers notes that q's jobs hold n more workers.

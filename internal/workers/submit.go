@@ -15,7 +15,8 @@ import (
 // A caller is a goroutine that is blocked: in Submit until there is room, or in Do until its
 // job has ended. The Engine accepts the job on its behalf, so that nobody slips in first.
 type caller struct {
-	answer chan error
+	answered chan struct{}
+	err      error // the answer
 
 	// Only in Do.
 	ctx         context.Context
@@ -27,19 +28,28 @@ type caller struct {
 
 func (j *job) fromDo() bool { return j.caller != nil && j.caller.ctx != nil }
 
-func (j *job) hasDeadline() bool { return j.caller != nil && !j.caller.deadline.IsZero() }
+// deadline returns that of a caller of Do, or the zero Time.
+func (j *job) deadline() (t time.Time) {
+	if j.caller != nil {
+		t = j.caller.deadline
+	}
+	return t
+}
+
+func (j *job) hasDeadline() bool { return !j.deadline().IsZero() }
 
 // answer wakes j's caller, if one is blocked.
 func (j *job) answer(err error) {
 	if c := j.caller; c != nil {
 		j.caller = nil
 		j.queue.pausedBy.deadlines.Remove(&c.inDeadlines)
-		c.answer <- err
+		c.err = err
+		close(c.answered)
 	}
 }
 
 func (e *Engine) do(ctx context.Context, tier int, key string, j *job) error {
-	c := &caller{answer: make(chan error, 1), ctx: ctx}
+	c := &caller{answered: make(chan struct{}), ctx: ctx}
 	if ctx.Done() != nil {
 		c.ctx, c.cancel = context.WithCancelCause(ctx) // so that the Engine can cancel the handler too
 		defer c.cancel(nil)
@@ -63,16 +73,16 @@ func (e *Engine) submit(ctx context.Context, tier int, key string, j *job, block
 	if err != nil || c == nil {
 		return err
 	}
-	if ctx.Done() == nil {
-		return <-c.answer
+	if ctx.Done() != nil {
+		select {
+		case <-c.answered:
+			return c.err
+		case <-ctx.Done():
+			e.giveUp(j, ctx.Err())
+		}
 	}
-	select {
-	case err := <-c.answer:
-		return err
-	case <-ctx.Done():
-		e.giveUp(j, ctx.Err())
-		return <-c.answer
-	}
+	<-c.answered
+	return c.err
 }
 
 // enter accepts j, lines it up for room, or says why it can do neither.
@@ -99,7 +109,7 @@ func (e *Engine) enter(t *tier, key string, j *job, block, fromHandler bool) err
 		e.accept(j)
 	case block:
 		if j.caller == nil {
-			j.caller = &caller{answer: make(chan error, 1)}
+			j.caller = &caller{answered: make(chan struct{})}
 		}
 		q.blocked.Push(&j.node)
 	case !e.paced && e.makeRoom(q):
@@ -124,8 +134,7 @@ func (e *Engine) makeRoom(q *queue) bool {
 		if j == nil {
 			return false
 		}
-		c := new(call)
-		e.start(c, j)
+		c := e.start(j)
 		e.wg.Go(func() {
 			e.run(c)
 			e.work()
