@@ -264,3 +264,14 @@ func TestConfigWithCallbacksIsStillJSON(t *testing.T) {
 	require.NoError(t, json.Unmarshal(text, &back))
 	assert.Equal(t, pool.Config{Workers: 3, Rate: sluice.PerSecond(5)}, back)
 }
+
+func TestBackoffsAtMaxPauseKeepTheirJitter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log := newTimeline()
+		require.NoError(t, pool.Each(bg, pool.Config{Workers: 100, MaxPause: 10 * time.Second}, count(100), log.record(backOffOnce(time.Hour, anyItem))))
+		first, last := log.starts[100].at, log.starts[199].at
+		assert.GreaterOrEqual(t, first, 8*time.Second)
+		assert.LessOrEqual(t, last, 10*time.Second)
+		assert.Greater(t, last-first, time.Second)
+	})
+}

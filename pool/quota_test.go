@@ -165,3 +165,25 @@ func TestQuotaPausesByItsOwnMaxPause(t *testing.T) {
 		assert.Equal(t, time.Minute, time.Since(begin))
 	})
 }
+
+// changing is an item whose handler changes its size.
+type changing struct{ rows int }
+
+func (s *changing) Cost() quota.Cost { return quota.Cost{"rows": s.rows} }
+
+func TestCostIsReadAgainForEachTry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, sizes := newTimeline(), []int{90, 5}
+		p, err := pool.New(bg, pool.Config{Workers: 1, Limiter: newQuota(t, "1 rows/s burst 100")}, func(ctx context.Context, s *changing) error {
+			if _ = log.record(succeed)(ctx, s.rows); len(sizes) == 0 {
+				return nil
+			}
+			s.rows, sizes = sizes[0], sizes[1:]
+			return sluice.Backoff(0, errBoom)
+		})
+		require.NoError(t, err)
+		require.NoError(t, p.Submit(bg, &changing{30}))
+		require.NoError(t, p.Drain(bg))
+		assert.Equal(t, "30@0s 90@20s 5@25s", log.String())
+	})
+}
