@@ -72,6 +72,7 @@ func TestAdaptiveFindsAHiddenLimitWithoutUsingAttempts(t *testing.T) {
 			continue
 		}
 		t.Run(kind.Name, func(t *testing.T) {
+			t.Parallel()
 			bothAdaptive(t, func(t *testing.T, open func(pool.Config, handler) adaptivePool) {
 				s := upstream.New(kind, 20, 150*ms, 3)
 				cfg := pool.Config{Workers: 64, Queue: 256, Rate: sluice.PerSecond(200)}

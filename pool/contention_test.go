@@ -72,7 +72,7 @@ func TestSubmitRacesClose(t *testing.T) {
 					signal()
 				}
 				if i%7 == 0 && sluice.Attempt(ctx) == 1 {
-					return sluice.RetryAfter(0, nil)
+					return sluice.RetryAfter(time.Microsecond, nil)
 				}
 				if runtime.Gosched(); ctx.Err() != nil {
 					return ctx.Err()

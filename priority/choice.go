@@ -41,6 +41,11 @@ func (s *scheduler) Next(now time.Duration, workers int) (tier int, due time.Dur
 	return tier, due
 }
 
+// Allows implements workers.Scheduler.
+func (s *scheduler) Allows(i int, now time.Duration, workers int) bool {
+	return i < s.contenders(workers) && s.readyAt(i) <= now && s.hasToken(i, now)
+}
+
 // LeavesHeadroom implements workers.Scheduler. A lower tier does, unless it is short of its Min,
 // or was chosen over the first, which is then waiting for it.
 func (s *scheduler) LeavesHeadroom(i int, now time.Duration) bool {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/parts"
+	"github.com/sluice/sluice/pool"
 )
 
 // round is one life of one type.
@@ -61,7 +62,9 @@ func (r *round) started() {
 func (r *round) work(ctx context.Context, id int) error {
 	r.running.Add(1)
 	defer r.running.Add(-1)
-	r.started()
+	if !parts.SharesStart(ctx) {
+		r.started()
+	}
 	switch n := rand.New(rand.NewPCG(r.seed, uint64(id))).IntN(100); {
 	case n < 3 && r.mayFail:
 		return parts.Failures()[slices.Sorted(maps.Keys(parts.Failures()))[n]]()
@@ -212,17 +215,40 @@ func (r *round) stream(run parts.Stream) {
 	for _, id := range ids {
 		r.Add(id, 1)
 	}
-	err := run(ctx, r.Setup, slices.Values(ids), func(id int) bool {
+	var read atomic.Int64
+	begin := time.Now()
+	source := func(yield func(int) bool) {
+		for _, id := range ids {
+			read.Add(1)
+			if !yield(id) {
+				return
+			}
+		}
+	}
+	err := run(ctx, r.Setup, source, func(id int) bool {
 		assert.Equal(r.t, ids[next], id, "%s: out of order", r.name)
 		next++
 		return next != wanted
 	})
 	r.assertJoined()
 	r.expect(err)
+	// On a machine that stalls, a source looks blocked, and may lose an item.
+	if err != nil && time.Since(begin) < 100*time.Millisecond {
+		r.checkUnfinished(ids[:read.Load()], next, pool.Unfinished[int](err))
+	}
 	if leftEarly := next > 0 && next == wanted; err == nil && !leftEarly {
 		assert.Empty(r.t, r.Open, "%s: items lost (1), or seen twice (-1)", r.name)
 		assert.True(r.t, r.kind != "Map" || next == len(ids), "%s: %d results of %d", r.name, next, len(ids))
 	}
+}
+
+// checkUnfinished checks that Map or Each hands back the items that it read and did not finish.
+func (r *round) checkUnfinished(read []int, yielded int, left []int) {
+	want := read[yielded:]
+	if r.kind == "Each" {
+		want = slices.DeleteFunc(slices.Clone(read), func(id int) bool { return r.Open[id] == 0 })
+	}
+	assert.True(r.t, slices.Equal(want, left), "%s: %v are unfinished, want %v", r.name, left, want)
 }
 
 // budget is the most starts that a limit can have allowed since it was made, less

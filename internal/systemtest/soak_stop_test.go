@@ -78,7 +78,12 @@ func beStopped(t *testing.T, stop time.Duration) {
 		}
 		p := open(ctx, parts.Setup{
 			Rate: sluice.PerSecond(perSecond), Burst: 1, Workers: callers, Queue: 5000, Took: record, Drop: func(int) {},
-			Handle: func(_ context.Context, id int) error { record(id); return nil },
+			Handle: func(ctx context.Context, id int) error {
+				if !parts.SharesStart(ctx) {
+					record(id)
+				}
+				return nil
+			},
 		})
 		defer p.Consumer.Wait()
 		defer p.Close()

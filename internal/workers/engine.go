@@ -70,9 +70,11 @@ type Scheduler interface {
 	SetLoad(tier int, waiting bool, running int, m pace.Moment)
 	// Next returns the tier that may start an item now, or -1, and when that answer may change.
 	Next(now time.Duration, workers int) (tier int, due time.Duration)
-	// LeavesHeadroom reports whether the tier that Next returned must leave a Quota's Headroom alone.
+	// Allows reports whether a tier may start an item now, though it may not be its turn.
+	Allows(tier int, now time.Duration, workers int) bool
+	// LeavesHeadroom reports whether a tier that may start must leave a Quota's Headroom alone.
 	LeavesHeadroom(tier int, now time.Duration) bool
-	// Start charges the tier that Next returned.
+	// Start charges a tier that may start.
 	Start(tier, workers int, s Start, m pace.Moment)
 }
 
@@ -129,10 +131,7 @@ func newEngine(ctx context.Context, cfg Config, items itemType) (*Engine, error)
 	e.paced = cmp.Or(cfg.Rate != sluice.Rate{}, cfg.Limiter != nil, cfg.Scheduler != nil, cfg.PerKey != nil)
 	e.clock = pace.NewClock(pace.Unix())
 	e.clock.SetRate(cfg.Rate)
-	e.alarm = pace.NewAlarmFunc(func() {
-		e.lock()
-		e.unlock()
-	})
+	e.alarm = pace.NewAlarmFunc(e.wake)
 	e.pacer.set(cfg.Rate, cfg.Burst, cfg.Adaptive, e.now())
 	e.tiers = make([]tier, len(cfg.Tiers))
 	for i, t := range cfg.Tiers {
@@ -173,6 +172,16 @@ func (e *Engine) unlock() {
 	e.mu.Unlock()
 }
 
+// wake makes a worker of the goroutine on which the alarm rings.
+func (e *Engine) wake() {
+	e.lock()
+	if e.phase < stopped { // otherwise join may be waiting already, and nothing will start
+		e.wg.Add(1)
+		defer e.wg.Done()
+	}
+	e.work()
+}
+
 // now returns the time at which the Engine was locked.
 func (e *Engine) now() time.Duration { return e.clock.Last().Now }
 
@@ -207,7 +216,7 @@ func (e *Engine) SetReadAhead(n int) {
 func (e *Engine) SetTiers(change func(pace.Moment) []Tier) error {
 	return e.update(func() {
 		for i, t := range change(e.clock.Last()) {
-			e.tiers[i].Tier = t
+			e.tiers[i].Queue, e.tiers[i].MaxWait = t.Queue, t.MaxWait // Name is read without the lock
 		}
 		for q := range e.queues {
 			for _, j := range q.waitingJobs() {

@@ -105,6 +105,26 @@ func (e *Engine) wantsFresh(q *queue) bool {
 	return q.pausedBy.probe.WantsFresh()
 }
 
+// freshInstead returns j, which is next, unless a fresh job of another tier or tenant should go
+// ahead of it. In a ban, an urgent item would otherwise be every probe, and soon fail.
+func (e *Engine) freshInstead(j *job) *job {
+	s := e.cfg.Scheduler
+	if s == nil || j.tries == 0 || !e.wantsFresh(j.queue) {
+		return j
+	}
+	for i := range e.tiers {
+		if !s.Allows(i, e.now(), e.cfg.Workers) {
+			continue
+		}
+		for q := range e.tiers[i].turns.All {
+			if q.fresh.Len() > 0 {
+				return q.fresh.Front()
+			}
+		}
+	}
+	return j
+}
+
 // freshWaiting reports that a job which has not been tried could be the next call after a refusal in q.
 func (e *Engine) freshWaiting(q *queue) bool {
 	if e.cfg.PauseKey {

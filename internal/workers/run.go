@@ -94,7 +94,7 @@ func (e *Engine) choose() (*job, time.Duration) {
 		if q == nil {
 			return nil, min(due, e.timers.MinKey()) // when a key may have its token
 		}
-		j := e.first(q)
+		j := e.freshInstead(e.first(q))
 		if at := e.startsAt(j); at > e.now() {
 			return nil, at
 		}

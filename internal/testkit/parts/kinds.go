@@ -33,6 +33,9 @@ func Kinds() map[string]func(context.Context, Setup) *Part {
 			cfg.Adaptive = true
 			return poolPart(ctx, s, cfg)
 		},
+		"BatchedPool":             func(ctx context.Context, s Setup) *Part { return batchedPart(ctx, s, s.pool(true)) },
+		"BatchesOnAQuota":         batchesOnAQuotaPart,
+		"OrderedKeys":             orderedPart,
 		"Gate":                    gatePart,
 		"Meter":                   meterPart,
 		"KeyLimiter":              storePart,
@@ -105,10 +108,13 @@ func (s Setup) pool(paced bool) pool.Config {
 }
 
 func poolPart(ctx context.Context, s Setup, cfg pool.Config) *Part {
-	p := Must(pool.New(ctx, cfg, s.Handle))
+	return partOf(Must(pool.New(ctx, cfg, s.Handle)), cfg)
+}
+
+func partOf(p *pool.Pool[int], cfg pool.Config) *Part {
 	return &Part{
 		Call: p.Submit, Try: p.TrySubmit, SetWorkers: p.SetWorkers, Stats: func() { p.Stats() },
-		Do: p.Do, Drain: p.Drain, Shutdown: p.Shutdown, Close: p.Close, Unpaced: cfg.Rate.N == 0,
+		Do: p.Do, Drain: p.Drain, Shutdown: p.Shutdown, Close: p.Close, Unpaced: cfg.Rate.N == 0 && cfg.Limiter == nil,
 	}
 }
 
