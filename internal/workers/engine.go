@@ -70,9 +70,11 @@ type Scheduler interface {
 	SetLoad(tier int, waiting bool, running int, m pace.Moment)
 	// Next returns the tier that may start an item now, or -1, and when that answer may change.
 	Next(now time.Duration, workers int) (tier int, due time.Duration)
-	// LeavesHeadroom reports whether the tier that Next returned must leave a Quota's Headroom alone.
+	// Allows reports whether a tier may start an item now, though it may not be its turn.
+	Allows(tier int, now time.Duration, workers int) bool
+	// LeavesHeadroom reports whether a tier that may start must leave a Quota's Headroom alone.
 	LeavesHeadroom(tier int, now time.Duration) bool
-	// Start charges the tier that Next returned.
+	// Start charges a tier that may start.
 	Start(tier, workers int, s Start, m pace.Moment)
 }
 
@@ -106,6 +108,7 @@ type Engine struct {
 	waking  bool                 // a new worker has yet to look for a job
 	ask     *ask                 // the call of the Limiter, or its unused answer
 	reports container.Ring[report]
+	fast    fastPath
 
 	phase  phase
 	err    error  // why it stopped
@@ -128,15 +131,13 @@ func newEngine(ctx context.Context, cfg Config, items itemType) (*Engine, error)
 	e.paced = cmp.Or(cfg.Rate != sluice.Rate{}, cfg.Limiter != nil, cfg.Scheduler != nil, cfg.PerKey != nil)
 	e.clock = pace.NewClock(pace.Unix())
 	e.clock.SetRate(cfg.Rate)
-	e.alarm = pace.NewAlarmFunc(func() {
-		e.lock()
-		e.unlock()
-	})
+	e.alarm = pace.NewAlarmFunc(e.wake)
 	e.pacer.set(cfg.Rate, cfg.Burst, cfg.Adaptive, e.now())
 	e.tiers = make([]tier, len(cfg.Tiers))
 	for i, t := range cfg.Tiers {
 		e.tiers[i] = tier{Tier: t, rank: i, queues: make(map[string]*queue)}
 	}
+	e.initFastPath()
 	e.ctx, e.cancel = context.WithCancelCause(ctx)
 	context.AfterFunc(e.ctx, e.join)
 	return e, nil
@@ -146,7 +147,7 @@ func checkWorkers(n int) error { return check.Range("Workers", n, 1, check.MaxCa
 
 // lock locks the Engine, and brings it up to date with its context and the clock.
 func (e *Engine) lock() {
-	e.mu.Lock()
+	e.mu.Mutex.Lock() // spinning pays only on the fast path, which holds the lock for nanoseconds
 	e.catchUp()
 }
 
@@ -169,6 +170,16 @@ func (e *Engine) unlock() {
 		})
 	}
 	e.mu.Unlock()
+}
+
+// wake makes a worker of the goroutine on which the alarm rings.
+func (e *Engine) wake() {
+	e.lock()
+	if e.phase < stopped { // otherwise join may be waiting already, and nothing will start
+		e.wg.Add(1)
+		defer e.wg.Done()
+	}
+	e.work()
 }
 
 // now returns the time at which the Engine was locked.
@@ -205,7 +216,7 @@ func (e *Engine) SetReadAhead(n int) {
 func (e *Engine) SetTiers(change func(pace.Moment) []Tier) error {
 	return e.update(func() {
 		for i, t := range change(e.clock.Last()) {
-			e.tiers[i].Tier = t
+			e.tiers[i].Queue, e.tiers[i].MaxWait = t.Queue, t.MaxWait // Name is read without the lock
 		}
 		for q := range e.queues {
 			for _, j := range q.waitingJobs() {
