@@ -84,9 +84,5 @@ func (k *KeyLimiter) WaitN(ctx context.Context, n int) error {
 	}
 	c := &line.Call{Cost: []int64{int64(piece)}, More: int64(n - piece), Tier: line.First}
 	k.mu.Lock()
-	if k.line.StartAtOnce(c) {
-		k.mu.Unlock()
-		return nil
-	}
 	return k.line.Wait(ctx, c)
 }

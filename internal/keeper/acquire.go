@@ -56,7 +56,7 @@ func (k *Keeper) Acquire(ctx context.Context, r Request) (*Grant, error) {
 	if err == nil {
 		err = c.Reprice()
 	}
-	if err != nil || k.line.StartAtOnce(&c.call) {
+	if err != nil || k.startAtOnce(c) {
 		k.unlock()
 	} else {
 		c.beginWait()
@@ -68,6 +68,10 @@ func (k *Keeper) Acquire(ctx context.Context, r Request) (*Grant, error) {
 		return nil, err
 	}
 	return &Grant{charge: c, keeper: k, waited: c.call.Held}, nil
+}
+
+func (k *Keeper) startAtOnce(c *charge) bool {
+	return k.family.store.isPrivate() && k.line.StartAtOnce(&c.call, (*privateStore)(k))
 }
 
 // failed counts a wait that ended in err, and returns the error for its caller.

@@ -77,7 +77,7 @@ func (k *Keeper) join() {
 		t.Roles, t.units = slices.Concat(t.Roles, above.Roles), slices.Concat(t.units, above.units)
 		t.Stopped, t.needsCost, t.calls = t.Stopped || above.Stopped, t.needsCost || above.needsCost, cmp.Or(t.calls, above.calls)
 	}
-	k.terms = t
+	k.terms, k.binding = t, limit.Binding{}
 }
 
 // rejoin brings new limits to k and its descendants.

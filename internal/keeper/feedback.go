@@ -100,7 +100,7 @@ type owner Keeper
 // Opens implements line.Owner.
 func (o *owner) Opens(call *line.Call) (at time.Duration, reason string) {
 	k, f := (*Keeper)(o), &o.feedback
-	at, reason = k.nextStart(call.Caller.(*charge).calls()), "its distance from the last call"
+	at, reason = k.nextStart(call.Caller.(*charge).calls), "its distance from the last call"
 	if f.probe.Opens() > at {
 		at, reason = f.probe.Opens(), "the answer to the first call after a pause"
 	}

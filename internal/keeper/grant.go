@@ -28,12 +28,18 @@ type Grant struct {
 // A charge is the bulk of a Grant. It is used again when the Grant ends, which the
 // Grant itself cannot be: its context may be kept for any time.
 type charge struct {
+	call   line.Call
+	prices [6]int64 // spares call.Cost an allocation
+	tried
+}
+
+// tried is the part of a charge that has no memory to use again.
+type tried struct {
 	owner   *Keeper
 	request Request
 	terms   *terms // under which it was priced
-	call    line.Call
-	prices  [6]int64 // spares call.Cost an allocation
-	waiting bool     // it is counted as Waiting
+	calls   int64  // that it counts as
+	waiting bool   // it is counted as Waiting
 
 	started time.Duration
 	round   retry.Round
@@ -57,18 +63,14 @@ func newCharge(k *Keeper, r Request) *charge {
 // Reprice implements line.Caller.
 func (c *charge) Reprice() error {
 	cost, err := c.owner.terms.price(c.prices[:0], c.request.Cost)
-	if err == nil {
-		c.terms, c.call.Cost = c.owner.terms, cost
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-// calls returns how many calls it counts as.
-func (c *charge) calls() int64 {
-	if n, stated := c.request.Cost[Calls]; stated {
-		return int64(max(n, 0))
+	c.terms, c.call.Cost, c.calls = c.owner.terms, cost, 0
+	if i := slices.Index(c.terms.units, Calls); i >= 0 {
+		c.calls = cost[i]
 	}
-	return 1
+	return nil
 }
 
 // Start implements line.Caller.
@@ -79,7 +81,7 @@ func (c *charge) Start(m pace.Moment) {
 		k.plan.totals.retried.Add(1)
 	}
 	c.endWait()
-	k.noteStart(m, c.calls())
+	k.noteStart(m, c.calls)
 	k.feedback.start(c, m)
 }
 
@@ -128,7 +130,7 @@ func (g *Grant) Return() {
 	k.lock()
 	defer k.unlock()
 	k.line.Return(&g.call)
-	k.noteReturn(g.calls())
+	k.noteReturn(g.calls)
 	k.feedback.ignore(g.charge)
 	g.release()
 }
@@ -187,7 +189,7 @@ func (g *Grant) release() {
 	if !c.kept {
 		k.line.Release(&c.call)
 		c.call.Reuse()
-		*c = charge{call: c.call}
+		c.tried = tried{}
 		charges.Put(c)
 	}
 	k.line.Serve()

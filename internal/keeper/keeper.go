@@ -18,6 +18,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/adapt"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/reserve"
@@ -35,8 +36,9 @@ type Keeper struct {
 	scope  reserve.Scope // its Name begins the names of the Keeper's counts
 
 	children map[*Keeper]struct{}
-	own      *terms // as they were stated
-	terms    *terms // on the Keeper's counts, and with those of its ancestors
+	own      *terms        // as they were stated
+	terms    *terms        // on the Keeper's counts, and with those of its ancestors
+	binding  limit.Binding // of terms, if the family's counts are private
 	line     line.Line
 	feedback feedback
 	starts   []schedule // see bunching.go

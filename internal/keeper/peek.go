@@ -22,8 +22,7 @@ func (k *Keeper) Peek(ctx context.Context, cost map[string]int) (sluice.Decision
 	k.lock()
 	defer k.unlock()
 	k.line.Flush(ctx)
-	c := &charge{owner: k, request: Request{Cost: cost}}
-	c.call.Caller = c
+	c := newCharge(k, Request{Cost: cost})
 	if err := cmp.Or(k.ended, c.Reprice()); err != nil {
 		return sluice.Decision{}, err
 	}

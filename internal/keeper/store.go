@@ -2,10 +2,11 @@ package keeper
 
 import (
 	"context"
+	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/reserve"
 )
 
@@ -23,24 +24,23 @@ func (f *family) storeFor(k *Keeper) line.Store {
 	case f.store.users != nil:
 		return line.UsersStore(f.store.take)
 	}
-	return line.Store{Store: &privateStore{keeper: k}, Kind: line.Private}
+	return line.Store{Store: (*privateStore)(k), Kind: line.Private}
 }
 
-// privateStore is one Keeper's way to its family's own counts. The mutex is held.
-type privateStore struct {
-	keeper  *Keeper
-	terms   *terms
-	binding limit.Binding // of terms
-}
+func (s store) isPrivate() bool { return s.ours.Store == nil && s.users == nil }
+
+// privateStore is a Keeper as the way to its family's own counts. The mutex is held.
+type privateStore Keeper
 
 // Reserve implements reserve.Store.
 func (s *privateStore) Reserve(_ context.Context, req *reserve.Request, reply *reserve.Reply) error {
-	k := s.keeper
-	if s.terms != k.terms {
-		s.terms, s.binding = k.terms, limit.Binding{}
-	}
-	k.family.private.Reserve(k.line.Then(), &s.binding, req, reply)
+	s.family.private.Reserve(s.line.Then(), &s.binding, req, reply)
 	return nil
+}
+
+// ChargeAtOnce implements line.Instant.
+func (s *privateStore) ChargeAtOnce(m pace.Moment, cost []int64) (time.Duration, bool) {
+	return s.family.private.ChargeAtOnce(m.Now, &s.binding, s.terms.List, cost)
 }
 
 // take is a line.TakeFunc on the user's Store.

@@ -2,7 +2,6 @@ package limit
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/arith"
@@ -186,16 +185,16 @@ func (n *Notes) noteLow(low Low) {
 	}
 }
 
-// thin joins the two lows that are closest, in proportion. The result has the lower refill and
-// the later start, which can only make a refund smaller.
+// thin halves the lows by giving neighbours the least among them, which can only make a refund
+// smaller. It then falls short by a few percent of what is in use, however many calls are in flight.
 func (n *Notes) thin() {
-	ratio := func(i int) float64 { return float64(n.Lows[i+1].Refill) / float64(n.Lows[i].Refill+1) }
-	closest := 0
-	for i := 1; i < len(n.Lows)-1; i++ {
-		if ratio(i) < ratio(closest) {
-			closest = i
+	step, kept := n.Lows[len(n.Lows)-1].Refill/(maxLows/2), n.Lows[:1]
+	for _, low := range n.Lows[1:] {
+		if last := &kept[len(kept)-1]; low.Refill-last.Refill <= step {
+			last.Start = low.Start
+		} else {
+			kept = append(kept, low)
 		}
 	}
-	n.Lows[closest].Start = n.Lows[closest+1].Start
-	n.Lows = slices.Delete(n.Lows, closest+1, closest+2)
+	n.Lows = kept
 }

@@ -10,11 +10,12 @@ import (
 // Private keeps counts for an owner who shares them with nobody, and who does the locking and
 // reads the clock. The zero Private has nothing in use.
 type Private struct {
-	now      time.Duration
-	accounts map[reserve.ID]Account
-	pauses   map[reserve.Scope]time.Duration
-	sweepAt  int // the number of accounts and pauses at which to sweep
-	sweeps   uint32
+	now         time.Duration
+	accounts    map[reserve.ID]Account
+	pauses      map[reserve.Scope]time.Duration
+	pausedUntil time.Duration // the latest of them
+	sweepAt     int           // the number of accounts and pauses at which to sweep
+	sweeps      uint32
 }
 
 // Binding remembers where a Private keeps the counts of one list of limits, which spares looking
@@ -27,7 +28,7 @@ type Binding struct {
 // Reserve carries out a request.
 func (p *Private) Reserve(now time.Duration, b *Binding, req *reserve.Request, reply *reserve.Reply) {
 	p.now = max(p.now, now)
-	if len(b.accounts) != len(req.Limits) || b.sweeps != p.sweeps {
+	if !p.bound(b, req.Limits) {
 		p.bind(b, req.Limits)
 	}
 	pauses := make([]time.Duration, 0, 4)
@@ -39,8 +40,12 @@ func (p *Private) Reserve(now time.Duration, b *Binding, req *reserve.Request, r
 		if p.pauses == nil {
 			p.pauses = make(map[reserve.Scope]time.Duration)
 		}
-		p.pauses[req.Waiter.Scopes[0]] = pauses[0]
+		p.pauses[req.Waiter.Scopes[0]], p.pausedUntil = pauses[0], max(p.pausedUntil, pauses[0])
 	}
+}
+
+func (p *Private) bound(b *Binding, limits []reserve.Limit) bool {
+	return len(b.accounts) == len(limits) && b.sweeps == p.sweeps
 }
 
 func (p *Private) bind(b *Binding, limits []reserve.Limit) {
