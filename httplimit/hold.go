@@ -23,6 +23,8 @@ import (
 //     shut a global bucket for that minute. Booked on one, it would waste that start whenever
 //     another rule then refused it.
 //   - Its rule has a Count, so refunds will probably make room long before the booked time.
+//   - Its rule has a LimitFor. Bookings under a tight limit would use up the room that a
+//     looser one has on the same count.
 
 const (
 	// headStart is how early a request that takes turns books its start, if the Store can book.
@@ -166,7 +168,9 @@ func (h *held) awaitTurn(ctx context.Context) error {
 
 // reserves reports whether the request can book a start as far ahead as it may be held.
 func (h *held) reserves() bool {
-	return h.m.canBook() && len(h.charges) == 1 && !h.charges.refundable()
+	r := h.heldBy.rule
+	plain := r.Count == nil && r.LimitFor == nil
+	return plain && len(h.charges) == 1 && h.m.canBook()
 }
 
 // bookAhead returns how far ahead the request may book its start.

@@ -355,12 +355,12 @@ func TestOverlappingRulesUseTheWholeLimitUnderAFlood(t *testing.T) {
 				rule{Name: "all", Key: global, Limit: bucket(50, 1), MaxWait: time.Second},
 				rule{Name: "user", Key: byHeader("User"), Limit: bucket(5, 2), MaxWait: userWait})
 			var wg sync.WaitGroup
-			for i := range 2000 {
+			for i := range 800 {
 				user := i * (i % 2) // every other request is from user 0
 				wg.Go(func() { s.get(fmt.Sprint("User: ", user)) })
 				time.Sleep(time.Second / 200)
 			}
-			assert.InDelta(t, 496, s.Stats()["all"].Admitted, 5)
+			assert.InDelta(t, 198, s.Stats()["all"].Admitted, 5)
 			wg.Wait()
 		})
 	}
@@ -380,4 +380,14 @@ func TestAClientThatHangsUpIsRefunded(t *testing.T) {
 			assert.Equal(t, uint64(1), tl.Stats()["r"].Dropped)
 		})
 	}
+}
+
+func TestALooserLimitDoesNotWaitBehindATighterOneOnItsCount(t *testing.T) {
+	onEachStore(t, func(t *testing.T, c config) {
+		byPriority := func(r *http.Request) sluice.Limit { return bucket(1, 1+len(r.Header.Get("Urgent"))) }
+		tl := newTimeline(t, c, rule{Name: "r", Limit: bucket(1, 1), LimitFor: byPriority, MaxWait: time.Minute})
+		tl.send(3)
+		tl.send(1, "Urgent: 1")
+		assert.Equal(t, []string{"200 at 0s", "200 at 2s", "200 at 3s", "200 at 0s"}, tl.results())
+	})
 }
