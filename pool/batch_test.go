@@ -144,8 +144,8 @@ func TestOutcomesOfABatch(t *testing.T) {
 				var failed []any
 				cfg := config(t)
 				cfg.OnError = func(e *sluice.ItemError) error {
-					assert.ErrorIs(t, e, errBoom)
 					failed = append(failed, e.Item)
+					assert.ErrorIs(t, e, errBoom)
 					return nil
 				}
 				b := openBatched(t, cfg, pool.Batch{Size: 3, Linger: ms}, firstCall(tc.err))

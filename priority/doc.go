@@ -40,4 +40,7 @@
 // Mins leave of Total. When workers are short rather than tokens, a Min holds as
 // its share of the starts that are made. With several tiers and several workers,
 // the lower tiers together leave one worker for the first.
+//
+// Under a Dispatcher's Limiter a Min is also earned by the clock, and a tier that is short of
+// it may use a Quota's Headroom. A Min that would take the whole Quota counts as half of it.
 package priority

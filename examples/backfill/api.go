@@ -1,12 +1,12 @@
 package main
 
 import (
-	"bytes"
+	"encoding/json"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// fakeAPI stands in for somebody else's service. It counts each call as it
+// fakeAPI stands in for somebody else's service. It takes rows in batches, counts each call as it
 // arrives, with the tokens that it really takes, and refuses what is over its limits.
 type fakeAPI struct {
 	limits quota.Limits
@@ -22,7 +22,7 @@ type fakeAPI struct {
 }
 
 // startAPI serves a fakeAPI on loopback. Given a Store it counts there, under keys
-// of its own, so that several processes face one set of limits.
+// of its own, so that several runs face one set of limits.
 func startAPI(limits quota.Limits, counts sluice.Store) (url string, stop func(), err error) {
 	own, err := meter.NewStore(meter.StoreConfig{})
 	if err != nil {
@@ -42,8 +42,13 @@ func startAPI(limits quota.Limits, counts sluice.Store) (url string, stop func()
 }
 
 func (a fakeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	text, _ := io.ReadAll(r.Body)
-	cost := map[string]int{quota.Calls: 1, tokens: len(text)/4 + 1 + rand.IntN(maxReply/2)}
+	var rows []string
+	if err := json.NewDecoder(r.Body).Decode(&rows); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	answer := work(rows)
+	cost := map[string]int{quota.Calls: 1, tokens: answer.Tokens}
 	var claims []sluice.Claim
 	for unit, limits := range a.limits {
 		for i, l := range limits {
@@ -69,12 +74,20 @@ func (a fakeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 
 	time.Sleep(50*time.Millisecond + rand.N(100*time.Millisecond))
-	switch {
-	case bytes.Contains(text, []byte("INVALID")):
-		http.Error(w, "the row is invalid", http.StatusUnprocessableEntity)
-	case rand.IntN(25) == 0:
-		http.Error(w, "try again", http.StatusInternalServerError)
-	default:
-		fmt.Fprintf(w, `{"tokens": %d}`, cost[tokens])
+	_ = json.NewEncoder(w).Encode(answer) // it fails only if the client has left
+}
+
+// work rejects the rows that are invalid, and fails one in 25 of the others for now.
+func work(rows []string) (r reply) {
+	for _, text := range rows {
+		r.Tokens += len(text)/4 + 1 + rand.IntN(maxReply/2)
+		var outcome result
+		if strings.Contains(text, "INVALID") {
+			outcome = result{Error: "the row is invalid"}
+		} else if rand.IntN(25) == 0 {
+			outcome = result{Error: "try again", Temporary: true}
+		}
+		r.Results = append(r.Results, outcome)
 	}
+	return r
 }

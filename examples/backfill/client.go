@@ -1,29 +1,26 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/quota"
 )
 
-const (
-	tokens     = "tokens" // the unit's name in -limits
-	maxReply   = 500      // the most tokens in the API's answer
-	firstRetry = 250 * time.Millisecond
-)
+// A reply is the API's answer to a batch, which is a JSON array of rows.
+type reply struct {
+	Tokens  int      `json:"tokens"`
+	Results []result `json:"results"` // one for each row
+}
 
-// Cost is the most that a row can use: about a token for four bytes, and the
-// longest reply. The Quota charges it before the call.
-func (r row) Cost() quota.Cost { return quota.Cost{tokens: len(r.text)/4 + maxReply} }
+type result struct {
+	Error     string `json:"error,omitempty"`
+	Temporary bool   `json:"temporary,omitempty"`
+}
 
 // A client calls the API, and counts what it has used.
 type client struct {
@@ -39,43 +36,48 @@ func newClient(url string, workers int) *client {
 	return &client{http: &http.Client{Transport: transport, Timeout: 30 * time.Second}, url: url}
 }
 
-// send makes one try. Its error tells the pool what to do next. A call that timed
-// out may still have been carried out, so the API must be safe to call twice.
-func (c *client) send(ctx context.Context, r row) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, strings.NewReader(r.text))
+// post sends a batch. It returns an error unless the API has answered for each row, and the
+// response, whose body it has closed, if a whole one came.
+func (c *client) post(ctx context.Context, rows []row) (*http.Response, reply, error) {
+	resp, body, err := c.exchange(ctx, rows)
 	if err != nil {
-		return err
+		return nil, reply{}, err
+	}
+	if resp.StatusCode == http.StatusTooManyRequests {
+		c.refused.Add(1)
+	} else {
+		c.calls.Add(1)
+	}
+	if resp.StatusCode != http.StatusOK {
+		return resp, reply{}, fmt.Errorf("%s: %.200s", resp.Status, bytes.TrimSpace(body))
+	}
+	var r reply
+	if err := json.Unmarshal(body, &r); err != nil {
+		return resp, r, fmt.Errorf("reading the reply: %w", err)
+	}
+	if len(r.Results) != len(rows) {
+		return resp, r, fmt.Errorf("the reply has %d results for %d rows", len(r.Results), len(rows))
+	}
+	c.tokens.Add(int64(r.Tokens))
+	return resp, r, nil
+}
+
+func (c *client) exchange(ctx context.Context, rows []row) (*http.Response, []byte, error) {
+	batch, err := json.Marshal(texts(rows))
+	if err != nil {
+		return nil, nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, bytes.NewReader(batch))
+	if err != nil {
+		return nil, nil, err
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return sluice.Backoff(firstRetry, err)
+		return nil, nil, err
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, 1<<20))
-	if err != nil {
-		return sluice.Backoff(firstRetry, err)
-	}
-
-	failure := func() error { return fmt.Errorf("%s: %.200s", resp.Status, strings.TrimSpace(string(body))) }
-	if resp.StatusCode == http.StatusTooManyRequests {
-		c.refused.Add(1)
-		wait, _ := httplimit.ParseRetryAfter(resp)
-		return sluice.RetryAfter(wait, failure()) // pauses every row, in every process
-	}
-	c.calls.Add(1)
-	switch {
-	case resp.StatusCode >= http.StatusInternalServerError:
-		return sluice.Backoff(firstRetry, failure()) // delays this row alone
-	case resp.StatusCode != http.StatusOK:
-		return failure() // another try would fail too
-	}
-
-	var reply struct{ Tokens int }
-	if err := json.Unmarshal(body, &reply); err != nil {
-		return fmt.Errorf("reading the reply: %w", err)
-	}
-	c.tokens.Add(int64(reply.Tokens))
-	return quota.Settle(ctx, quota.Cost{tokens: reply.Tokens}) // gives back the rest of the estimate
+	body, err := io.ReadAll(io.LimitReader(resp.Body, 64<<20))
+	return resp, body, err
 }
 
 func (c *client) used(unit string) float64 {

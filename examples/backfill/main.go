@@ -1,9 +1,9 @@
-// Backfill sends every row of a file through an API that limits calls and tokens.
-// It uses nearly all of the quota without being refused, retries what fails, and
-// saves the rows that are left when it stops, so that a rerun finishes the job.
+// Backfill sends every row of a file, in batches, through an API that limits calls and tokens.
+// It uses nearly all of the quota without being refused, retries the rows that fail, and saves
+// those that are left when it stops, so that a rerun finishes the job.
 //
-// To make it yours, change client.go to call your API, and delete api.go, which
-// stands in for it.
+// Read backfill.go first. To make it yours, change client.go to call your API, and delete
+// api.go, which stands in for it.
 package main
 
 import (
@@ -14,6 +14,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -26,9 +27,16 @@ import (
 
 const usage = `Usage: backfill [flags] [FILE]
 
-Sends each line of FILE, or of a built-in list, to an embedded API that enforces
--limits and fails now and then. Ctrl-C lets the running calls finish. The rows that
-are left go to a new file: run that one to finish the job.
+Sends the lines of FILE, or of a built-in list, in batches to an embedded API that
+enforces -limits, fails a row now and then, and rejects one that holds INVALID.
+
+Every line that is not blank is a row, sent as it was written: take a CSV file's
+header out first. FILE is UTF-8, or UTF-16 with a byte-order mark, of up to 256 MiB.
+A row is tried five times.
+
+On Ctrl-C, SIGTERM or a hang-up, the running calls finish. The rows that are not done,
+failed ones included, go to a new todo-NUMBER.txt, and the exit status is 1. Run that
+file to finish the job. SIGKILL or a crash saves no rows.
 
 `
 
@@ -38,6 +46,7 @@ type options struct {
 	margin  time.Duration
 	redis   string
 	workers int
+	batch   int
 	todo    string
 	list    bool
 }
@@ -48,6 +57,7 @@ func main() {
 	flag.DurationVar(&o.margin, "margin", 0, "how much later one call may arrive than another; set it for a limit with a tiny burst (default: from the limits)")
 	flag.StringVar(&o.redis, "redis", "", "share the quota with other processes through the Redis at this `URL`, such as redis://localhost:6379")
 	flag.IntVar(&o.workers, "workers", 32, "the most calls at once")
+	flag.IntVar(&o.batch, "batch", 10, "the most rows in one call")
 	flag.StringVar(&o.todo, "todo", ".", "the `folder` for the file of rows that are left")
 	flag.BoolVar(&o.list, "list", false, "print each row when it is done")
 	flag.Usage = func() {
@@ -100,12 +110,6 @@ func run(catchSignals func() (context.Context, context.CancelFunc), o options, s
 		}
 		defer closeStore()
 	}
-	q, err := quota.New(quota.Config{Limits: o.limits, Margin: o.margin, Store: store, Key: "backfill"})
-	if err != nil {
-		return err
-	}
-	defer q.Close()
-
 	url, stopAPI, err := startAPI(o.limits, store)
 	if err != nil {
 		return err
@@ -114,11 +118,12 @@ func run(catchSignals func() (context.Context, context.CancelFunc), o options, s
 	api := newClient(url, o.workers)
 	defer api.http.CloseIdleConnections()
 
-	j := job{rows: rows, quota: q, limits: o.limits, api: api, workers: o.workers, list: io.Discard, log: stderr}
+	out := &progress{total: len(rows), limits: o.limits, api: api, list: io.Discard, log: stderr}
 	if o.list {
-		j.list = stdout
+		out.list = stdout
 	}
-	left, err := j.run(ctx)
+	left, err := backfill(ctx, o, store, rows, api, out)
+	left = slices.SortedFunc(slices.Values(append(left, out.failedRows()...)), byLine)
 	// The built-in list has bad rows on purpose, and they need no rerun.
 	if len(left) > 0 && (err != nil || o.file != "") {
 		err = errors.Join(err, save(o.todo, left, stderr))

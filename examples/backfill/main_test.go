@@ -45,6 +45,12 @@ func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
 	return w.Result(), r.Context().Err()
 }
 
+// A job is the arguments of backfill.
+type job struct {
+	*progress
+	rows []row
+}
+
 // newJob returns a job of n rows that is told one set of limits, and whose API
 // enforces another.
 func newJob(t *testing.T, n int, told, enforced string) job {
@@ -52,22 +58,18 @@ func newJob(t *testing.T, n int, told, enforced string) job {
 	counts, err := meter.NewStore(meter.StoreConfig{})
 	require.NoError(t, err)
 	t.Cleanup(counts.Close)
-	j := job{limits: quota.MustParse(told), workers: 32, list: new(output), log: new(output)}
+	j := job{progress: &progress{total: n, limits: quota.MustParse(told), list: new(output), log: new(output)}}
 	j.api = &client{http: &http.Client{Transport: direct{fakeAPI{quota.MustParse(enforced), counts}}}, url: "http://api"}
-	j.quota, err = quota.New(quota.Config{Limits: j.limits})
-	require.NoError(t, err)
-	t.Cleanup(j.quota.Close)
 	for i := range n {
 		j.rows = append(j.rows, row{i + 1, fmt.Sprint("row-", i+1)})
 	}
 	return j
 }
 
-func texts(rows []row) (all []string) {
-	for _, r := range rows {
-		all = append(all, r.text)
-	}
-	return all
+// run returns the rows that are not done, with the failed ones first.
+func (j job) run(ctx context.Context) ([]row, error) {
+	left, err := backfill(ctx, options{limits: j.limits, workers: 32, batch: 10}, nil, j.rows, j.api, j.progress)
+	return append(j.failedRows(), left...), err
 }
 
 func printed(w io.Writer) []string { return strings.Fields(fmt.Sprint(w)) }
@@ -81,16 +83,17 @@ func TestALongJobUsesItsTokensAndIsNeverRefused(t *testing.T) {
 		require.NoError(t, err)
 
 		log := fmt.Sprint(j.log)
-		assert.Regexp(t, `Line 7 failed for good \("INVALID"\): 422.*\nLine 9 failed .*exceeds the limit`, log)
+		assert.Regexp(t, `Line 7 failed for good \("INVALID"\): the row is invalid\nLine 9 failed .*exceeds the limit`, log)
 		assert.Regexp(t, `\d+ of 3000 rows, 2 failed, \d+ retries, ETA \d+m`, log)
 		assert.Regexp(t, `with [1-9]\d+ retries; .*\nQuota used: [789]\d% \(tokens at 30000/min\). 429s: 0.\n$`, log)
 		assert.ElementsMatch(t, texts(j.rows), append(printed(j.list), texts(left)...))
+		assert.Less(t, j.api.calls.Load(), int64(400), "the rows go in batches")
 	})
 }
 
 func TestRefusalsAreCountedAndLoseNoRow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		j := newJob(t, 60, "10/s", "8/s")
+		j := newJob(t, 600, "10/s", "8/s")
 		left, err := j.run(context.Background())
 		require.NoError(t, err)
 		assert.Regexp(t, `429s: [1-9]`, j.log)
@@ -100,7 +103,7 @@ func TestRefusalsAreCountedAndLoseNoRow(t *testing.T) {
 
 func TestAnInterruptFinishesTheRunningCallsAndReturnsTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		j := newJob(t, 2000, "10/s", "10/s")                                          // more than the pool's queue holds
+		j := newJob(t, 2000, "10/s burst 10", "10/s burst 10")                        // more than the pool's queue holds
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond) // a call takes 50 ms or more
 		defer cancel()
 		left, err := j.run(ctx)
@@ -108,7 +111,7 @@ func TestAnInterruptFinishesTheRunningCallsAndReturnsTheRest(t *testing.T) {
 		assert.EqualValues(t, 10, j.api.calls.Load())
 		assert.NotEmpty(t, printed(j.list))
 		assert.ElementsMatch(t, texts(j.rows), append(printed(j.list), texts(left)...))
-		assert.Equal(t, j.rows[10:], left[len(left)-1990:])
+		assert.Equal(t, j.rows[100:], left[len(left)-1900:])
 	})
 }
 
@@ -127,7 +130,7 @@ func TestWhatIsLeftIsSavedForARerun(t *testing.T) {
 	try := func(t *testing.T, redisURL string) {
 		o := options{
 			file: write(t, "a\nINVALID b\nc\n"), limits: quota.MustParse("100/s, 90k tokens/min"),
-			redis: redisURL, workers: 4, todo: t.TempDir(), list: true,
+			redis: redisURL, workers: 4, batch: 2, todo: t.TempDir(), list: true,
 		}
 		var stdout output
 		err := run(noSignals, o, &stdout, io.Discard)
@@ -171,9 +174,10 @@ func TestBadInputIsNamedBeforeAnyWork(t *testing.T) {
 		`not "pages"`:         func(o *options) { o.limits = quota.MustParse("5 pages/s") },
 		"is not a folder":     func(o *options) { o.todo = "missing" },
 		"-redis: want a URL":  func(o *options) { o.redis = "localhost" },
+		"Batch.Size":          func(o *options) { o.batch = 0 },
 		"Workers":             func(o *options) { o.workers = 0 },
 	} {
-		o := options{limits: quota.MustParse("10/s"), workers: 1, todo: t.TempDir()}
+		o := options{limits: quota.MustParse("10/s"), workers: 1, batch: 1, todo: t.TempDir()}
 		change(&o)
 		assert.ErrorContains(t, run(noSignals, o, io.Discard, io.Discard), cause)
 	}

@@ -20,6 +20,15 @@ type row struct {
 	text string
 }
 
+func texts(rows []row) (all []string) {
+	for _, r := range rows {
+		all = append(all, r.text)
+	}
+	return all
+}
+
+func byLine(a, b row) int { return cmp.Compare(a.line, b.line) }
+
 // load reads all the rows before any is sent, so that a bad file stops nothing halfway.
 func load(name string) ([]row, error) {
 	if name == "" {
@@ -60,7 +69,7 @@ func load(name string) ([]row, error) {
 }
 
 func builtIn() []row {
-	rows := make([]row, 75)
+	rows := make([]row, 400)
 	for i := range rows {
 		rows[i] = row{i + 1, fmt.Sprintf(`{"ticket": %d, "text": "The parcel has not come."}`, 1001+i)}
 	}
