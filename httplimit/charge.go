@@ -124,7 +124,7 @@ func (cs charges) record(ds []sluice.Decision, b limit.Booking) {
 			d.RetryAfter, d.ResetAfter = 0, d.ResetAfter-b.Wait
 		}
 		if c := &cs[i]; !c.behind {
-			c.Decision, c.start = d, b.Start
+			c.Decision, c.start = d, b.StartOf(i)
 		}
 	}
 }

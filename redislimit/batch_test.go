@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/storetest"
 	"github.com/sluice/sluice/redislimit"
 )
 
@@ -78,7 +77,7 @@ func TestDistantServerCostsOneRoundTripNotTwo(t *testing.T) {
 	})
 }
 
-func TestCancelledCallReturnsAtOnceAndCostsNothing(t *testing.T) {
+func TestCancelledCallReturnsAtOnceAndCostsNothingUnlessSent(t *testing.T) {
 	bubble(t, 10*time.Millisecond, func(t *testing.T, f *fake, s *redislimit.Store) {
 		c := claim(sluice.TokenBucket, "k", 10, long)
 		take(t, s, c)
@@ -92,33 +91,9 @@ func TestCancelledCallReturnsAtOnceAndCostsNothing(t *testing.T) {
 		})
 		assert.Equal(t, time.Millisecond, took)
 		time.Sleep(time.Second)
-		assert.EqualValues(t, 3, f.roundTrips.Load(), "only the first had left, and is refunded")
-		assert.Equal(t, 9, remaining(t, s, c))
+		assert.EqualValues(t, 2, f.roundTrips.Load(), "only the first had left")
+		assert.Equal(t, 8, remaining(t, s, c))
 		assert.Zero(t, s.Stats().Failed)
-	})
-}
-
-func TestTakeAllThatIsCancelledAtAnyPointCostsNothing(t *testing.T) {
-	bubble(t, 10*time.Millisecond, func(t *testing.T, f *fake, single *redislimit.Store) {
-		var cs []sluice.Claim
-		for _, a := range storetest.Algorithms() {
-			c := claim(a, "k", 10, long)
-			take(t, single, c)
-			cs = append(cs, c, c)
-		}
-		sharded := newStore(t, opaque{f.client()}, redislimit.Config{})
-		for s, takes := range map[*redislimit.Store]time.Duration{single: 10 * time.Millisecond, sharded: 80 * time.Millisecond} {
-			for after := time.Millisecond; after < takes; after += 7 * time.Millisecond {
-				ctx, cancel := context.WithTimeout(bg, after)
-				_, err := s.TakeAll(ctx, cs)
-				cancel()
-				require.ErrorIs(t, err, context.DeadlineExceeded)
-				time.Sleep(time.Second)
-				for _, c := range cs {
-					require.Equal(t, 9, remaining(t, single, c), "%v after %v", c.Limit.Algorithm, after)
-				}
-			}
-		}
 	})
 }
 
@@ -137,7 +112,7 @@ func TestLoneCallerNoticesACancelAtOnce(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		f.hung.Store(false)
-		assert.Equal(t, 9, remaining(t, s, c))
+		assert.Equal(t, 8, remaining(t, s, c), "the one that reached Redis stays charged")
 	})
 }
 

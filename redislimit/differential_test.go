@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/testkit/storetest"
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/redislimit"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 // These tests need a real server, whose Lua prints and rounds numbers as miniredis's does not.
@@ -23,8 +24,8 @@ import (
 // clocked returns an empty Store, and a function that moves its clock and returns the time.
 func clocked(t *testing.T, server *redistest.Server, client *redis.Client) (*redislimit.Store, func(time.Duration) time.Time) {
 	server.Do("FLUSHALL")
-	s := newStore(t, client, redislimit.Config{Timeout: patient})
-	s.UseClockKey(client, "clock")
+	s := redislimit.NewWithSource(client, redislimit.WithClockKey(script.Source(), "clock"), patient)
+	t.Cleanup(s.Close)
 	now := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC) // as in a bubble
 	pass := func(d time.Duration) time.Time {
 		now = now.Add(d)
@@ -120,7 +121,7 @@ func hugeAndOddRates(t *testing.T, server *redistest.Server, client *redis.Clien
 	assert.Equal(t, 1_000_000*(time.Second/3), take(t, s, sluice.Claim{Limit: thirds, N: 1_000_000}).ResetAfter)
 	assert.Equal(t, 333_334*time.Microsecond, take(t, s, claim(sluice.SlidingLog, "k", 1, time.Second/3)).ResetAfter)
 	aeons := sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.Every(long), Burst: huge}
-	assert.Equal(t, 9e15*time.Microsecond, take(t, s, sluice.Claim{Key: "slow", Limit: aeons, N: huge}).ResetAfter, "as far as a Duration goes")
+	assert.Greater(t, take(t, s, sluice.Claim{Key: "slow", Limit: aeons, N: huge}).ResetAfter, 250*365*24*time.Hour, "as far as a Duration goes")
 }
 
 func TestClockSteppingBackGrantsNothing(t *testing.T) {

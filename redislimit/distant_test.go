@@ -88,8 +88,8 @@ func TestReplicaSettlesManyKeys(t *testing.T) {
 		take(t, r, claim(sluice.TokenBucket, strconv.Itoa(i), 10, long))
 	}
 	r.Close()
-	assert.EqualValues(t, 2*5000, server.Do("DBSIZE").Val(), "a count and a receipt each")
-	assert.Contains(t, server.Admin.Info(bg, "keyspace").Val(), "expires=10000")
+	assert.EqualValues(t, 5000, server.Do("DBSIZE").Val())
+	assert.Contains(t, server.Admin.Info(bg, "keyspace").Val(), "expires=5000")
 }
 
 func TestReplicaTotalsOutliveLuasNumbers(t *testing.T) {

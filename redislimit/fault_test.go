@@ -253,30 +253,3 @@ func TestMiddlewareKeepsLimitingWhileRedisIsDown(t *testing.T) {
 		return s.Stats().Admitted > 0
 	})
 }
-
-func TestRefundIsAppliedOnceThoughItOrItsReplyIsLost(t *testing.T) {
-	t.Parallel()
-	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
-		for _, requestLost := range []bool{false, true} {
-			synctest.Test(t, func(t *testing.T) {
-				f, c := newFake(t), claim(a, "k", 10, long)
-				s := newStore(t, f.client(), redislimit.Config{})
-				admitted(t, s, c, 3)
-				f.delay.Store(int64(10 * time.Millisecond))
-				ctx, cancel := context.WithTimeout(bg, time.Millisecond)
-				defer cancel()
-				f.roundTrips.Store(0)
-				f.before = func() {
-					refund := f.roundTrips.Load() == 2
-					f.hung.Store(refund && requestLost)
-					f.loseReply.Store(refund && !requestLost)
-				}
-				_, err := s.Take(ctx, c)
-				require.ErrorIs(t, err, context.DeadlineExceeded)
-				time.Sleep(time.Second)
-				assert.EqualValues(t, 3, f.roundTrips.Load(), "the charge, and the refund twice")
-				assert.Equal(t, 7, remaining(t, s, c))
-			})
-		}
-	})
-}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/redislimit/internal/link"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
@@ -35,20 +34,19 @@ func Rekey(ctx context.Context, client redis.UniversalClient, prefix string, ren
 	if err != nil {
 		return 0, fmt.Errorf("redislimit: listing the keys: %w", err)
 	}
-	l := link.New(client, script.Source(), 10*time.Second)
-	defer l.Close()
+	counts := script.NewClient(client, script.Source(), cfg.prefix(), 10*time.Second)
+	defer counts.Close()
 	for _, name := range names {
-		id, receipt, ok := script.Parse(cfg.prefix(), name)
+		parts, ok := script.ParseName(cfg.prefix(), name)
 		if !ok {
 			continue
 		}
-		newKey, keepOld := rename(id.Key)
-		id = id.WithKey(newKey)
-		if newKey == "" || id.Name(cfg.prefix()) == name {
+		newKey, keepOld := rename(parts.Key)
+		if newKey == "" || script.Tag(newKey) == "{"+parts.Key+"}" {
 			continue
 		}
-		if !receipt {
-			copied, err := copyIfFuller(ctx, client, l, id, name, id.Name(cfg.prefix()))
+		if !parts.Beside {
+			copied, err := copyIfFuller(ctx, client, counts, parts, name, parts.Head+script.Tag(newKey))
 			if err != nil {
 				return moved, err
 			} else if copied {
@@ -86,14 +84,18 @@ func scan(ctx context.Context, client redis.UniversalClient, pattern string) (na
 	return names, err
 }
 
-// copyIfFuller copies one count of id's kind over another, if it has more in use.
-func copyIfFuller(ctx context.Context, client redis.UniversalClient, l *link.Link, id script.CountID, from, to string) (bool, error) {
-	looks := []*link.Request{script.Look(from, id), script.Look(to, id)}
-	if err := cmp.Or(l.CallAll(ctx, looks)...); err != nil || script.Used(looks[0]) <= script.Used(looks[1]) {
+// copyIfFuller copies one count over another of the same kind, if it has more in use.
+func copyIfFuller(ctx context.Context, client redis.UniversalClient, counts *script.Client, kind script.Name, from, to string) (bool, error) {
+	used, err := counts.Used(ctx, kind, from)
+	if err != nil {
+		return false, err
+	}
+	usedThere, err := counts.Used(ctx, kind, to)
+	if err != nil || used <= usedThere {
 		return false, err
 	}
 	life, value := client.PTTL(ctx, from), client.Dump(ctx, from)
-	err := cmp.Or(life.Err(), value.Err())
+	err = cmp.Or(life.Err(), value.Err())
 	if errors.Is(err, redis.Nil) { // it has just expired
 		return false, nil
 	} else if err == nil {

@@ -8,8 +8,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/redislimit/internal/replica"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 // Replica is a [sluice.Store] for a Redis that is far away. It decides in memory,
@@ -30,27 +31,22 @@ import (
 type Replica struct {
 	hook
 	local *replica.Replica
-	store *Store // on the same link, for what only Redis can do
+	tally tally
 }
 
 // NewReplica returns a Replica that uses client, which stays the caller's to
 // close. It does not connect, so it succeeds while Redis is down.
 func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, error) {
-	if err := cfg.validate(); err != nil {
+	if err := cmp.Or(cfg.validate(), cfg.Config.validate(client)); err != nil {
 		return nil, err
 	}
-	store, err := New(client, cfg.Config)
-	if err != nil {
-		return nil, err
-	}
-	local := replica.New(store.link, store.Booker, replica.Config{
-		Prefix:    cfg.prefix(),
+	local := replica.New(script.NewClient(client, script.Source(), cfg.prefix(), cfg.timeout()), replica.Config{
 		SyncEvery: cmp.Or(cfg.SyncEvery, 100*time.Millisecond),
 		Slack:     cmp.Or(cfg.Slack, 0.1),
 		Replicas:  int64(cfg.Replicas),
 	})
-	r := &Replica{local: local, store: store}
-	r.hook = hook{Self: r, Booker: local, Room: local.Room}
+	r := &Replica{local: local, tally: tally{store: local}}
+	r.hook = hook{Store: &r.tally, Owner: r, Room: local.Room}
 	return r, nil
 }
 
@@ -64,43 +60,32 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 // The errors are ctx's, [sluice.ErrInvalid], [sluice.ErrTooLarge], [sluice.ErrClosed],
 // and [sluice.ErrFull] for a new key past two million.
 func (r *Replica) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
-	var d [1]sluice.Decision
-	if err := r.local.Take(ctx, []sluice.Claim{c}, d[:]); err != nil {
-		return sluice.Decision{}, err
-	}
-	return d[0], nil
+	return limit.Take(ctx, &r.tally, c)
 }
 
 // TakeAll charges all the claims or none, also on a Cluster.
 func (r *Replica) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
-	if booking.TabOf(ctx) != nil && r.local.Watch(ctx, cs) { // only Redis can refund
-		return r.store.TakeAll(ctx, cs)
-	}
-	out := make([]sluice.Decision, len(cs))
-	if err := r.local.Take(ctx, cs, out); err != nil {
-		return nil, err
-	}
-	return out, nil
+	return limit.TakeAll(ctx, &r.tally, cs)
 }
 
 // Peek returns what Take would decide, but with Remaining and ResetAfter as they
 // stand. It charges nothing and does not ask Redis, so a key that this Replica has
 // not lately charged looks unused.
 func (r *Replica) Peek(ctx context.Context, c sluice.Claim) (sluice.Decision, error) {
-	return r.local.Peek(ctx, c)
+	return limit.Peek(ctx, &r.tally, c)
 }
 
 // Reset forgets the claim's count, here and in Redis, which it waits for. N is ignored.
 // Other Replicas follow at their next exchange. If Redis fails, so does Reset.
 func (r *Replica) Reset(ctx context.Context, c sluice.Claim) error {
-	return r.local.Reset(ctx, c)
+	return limit.Reset(ctx, &r.tally, c)
 }
 
 // Stats counts the calls that were Admitted and Refused, and the exchanges and round
 // trips with Redis that Failed.
 func (r *Replica) Stats() sluice.Stats {
-	stats, direct := r.local.Stats(), r.store.Stats()
-	stats.Admitted, stats.Refused, stats.Failed = stats.Admitted+direct.Admitted, stats.Refused+direct.Refused, stats.Failed+direct.Failed
+	stats := r.tally.stats()
+	stats.Failed += r.local.FailedExchanges()
 	return stats
 }
 

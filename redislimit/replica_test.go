@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/booking"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/redislimit"
 )
 
@@ -240,7 +240,7 @@ func TestIdleReplicaLearnsOfTheOthers(t *testing.T) {
 	})
 }
 
-func TestResentExchangeChargesOnce(t *testing.T) {
+func TestReportWhoseReplyIsLostIsChargedTwiceAtMost(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
 		r, c := s.replicas[0], claim(a, "k", 100, long)
 		admitted(t, r, c, 4)
@@ -250,8 +250,8 @@ func TestResentExchangeChargesOnce(t *testing.T) {
 		admitted(t, r, c, 3)
 		time.Sleep(time.Second)
 		assert.EqualValues(t, 1, r.Stats().Failed)
-		assert.Equal(t, 93, remaining(t, s.store, c))
-		assert.Equal(t, 92, take(t, r, c).Remaining)
+		assert.Equal(t, 100-2*4-3, remaining(t, s.store, c))
+		assert.Equal(t, 88, take(t, r, c).Remaining)
 	})
 }
 
@@ -332,7 +332,7 @@ func TestReplicaForgetsAndFallsIdle(t *testing.T) {
 			}
 			time.Sleep(20 * time.Second)
 			assert.Zero(t, r.Accounts())
-			assert.Empty(t, f.Keys(), "counts and receipts expire")
+			assert.Empty(t, f.Keys(), "counts expire")
 			f.roundTrips.Store(0)
 			time.Sleep(time.Hour)
 			assert.Zero(t, f.roundTrips.Load())
@@ -414,10 +414,10 @@ func TestWaitersOnCutOffReplicasKeepToTheirShare(t *testing.T) {
 		assert.InDelta(t, 90, wait(s.replicas[:1], 9*time.Second), 5, "no more for being alone")
 
 		daily := claim(a, "daily", 90, long)
-		grant := book(t, s.replicas[0], calls(daily, 50)).Grants[0]
-		assert.Equal(t, 30, grant.Times)
+		starts := book(t, s.replicas[0], calls(daily, 50)).Starts
+		require.Len(t, starts, 30)
 		refund := calls(daily, 1)
-		refund.Seq, refund.Calls, refund.Corrections = 1, nil, []booking.Correction{{Limit: refund.Limits[0], Receipt: grant.Receipt, N: -10}}
+		refund.Calls, refund.Corrections = nil, []reserve.Correction{{Start: starts[0], N: -10}}
 		assert.EqualValues(t, 10, book(t, s.replicas[0], refund).Counts[0].Remaining)
 		s.hung.Store(false)
 		time.Sleep(time.Second)
@@ -430,16 +430,13 @@ func TestCutOffReplicaRefundsOnItsShare(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
 		r, c := s.replicas[0], claim(a, "k", 9, long)
 		s.hung.Store(true)
-		_, err := r.TakeAll(new(booking.Tab).Open(bg), []sluice.Claim{c})
-		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		require.ErrorIs(t, reserve.Of(r).Store.Reserve(bg, calls(c, 1), new(reserve.Reply)), os.ErrDeadlineExceeded)
 		time.Sleep(3 * time.Second)
 		for i := range 10 {
-			var tab booking.Tab
-			ds, err := r.TakeAll(tab.Open(bg), []sluice.Claim{c})
-			require.NoError(t, err)
-			assert.Equal(t, i < 8, ds[0].Allowed, i)
+			_, refund := bookOne(t, r, c, 0)
+			assert.Equal(t, i < 8, refund != nil, i)
 			if i < 5 {
-				require.NoError(t, tab.Refund(bg, 0))
+				refund()
 			}
 		}
 	})

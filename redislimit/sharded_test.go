@@ -33,7 +33,7 @@ type lossy struct {
 }
 
 func (c *lossy) Write(p []byte) (int, error) {
-	c.charged = bytes.Contains(p, []byte(",9,1,0,1,1,1]")) // a take that charges 1 of 10
+	c.charged = bytes.Contains(p, []byte(`"quota":10,`)) && !bytes.Contains(p, []byte("peek"))
 	return c.Conn.Write(p)
 }
 

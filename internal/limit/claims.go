@@ -69,7 +69,7 @@ func Reset(ctx context.Context, s reserve.Store, c sluice.Claim) error {
 	return s.Reserve(ctx, &req, new(reserve.Reply))
 }
 
-// Refund gives back a claim that Decide admitted as Refundable, at the Booking's Start.
+// Refund gives back a claim that Decide admitted as Refundable, given its [Booking.StartOf].
 func Refund(ctx context.Context, s reserve.Store, c sluice.Claim, start time.Duration) error {
 	req := reserve.Request{
 		Limits:      []reserve.Limit{Convert(c.Key, &c.Limit)},
@@ -93,8 +93,31 @@ type Mode struct {
 
 // Booking says when claims that were admitted may start.
 type Booking struct {
-	Start time.Duration // on the Store's clock
-	Wait  time.Duration // from now
+	Start time.Duration   // on the Store's clock
+	Wait  time.Duration   // from now
+	skews []time.Duration // of the claims' counts, if any is not 0
+}
+
+// StartOf returns the start by which to refund the i-th claim.
+func (b Booking) StartOf(i int) time.Duration {
+	if b.skews == nil {
+		return b.Start
+	}
+	return b.Start + b.skews[i]
+}
+
+func bookingOf(reply *reserve.Reply) Booking {
+	b := Booking{Start: reply.Starts[0], Wait: reply.Starts[0] - reply.Now}
+	for i, c := range reply.Counts {
+		if c.Skew == 0 {
+			continue
+		}
+		if b.skews == nil {
+			b.skews = make([]time.Duration, len(reply.Counts))
+		}
+		b.skews[i] = c.Skew
+	}
+	return b
 }
 
 // Decide puts the claims to s as one call, and fills in a Decision for each. If they were
@@ -121,7 +144,7 @@ func Decide(ctx context.Context, s reserve.Store, mode Mode, cs []sluice.Claim, 
 	if !allowed {
 		return Booking{}, nil
 	}
-	return Booking{Start: x.reply.Starts[0], Wait: x.reply.Starts[0] - x.reply.Now}, nil
+	return bookingOf(&x.reply), nil
 }
 
 // An exchange is a request and its reply, which are used again to spare their allocations.

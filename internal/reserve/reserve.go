@@ -106,6 +106,9 @@ type Count struct {
 	Remaining int64
 	Wait      time.Duration // until it had room for the first call, and for any waiter ahead
 	Reset     time.Duration // until nothing is in use
+	// Skew is to be added to a start in a Correction on this limit. It is 0 unless the Limits have
+	// several Keys: a Cluster then charges each count in its own script, on its own clock.
+	Skew time.Duration
 }
 
 // Tightest returns the index of the limit with the longest Wait, or -1 if all had room.

@@ -22,11 +22,14 @@ local function receive()
 end
 
 unpack = table.unpack
-cjson = {decode = function(text) return assert(load('return ' .. text:gsub('%[', '{'):gsub(']', '}')))() end}
+cjson = {decode = function(text)
+  return assert(load('return ' .. text:gsub('%[', '{'):gsub(']', '}'):gsub('"(%a+)":', '%1=')))()
+end}
 redis = {call = function(...)
   send('call', ...)
   return receive()
 end}
+redis.pcall = redis.call
 
 while true do
   local source

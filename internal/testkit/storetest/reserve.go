@@ -294,9 +294,9 @@ func someClaimsCanBeRefunded(f fixture) {
 	f.expect(ds[1], false, 2)
 	assert.Positive(f, ds[1].RetryAfter)
 
-	require.NoError(f, limit.Refund(f.Context(), store, claims[0], booked.Start))
+	require.NoError(f, limit.Refund(f.Context(), store, claims[0], booked.StartOf(0)))
 	f.expect(f.peek(claims[0]), true, 4)
 	f.expect(f.peek(claims[1]), false, 2)
-	require.NoError(f, limit.Refund(f.Context(), store, claims[1], booked.Start))
+	require.NoError(f, limit.Refund(f.Context(), store, claims[1], booked.StartOf(1)))
 	f.expect(f.peek(claims[1]), true, 5)
 }

@@ -10,28 +10,19 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// call is one run of the script.
-type call struct {
-	*redis.IntSliceCmd
-	requests []*Request
-}
-
-// NoRetry keeps go-redis from resending the call after a lost reply, which would
-// charge it again.
-func (*call) NoRetry() bool { return true }
-
 // exchange gives every request its reply or its error. It returns an error only
 // if no server answered. A call is sent again only after an error from Redis that
 // means that nothing has run.
 func (l *Link) exchange(ctx context.Context, client redis.UniversalClient, requests []*Request) error {
 	l.learnSlots(ctx)
-	apart, calls := l.Apart(), []*call{{requests: requests}}
+	apart, calls := l.Apart(), []*call(nil)
 	if apart {
 		// Keys that merely share a slot are kept apart too, or they would fail while it moves.
-		calls = nil
-		for _, group := range GroupBy(requests, func(r *Request) string { return strings.Join(r.Keys, " ") + r.Receipt }) {
-			calls = append(calls, &call{requests: group})
+		for _, group := range GroupBy(requests, func(r *Request) string { return strings.Join(r.Keys, " ") }) {
+			calls = append(calls, newCall(group[0].Keys[0], group))
 		}
+	} else {
+		calls = append(calls, newCall(l.route, requests))
 	}
 	process(ctx, client, calls, "evalsha", l.hash)
 	// After a restart, failover or flush the script is unknown.
@@ -45,18 +36,14 @@ func (l *Link) exchange(ctx context.Context, client redis.UniversalClient, reque
 	for _, c := range calls {
 		err := c.Err()
 		answered = answered || heard(err)
-		switch first := c.requests[0]; {
+		switch {
 		case err == nil:
-			deliver(c.Val(), c.requests)
+			c.deliver()
 		case !c.refused("CROSSSLOT", "TRYAGAIN"):
 			c.fail(explain(err))
 		case !apart: // a hosted service, which looks like one server and is a Cluster
 			l.apart.Store(true)
 			again = append(again, c.requests...)
-		case first.Receipt != "" && first.resends == 0:
-			for _, r := range c.requests {
-				r.Receipt, again = "", append(again, r)
-			}
 		default:
 			c.fail(fmt.Errorf("%w: %w", ErrApart, err))
 		}
@@ -70,11 +57,18 @@ func (l *Link) exchange(ctx context.Context, client redis.UniversalClient, reque
 	return requests[0].err
 }
 
+// firstKey returns the first key of a script for the server that holds key.
+func (l *Link) firstKey(key string) string {
+	if l.Apart() {
+		return key
+	}
+	return l.route
+}
+
 // process makes the calls in one round trip, and leaves each its own outcome.
 func process(ctx context.Context, client redis.UniversalClient, calls []*call, command, script string) {
 	for _, c := range calls {
-		c.IntSliceCmd = redis.NewIntSliceCmd(ctx, encode(command, script, c.requests)...)
-		c.SetFirstKeyPos(3)
+		c.prepare(ctx, command, script)
 	}
 	if len(calls) == 1 {
 		calls[0].SetErr(client.Process(ctx, calls[0]))
@@ -99,12 +93,6 @@ func turnedAway(calls []*call, codes ...string) (refused []*call) {
 		}
 	}
 	return refused
-}
-
-func (c *call) fail(err error) {
-	for _, r := range c.requests {
-		r.err = err
-	}
 }
 
 // explain prefixes an error. It also names the ACL as a cause, which Redis 7.0 does

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +33,7 @@ type Link struct {
 	cluster      *redis.ClusterClient // the same client, if it is one
 	punctual     *redis.Client        // the same client, if it is a plain one, but keeping deadlines
 	source, hash string               // of the script
+	route        string               // the first key of every script, unless apart
 	apart        atomic.Bool
 	mapped       atomic.Bool // a Cluster client has fetched the slots
 
@@ -41,22 +41,25 @@ type Link struct {
 	cancel context.CancelFunc
 	work   chan *batch // to a parked sender
 	wg     sync.WaitGroup
-	done   chan struct{} // closed when the first Close returns
 
 	mu    sync.Mutex              // also guards the nodes and their batches
 	nodes map[*redis.Client]*node // under nil: for keys whose server is unknown
 }
 
 // New returns a Link to the script with the given source. It does not connect.
-func New(client redis.UniversalClient, source string, timeout time.Duration) *Link {
+//
+// Route is a key that holds nothing. A proxy such as Envoy's sends a script to the shard of its
+// first key, whatever the others are. If that were a count, each shard would keep its own copy of
+// the counts that shared a batch with it. So route comes first in every script that may hold several.
+func New(client redis.UniversalClient, source, route string, timeout time.Duration) *Link {
 	l := &Link{
 		Timeout:  timeout,
 		TimedOut: fmt.Errorf("redislimit: no answer from Redis within %v: %w", timeout, os.ErrDeadlineExceeded),
 		client:   client,
 		source:   source,
+		route:    route,
 		hash:     redis.NewScript(source).Hash(),
 		work:     make(chan *batch),
-		done:     make(chan struct{}),
 		nodes:    make(map[*redis.Client]*node),
 	}
 	if c, plain := client.(*redis.Client); plain {
@@ -76,7 +79,7 @@ func New(client redis.UniversalClient, source string, timeout time.Duration) *Li
 func (l *Link) Apart() bool { return l.apart.Load() }
 
 // Call sends a request, at most once. Its Reply may be read if the error is nil.
-// If ctx ends first, the request is withdrawn or, if it has left, undone.
+// If ctx ends first, the request is withdrawn, unless it has left.
 func (l *Link) Call(ctx context.Context, r *Request) error {
 	server := l.server(r.Keys[0])
 	l.mu.Lock()
@@ -107,24 +110,6 @@ func (l *Link) CallAll(ctx context.Context, rs []*Request) []error {
 		errs[i] = l.wait(ctx, r)
 	}
 	return errs
-}
-
-// Post sends requests whose replies nobody needs, such as refunds. One that has a
-// Receipt is sent again if no answer comes. Post returns after the first try, or
-// when ctx ends, which does not stop them: with a ctx that is done it never blocks.
-func (l *Link) Post(ctx context.Context, rs ...*Request) {
-	for _, r := range rs {
-		r.posted = true
-	}
-	l.queue(rs)
-	for _, r := range rs {
-		if r.batch != nil {
-			select {
-			case <-r.batch.ctx.Done():
-			case <-ctx.Done():
-			}
-		}
-	}
 }
 
 func (l *Link) queue(rs []*Request) {
@@ -224,35 +209,16 @@ func (l *Link) send(b *batch) {
 // Closed reports whether Close has been called.
 func (l *Link) Closed() bool { return l.ctx.Err() != nil }
 
-// Close wakes every caller and joins every goroutine. What was posted still gets one
-// try, or a program that cancels its calls and then closes would lose their refunds.
+// Close wakes every caller and joins every goroutine.
 func (l *Link) Close() {
 	l.mu.Lock()
-	if l.Closed() {
-		l.mu.Unlock()
-		<-l.done
-		return
+	if !l.Closed() {
+		l.cancel() // under the lock, so that no batch leaves after it
+		for _, n := range l.nodes {
+			n.dispatch() // drops what is queued
+		}
+		close(l.work)
 	}
-	defer close(l.done)
-	l.cancel() // under the lock, so that no batch leaves after it
-	for _, n := range l.nodes {
-		n.dispatch() // drops what is queued
-	}
-	close(l.work)
 	l.mu.Unlock()
 	l.wg.Wait()
-
-	parting := make(map[*node][]*Request)
-	l.mu.Lock()
-	for _, n := range l.nodes {
-		parting[n] = n.parting
-	}
-	l.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), l.Timeout)
-	defer cancel()
-	for n, posted := range parting {
-		for rs := range slices.Chunk(posted, MaxBatch) {
-			_ = l.exchange(ctx, n.client, rs) // nobody is left to tell
-		}
-	}
 }

@@ -22,8 +22,6 @@ const (
 	// overlap is how many keys, for each round trip under way, make a batch leave at
 	// once. The server then has the next batch at hand while callers wake up.
 	overlap = 24
-	// maxResends is how often a posted request with a Receipt is sent again.
-	maxResends = 3
 )
 
 // node is the queue for one server. Its methods expect the Link's mutex held,
@@ -36,8 +34,7 @@ type node struct {
 
 	queue   container.Ring[*batch]
 	flights []*batch
-	prompt  bool       // the last round trip took a small part of the timeout
-	parting []*Request // posted, and left for Close to send
+	prompt  bool // the last round trip took a small part of the timeout
 
 	failures int   // round trips in a row
 	outage   error // not nil while a prober runs
@@ -70,7 +67,6 @@ func (n *node) add(r *Request) {
 	switch {
 	case n.link.Closed():
 		r.err = sluice.ErrClosed
-		n.keepIfPosted(r)
 		return
 	case n.outage != nil:
 		r.err, n.lastKey = n.outage, r.Keys[0]
@@ -86,7 +82,7 @@ func (n *node) add(r *Request) {
 		n.queue.Push(b)
 	}
 	b.requests = append(b.requests, r)
-	b.keys += r.width()
+	b.keys += len(r.Keys)
 	r.batch = b
 }
 
@@ -116,19 +112,8 @@ func (n *node) next() *batch {
 			return b
 		}
 		b.cancel()
-		if n.link.Closed() {
-			n.keepIfPosted(b.requests...)
-		}
 	}
 	return nil
-}
-
-func (n *node) keepIfPosted(rs ...*Request) {
-	for _, r := range rs {
-		if r.posted {
-			n.parting = append(n.parting, r)
-		}
-	}
 }
 
 func (b *batch) hurryLater() {
@@ -142,14 +127,13 @@ func (b *batch) hurryLater() {
 	}
 }
 
-// withdraw removes a request from a batch or, if that has left, has it undone.
+// withdraw removes a request from a batch, unless that has left.
 func (b *batch) withdraw(r *Request) {
 	if b.sent {
-		r.abandoned = true
 		return
 	}
 	b.requests = slices.DeleteFunc(b.requests, func(other *Request) bool { return other == r })
-	b.keys -= r.width()
+	b.keys -= len(r.Keys)
 }
 
 // fly makes the round trip. It is called without the lock.
@@ -172,21 +156,5 @@ func (b *batch) fly(client redis.UniversalClient) {
 	b.report(err)
 	n.prompt = err == nil && took <= l.Timeout/maxFlights
 	n.flights = slices.DeleteFunc(n.flights, func(other *batch) bool { return other == b })
-	for _, r := range b.requests {
-		n.followUp(r)
-	}
 	n.dispatch()
-}
-
-// followUp queues what a request leaves to be done after its round trip.
-func (n *node) followUp(r *Request) {
-	switch {
-	case r.abandoned && r.err == nil && r.Undo != nil:
-		for _, undo := range r.Undo(r) {
-			undo.posted = true
-			n.add(undo)
-		}
-	case r.posted && r.Receipt != "" && !heard(r.err) && r.resends < maxResends:
-		n.add(&Request{Op: r.Op, Keys: r.Keys, Args: r.Args, Receipt: r.Receipt, posted: true, resends: r.resends + 1})
-	}
 }

@@ -78,7 +78,7 @@ func (n *node) probe() {
 func (n *node) ping(ctx context.Context, client redis.UniversalClient, key string) bool {
 	n.link.learnSlots(ctx)
 	for idle := client.PoolStats().IdleConns; ; idle-- {
-		c := &call{IntSliceCmd: redis.NewIntSliceCmd(ctx, "eval", n.link.source, 1, key)}
+		c := &call{IntSliceCmd: redis.NewIntSliceCmd(ctx, "eval", n.link.source, 1, n.link.firstKey(key), "[]")}
 		c.SetFirstKeyPos(3)
 		if err := client.Process(ctx, c); idle == 0 || !hungUp(err) {
 			return heard(err)
@@ -94,19 +94,19 @@ func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// Connect readies a connection to the server of a key. It allows the timeout for
+// Connect readies a connection to one server. It allows the timeout for
 // each step of a handshake, and no more, whatever the client does.
-func (l *Link) Connect(key string) {
+func (l *Link) Connect() {
 	const handshake = 5
 	ctx, cancel := context.WithTimeout(l.ctx, min(l.Timeout, time.Hour)*handshake)
 	l.wg.Go(func() {
 		defer cancel()
 		l.learnSlots(ctx)
-		server := l.server(key)
+		server := l.server(l.route)
 		l.mu.Lock()
 		n := l.node(server)
 		l.mu.Unlock()
-		n.ping(ctx, n.client, key)
+		n.ping(ctx, n.client, l.route)
 	})
 	<-ctx.Done()
 }

@@ -3,8 +3,8 @@ package replica
 import (
 	"time"
 
-	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
@@ -15,28 +15,22 @@ import (
 // within the limit or owed, however stale the forecasts are, and that is the
 // bound on overshoot. The forecast only refuses early what would have to be owed.
 type account struct {
-	id          script.CountID
-	serial      uint64       // names its receipt in Redis
-	total, paid int64        // tokens admitted, and those of them charged in Redis
-	limit       sluice.Limit // of the last claim admitted
-	ceiling     int64        // the highest asked about since the last exchange
-	forecast    forecast
+	limit    reserve.Limit // of the last claim admitted
+	own      limit.Account // counts what this Replica admitted
+	owed     int64         // admitted here, and not yet charged in Redis
+	ceiling  int64         // the highest asked about since the last exchange
+	forecast forecast
 
 	asked    time.Duration // when last
-	own      int64         // the tokens admitted here that were in use after the last of them
-	ownEnd   time.Duration // when those are all back
-	failures int           // exchanges in a row
+	failures int           // round trips in a row
 
+	open   bool // the Replica keeps it
 	queued bool // for the next exchange
-	alone  bool // it has admitted claims while cut off
-	gone   bool // forgotten
+	alone  bool // it has been used while cut off
 }
 
-func (a *account) owed() int64 { return a.total - a.paid }
-
-// claim returns a claim on the Replica's own count.
-func (a *account) claim(n int64) sluice.Claim {
-	return sluice.Claim{Key: a.id.Key, Limit: a.limit, N: int(n)}
+func newAccount(l *reserve.Limit) *account {
+	return &account{limit: *l, own: limit.Account{Count: limit.NewCount(l.Algorithm)}}
 }
 
 // leeway returns the most tokens that a Replica may owe under a limit, and the
@@ -45,73 +39,75 @@ func (a *account) claim(n int64) sluice.Claim {
 // A bucket's Slack is a part of its Burst or of a second of its rate, whichever is
 // more. At 1,000/s with Burst 20 it is 100, and Redis must take those 100 in one
 // exchange, or the rate would be lost. The Replica's own count keeps it to the Burst.
-func leeway(l sluice.Limit, slack float64) (credit, ceiling int64) {
-	size := float64(l.Quota())
-	if l.Algorithm == sluice.TokenBucket {
+func leeway(l *reserve.Limit, slack float64) (credit, ceiling int64) {
+	size := float64(l.Quota)
+	if l.Algorithm == reserve.TokenBucket {
 		size = max(size, min(float64(l.Rate.N)/l.Rate.Per.Seconds(), script.MaxCount))
 	}
 	credit = int64(slack * size)
-	return credit, max(credit, int64(l.Quota()))
+	return credit, max(credit, l.Quota)
 }
 
-// judge returns the tokens that are free as far as is known, the time from which the
-// demand fits its limit, and whether admitting it would owe more than the Slack.
-func (a *account) judge(d *script.Demand, slack float64, now time.Duration) (free int64, due time.Duration, outOfSlack bool) {
-	credit, ceiling := leeway(d.Limit, slack)
-	owed := a.owed()
-	level := ceiling - owed - d.Cost
-	due = a.forecast.due(level)
-	if level < 0 {
-		due = max(due, a.ownEnd)
+// chargeOwn puts n more in use in the Replica's own count, whether they fit l or not.
+func (a *account) chargeOwn(l reserve.Limit, n int64, now time.Duration) {
+	if n <= 0 {
+		return
 	}
-	return min(ceiling-owed-a.forecast.at(now), d.Quota()), due, owed > 0 && owed+d.Cost > credit
+	debt := reserve.Request{Limits: []reserve.Limit{l}, Corrections: []reserve.Correction{{N: n}}}
+	limit.Reserve(now, &debt, []limit.Account{a.own}, nil, new(reserve.Reply))
 }
 
-// judgeAlone is judge for a Replica that is cut off. Its own count keeps it to its
-// share of the limit, but that share could come on top of what was in use before the
-// cut. So it also takes no more than its share of what the last forecast leaves: of
-// 90 a minute with 60 in use, each of three Replicas takes 10 until those come back.
-func (a *account) judgeAlone(d *script.Demand, replicas int64, now time.Duration) (free int64, due time.Duration) {
-	size, f := d.Quota(), &a.forecast
-	spent := times(a.owed(), replicas) // if every Replica has done as this one
-	level := size - spent - min(times(d.Cost, replicas), size)
-	due = f.due(level)
-	if level < 0 && f.used > 0 && d.Limit.Algorithm == sluice.TokenBucket {
-		// When the forecast ends, a window is empty. A bucket has yet to refill the rest.
-		refilling := arith.Balance{Tokens: level, At: due}
-		due = refilling.Due(d.Limit.Rate, 0)
+// report returns the request that charges Redis with as much as fits of what is owed. That goes in
+// eight pieces or so, since a call is booked whole or not at all. With nothing owed, it only looks.
+func (a *account) report() reserve.Request {
+	const pieces = 8
+	req := reserve.Request{Limits: []reserve.Limit{a.limit}, Peek: a.owed == 0}
+	req.Limits[0].Quota, req.Limits[0].Keep, req.Limits[0].Margin = a.ceiling, 0, 0
+	piece := max(min(a.owed, a.ceiling)/pieces, 1)
+	whole := min(a.owed/piece, 2*pieces)
+	req.Calls = []reserve.Call{{Cost: []int64{piece}, Times: int(max(whole, 1))}}
+	if rest := a.owed - whole*piece; rest > 0 && rest < piece {
+		req.Calls = append(req.Calls, reserve.Call{Cost: []int64{rest}, Times: 1})
 	}
-	if now >= f.end() {
-		return size, due
-	}
-	return (size - spent - f.at(now)) / replicas, due
+	return req
 }
 
-// share returns a replica's part of a limit. It holds at least the given cost.
-func share(l sluice.Limit, replicas, cost int64) sluice.Limit {
-	size := int(max(int64(l.Quota())/replicas, cost))
-	if l.Algorithm == sluice.TokenBucket {
-		l.Burst, l.Rate.Per = size, time.Duration(times(int64(l.Rate.Per), replicas))
-	} else {
-		l.Rate.N = size
-	}
-	return l
+// probe returns what is sent instead of a report after a failure. A report whose reply was lost
+// may have been charged, and must not be charged again on every try. A look would not do, because
+// a Redis that is full or read-only answers it. So this charges a count that limits nothing.
+func (a *account) probe() reserve.Request {
+	l := reserve.Limit{Key: a.limit.Key, Name: "\x00probe", Algorithm: reserve.FixedWindow, Quota: script.MaxCount}
+	l.Rate.N, l.Rate.Per = 1, time.Millisecond
+	return reserve.Request{Limits: []reserve.Limit{l}, Calls: []reserve.Call{{Cost: []int64{1}, Times: 1}}}
 }
 
-// times returns a×b, saturating low enough that a quota may be subtracted from its negative.
-func times(a, b int64) int64 {
-	product, _ := arith.MulDiv(a, b, 0, 1)
-	return min(product, int64(arith.Never)-2*script.MaxCount)
+// charged returns what a request's calls were charged on its i-th limit.
+func charged(req *reserve.Request, reply *reserve.Reply, i int) (n int64) {
+	left := len(reply.Starts)
+	for _, call := range req.Calls {
+		times := min(left, call.Times)
+		n, left = n+int64(times)*call.Cost[i], left-times
+	}
+	return n
 }
 
-// settled returns how much of the total needs no charging. After an outage that
-// includes what was admitted within the share and has come back since.
-func (a *account) settled(now time.Duration) int64 {
-	switch {
-	case !a.alone:
-		return a.paid
-	case now >= a.ownEnd:
-		return a.total
+// rejoin ends a time in which Redis was out of reach. What was admitted within the share, and
+// has come back since, is no longer owed.
+func (a *account) rejoin(now time.Duration) {
+	if a.alone {
+		a.owed = min(a.owed, a.own.Advance(now))
 	}
-	return max(a.paid, a.total-a.own)
+	a.failures, a.alone, a.own.Notes = 0, false, nil
+}
+
+// enter takes in the reply to a report.
+func (a *account) enter(req *reserve.Request, reply *reserve.Reply, now time.Duration) {
+	a.owed -= charged(req, reply, 0)
+	a.forecast = newForecast(&req.Limits[0], reply.Counts[0], now)
+
+	// If its own count holds more than Redis has and is owed, that was Reset elsewhere, or lost.
+	if known := a.forecast.used + a.owed; a.own.Advance(now) > known {
+		a.own.Count = limit.NewCount(a.limit.Algorithm)
+		a.chargeOwn(a.limit, known, now)
+	}
 }

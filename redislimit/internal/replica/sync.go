@@ -2,15 +2,13 @@ package replica
 
 import (
 	"context"
+	"maps"
 	"runtime"
-	"slices"
-	"strconv"
 	"time"
 
-	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/container"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/redislimit/internal/link"
-	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 const (
@@ -26,8 +24,7 @@ const (
 // run is the Replica's goroutine. It sleeps while there is no account.
 func (r *Replica) run() {
 	defer close(r.done)
-	defer r.own.Close()
-	defer r.link.Close()
+	defer r.redis.Close()
 	for open := true; open; {
 		select {
 		case <-r.wake:
@@ -43,9 +40,8 @@ func (r *Replica) run() {
 func (r *Replica) keepInSync() bool {
 	began, swept := r.now(), r.now()
 	// Connecting to a distant server may outlast the timeout, and must not pass for an outage.
-	r.link.Connect(r.cfg.Prefix)
-	rest := r.rest()
-	for r.sleep(rest, nil) && r.sleep(began+r.cfg.SyncEvery-r.now(), r.hurry) {
+	r.redis.Connect()
+	for r.sleep(r.rest(), nil) && r.sleep(began+r.cfg.SyncEvery-r.now(), r.hurry) {
 		began = r.now()
 		if began-swept >= r.cfg.SyncEvery {
 			swept = began
@@ -54,14 +50,6 @@ func (r *Replica) keepInSync() bool {
 			}
 		}
 		r.exchange()
-		r.mu.Lock()
-		now := r.now()
-		r.soonest = now + rest + (now - began)
-		r.nextReply = max(now+r.cfg.SyncEvery, r.soonest)
-		if len(r.hurry) > 0 {
-			r.nextReply = r.soonest
-		}
-		r.mu.Unlock()
 	}
 	return false
 }
@@ -94,27 +82,31 @@ func (r *Replica) sweep() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
+	maps.DeleteFunc(r.pauses, func(_ reserve.Scope, end time.Duration) bool { return end <= now })
 	for i := range min(r.all.Len(), max(link.MaxBatch, r.all.Len()/sweepTurns)) {
 		if i%round == round-1 { // let callers in
 			r.mu.Unlock()
 			runtime.Gosched()
 			r.mu.Lock()
+			now = r.now()
 		}
 		a := r.all.Pop()
-		switch recent := now-a.asked < sweepTurns*r.cfg.SyncEvery; {
-		case a.gone:
+		recent := now-a.asked < sweepTurns*r.cfg.SyncEvery
+		inUse := now < a.forecast.last || a.own.Advance(now) > 0
+		owes := a.owed > 0 && !r.cutOff(a)
+		switch {
+		case !a.open:
 			continue
-		case !recent && now >= max(a.forecast.end(), a.ownEnd) && (a.owed() == 0 || r.cutOff(a)):
-			a.gone = true
-			delete(r.accounts, a.id)
+		case !recent && !inUse && !owes:
+			r.forget(a)
 			continue
-		case recent || a.owed() > 0 && a.forecast.at(now) < a.ceiling:
+		case recent || owes && a.forecast.at(now) < a.ceiling:
 			r.enqueue(a)
 		}
 		r.all.Push(a)
 	}
 	if r.all.Len() == 0 {
-		r.accounts, r.queue = make(map[script.CountID]*account), container.Ring[*account]{} // a map never shrinks
+		r.accounts, r.queue = make(map[reserve.ID]*account), container.Ring[*account]{} // a map never shrinks
 	}
 	return r.all.Len() > 0
 }
@@ -130,95 +122,78 @@ func (r *Replica) enqueue(a *account) {
 // whole round fails.
 func (r *Replica) exchange() {
 	r.mu.Lock()
-	left := r.queue.Len()
-	r.exchanging = true
-	r.mu.Unlock()
-	defer func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		close(r.exchanged)
-		r.exchanging, r.exchanged = false, make(chan struct{})
-	}()
-	for ; left > 0; left -= round {
-		accounts, requests := r.bills(min(left, round))
-		if len(requests) > 0 && !r.enter(accounts, requests, r.link.CallAll(context.Background(), requests)) {
-			return
-		}
-	}
-}
-
-// bills takes n accounts from the queue, and makes the requests that settle them.
-func (r *Replica) bills(n int) ([]*account, []*link.Request) {
-	accounts, copies := make([]*account, 0, n), make([]account, 0, n)
-	r.mu.Lock()
-	for range n {
-		if a := r.queue.Pop(); !a.gone {
-			a.queued = false
-			accounts, copies = append(accounts, a), append(copies, *a)
-		}
-	}
-	r.mu.Unlock()
-
-	now, requests := r.now(), make([]*link.Request, len(copies))
-	for i := range copies {
-		a := &copies[i]
-		key := a.id.Name(r.cfg.Prefix)
-		receipt := key + ":" + r.name + strconv.FormatUint(a.serial, 36)
-		requests[i] = script.Settle(key, receipt, script.TermsOf(a.limit), a.ceiling, a.total, a.settled(now))
-	}
-	return accounts, requests
-}
-
-// enter records the replies to a round, and reports whether there was any.
-func (r *Replica) enter(accounts []*account, requests []*link.Request, errs []error) bool {
-	r.mu.Lock()
 	defer r.mu.Unlock()
-	now := r.now()
-	for i, a := range accounts {
-		if errs[i] != nil {
-			a.failures++
-			r.enqueue(a)
+	r.exchanging = true
+	for left := r.queue.Len(); left > 0; left -= round {
+		accounts := r.dequeue(min(left, round))
+		if len(accounts) == 0 {
 			continue
 		}
-		reply := requests[i].Reply
-		a.paid, a.forecast = reply[0], newForecast(now, reply[1], reply[2:])
-		if !a.alone && !a.gone && !a.id.Named() {
-			r.followReset(a, now)
+		settled := r.settle(accounts)
+		if settled < len(accounts) {
+			r.failed.Add(1)
 		}
-		a.failures, a.alone = 0, false
-		if a.paid > script.MaxCount { // start a new receipt before the totals outgrow Lua's numbers
-			r.serial++
-			a.serial, a.total, a.paid = r.serial, a.owed(), 0
+		if settled == 0 {
+			r.failures++
+			break
 		}
+		r.failures = 0
 	}
-	if slices.ContainsFunc(errs, func(err error) bool { return err != nil }) {
-		r.stats.Failed++
-	}
-	if !slices.Contains(errs, nil) {
-		r.failures++
-		return false
-	}
-	r.failures = 0
-	return true
+	close(r.exchanged)
+	r.exchanging, r.exchanged, r.nextReply = false, make(chan struct{}), r.now()+r.cfg.SyncEvery
 }
 
-// followReset lowers the Replica's own count if it holds more than Redis has and is
-// owed. That can only be because the count was Reset elsewhere, or Redis lost it.
-func (r *Replica) followReset(a *account, now time.Duration) {
-	ctx, known := context.Background(), a.forecast.used+a.owed()
-	if a.own <= known || now >= a.ownEnd {
-		return
+// dequeue takes n accounts from the queue, and returns those that are still open.
+func (r *Replica) dequeue(n int) []*account {
+	accounts := make([]*account, 0, n)
+	for range n {
+		a := r.queue.Pop()
+		a.queued = false
+		if a.open {
+			accounts = append(accounts, a)
+		}
 	}
-	own, err := r.own.Peek(ctx, new(a.claim(1)))
-	a.own = int64(a.limit.Quota() - own.Remaining)
-	if err != nil || a.own <= known {
-		return
+	return accounts
+}
+
+// settle reports accounts to Redis, and returns how many got through. After a failure, an account
+// must pass a probe first.
+func (r *Replica) settle(accounts []*account) (settled int) {
+	var well, failing []*account
+	for _, a := range accounts {
+		if a.failures > 0 || a.alone {
+			failing = append(failing, a)
+		} else {
+			well = append(well, a)
+		}
 	}
-	// These cannot fail: the claim is valid, and the count has just made room.
-	_ = r.own.Reset(ctx, a.claim(1))
-	a.own, a.ownEnd = known, now
-	if known > 0 {
-		own, _ = r.own.Take(ctx, new(a.claim(known)))
-		a.ownEnd = arith.Add(now, own.ResetAfter)
+	r.send(failing, (*account).probe, func(a *account, _ *reserve.Request, _ *reserve.Reply) {
+		a.rejoin(r.now())
+		well, r.failures = append(well, a), 0
+	})
+	r.send(well, (*account).report, func(a *account, req *reserve.Request, reply *reserve.Reply) {
+		a.enter(req, reply, r.now())
+		settled++
+	})
+	return settled
+}
+
+// send makes a request for each account, and calls answered for those that succeed. It lets go
+// of the lock while it waits for Redis.
+func (r *Replica) send(accounts []*account, request func(*account) reserve.Request, answered func(*account, *reserve.Request, *reserve.Reply)) {
+	reqs := make([]reserve.Request, len(accounts))
+	for i, a := range accounts {
+		reqs[i] = request(a)
+	}
+	r.mu.Unlock()
+	replies, errs := r.redis.ReserveAll(context.Background(), reqs)
+	r.mu.Lock()
+	for i, a := range accounts {
+		if errs[i] == nil {
+			answered(a, &reqs[i], &replies[i])
+		} else {
+			a.failures++
+			r.enqueue(a)
+		}
 	}
 }

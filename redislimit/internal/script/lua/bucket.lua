@@ -1,80 +1,79 @@
--- A token bucket is the string [used,part,at,rate,per]. Progress toward the next
--- token's return is part out of per, and grows by rate each microsecond after at.
+-- A token bucket, as limit.Bucket. It is the string [used,part,at,rate,per]. Progress toward
+-- the next token's return is part out of per, and grows by rate each microsecond after at.
 
-local function bucket()
-  -- The quotient and remainder of (a*b + c) / d, for operands below 2^52.
-  local function muldiv(a, b, c, d)
-    if (a + 0.0) * b + c < 2^53 then
-      local rem = (a * b + c) % d
-      return floor((a * b + c - rem) / d), rem
+-- The quotient and remainder of (a*b + c) / d, for operands below 2^52.
+local function muldiv(a, b, c, d)
+  if (a + 0.0) * b + c < 2^53 then
+    local rem = (a * b + c) % d
+    return floor((a * b + c - rem) / d), rem
+  end
+  -- Long multiplication, with every term held as its quotient and remainder. A
+  -- quotient past 2^53 is inexact, but then it only has to stay large.
+  local quo, rem, bquo, brem = floor(c / d), c % d, floor(b / d) + 0.0, b % d
+  while a > 0 do
+    if a % 2 == 1 then
+      quo, rem = quo + bquo + floor((rem + brem) / d), (rem + brem) % d
     end
-    -- Long multiplication, with every term held as its quotient and remainder. A
-    -- quotient past 2^53 is inexact, but then it only has to stay large.
-    local quo, rem, bquo, brem = floor(c / d), c % d, floor(b / d) + 0.0, b % d
-    while a > 0 do
-      if a % 2 == 1 then
-        quo, rem = quo + bquo + floor((rem + brem) / d), (rem + brem) % d
-      end
-      a, bquo, brem = floor(a / 2), 2 * bquo + floor(2 * brem / d), 2 * brem % d
+    a, bquo, brem = floor(a / 2), 2 * bquo + floor(2 * brem / d), 2 * brem % d
+  end
+  return floor(min(quo, 2^53)), rem
+end
+
+local function bucketKind()
+  local Bucket = {}
+  Bucket.__index = Bucket
+
+  function Bucket.load(key, limit)
+    local text = read('GET', key)
+    local s = text and parse(text) or {0, 0, now, 1, 1}
+    if #s ~= 5 or s[4] == 0 or s[5] == 0 then
+      return nil
     end
-    return floor(math.min(quo, 2^53)), rem
+    local b = setmetatable({key = key, used = s[1], part = s[2], at = s[3], rate = s[4], per = s[5], isBucket = true}, Bucket)
+    if b.at < now then
+      b:release(muldiv(now - b.at, b.rate, b.part, b.per))
+      b.at = now
+    elseif steppedBack(b.at, limit) > 0 then
+      b.at, b.changed = now, true
+    end
+    return b
   end
 
-  local function release(c, tokens, part)
-    if tokens < c.used then
-      c.used, c.part = c.used - tokens, part
+  function Bucket:save()
+    write(self.key, {self.used, self.part, self.at, self.rate, self.per}, self:due(0))
+  end
+
+  function Bucket:clear()
+    self.used, self.part, self.at = 0, 0, now
+  end
+
+  function Bucket:due(level)
+    if self.used <= level then
+      return now
+    end
+    local wait = muldiv(self.used - level - 1, self.per, self.per - self.part - 1, self.rate)
+    return min(self.at + wait + 1, NEVER)
+  end
+
+  -- Gives back whole tokens, and sets the progress toward the next.
+  function Bucket:release(tokens, part)
+    if tokens < self.used then
+      self.used, self.part = self.used - tokens, part
     else
-      c.used, c.part = 0, 0
+      self:clear()
     end
   end
 
-  local function load(key)
-    local s = decode(call('GET', key) or '[0,0,0,1,1]')
-    -- Adding 0 fails here, and not in the middle of a batch, if one is no number.
-    local c = {used = s[1] + 0, part = s[2] + 0, at = s[3], rate = s[4] + 0, per = s[5] + 0, algorithm = false, reset = false}
-    if now > c.at then -- the clock may have stepped back
-      release(c, muldiv(now - c.at, c.rate, c.part, c.per))
-      c.at = now
-    end
-    return c
+  function Bucket:setRate(rate, per)
+    self.part = muldiv(self.part, per, 0, self.per)
+    self.rate, self.per = rate, per
   end
 
-  local function wait(c, level)
-    if c.used <= level then
-      return 0
-    end
-    local short = muldiv(c.used - level - 1, c.per, c.per - c.part - 1, c.rate)
-    short = short + (c.at - now)
-    return short < 9e15 and short + 1 or 9000000000000000 -- about as much as a time.Duration holds
+  -- Puts as much in use as comes back by the given time.
+  function Bucket:oweUntil(time)
+    local tokens, part = muldiv(time - self.at, self.rate, self.per - 1, self.per)
+    self.used, self.part = min(tokens, MAX_USED), self.per - 1 - part
   end
 
-  local function charge(c, n, rate, per)
-    if per ~= c.per and c.part > 0 then
-      c.part = muldiv(c.part, per, 0, c.per)
-    end
-    c.used, c.rate, c.per = c.used + n, rate, per
-  end
-
-  -- This is for a take, which leaves no history. Tokens that have come back since, or
-  -- will by the time upTo, may be its own, so they are taken off. If the rate has
-  -- changed, their number is unknown.
-  --
-  -- Progress of under a tenth of a token stays. Takes that are cancelled together would
-  -- each take off the same progress, and leave a slow limit a whole token short.
-  local function refund(c, n, rate, per, at, upTo)
-    local back, part = muldiv(math.max(c.at, upTo or 0, at) - at, rate, 0, per)
-    if back < n and c.rate == rate and c.per == per then
-      local oneMore = part > c.part
-      release(c, n - back - (oneMore and 1 or 0), (oneMore or part >= per / 10) and (c.part - part) % per or c.part)
-    end
-  end
-
-  local function save(c, key)
-    if c.used == 0 then
-      return call('DEL', key)
-    end
-    call('SET', key, format('[%d,%d,%d,%d,%d]', c.used, c.part, c.at, c.rate, c.per), 'PX', lifetime(c.reset))
-  end
-
-  return {load = load, wait = wait, charge = charge, refund = refund, save = save, muldiv = muldiv}
+  return Bucket
 end

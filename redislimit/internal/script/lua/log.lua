@@ -1,115 +1,176 @@
--- A sliding log is a sorted set of marks [back,n,total], scored by back: the time
--- at which n tokens come back. No two have the same back. Total is the sum of n
--- up to that mark, modulo 2^52, so the tokens in use follow from the two ends.
+-- A sliding log has the methods of a window, and its stamp, but may have millions of marks.
+-- So it is a sorted set of [back,n,total], scored by back. No two have the same back. Total is
+-- the sum of n up to that mark, modulo 2^52, so the tokens in use follow from the two ends.
+--
+-- The newest marks, from the first that has changed, are kept in the list tail until the log
+-- is saved. They then take the place of the members in the list replaced.
 
-local function log()
+local function logKind()
   local BACK, N, TOTAL, MODULUS = 1, 2, 3, 4503599627370496
   local present = format('%d', now)
+  local Log = {}
+  Log.__index = Log
 
-  local function member(mark)
-    return format('[%d,%d,%d]', mark[BACK], mark[N], mark[TOTAL])
-  end
-
-  local function add(key, mark)
-    call('ZADD', key, format('%d', mark[BACK]), member(mark))
-  end
-
-  local function at(key, rank)
-    return decode(call('ZRANGE', key, rank, rank)[1])
-  end
-
-  local function after(c, mark)
-    return (c.last[TOTAL] - mark[TOTAL]) % MODULUS
-  end
-
-  -- The latest charges are fresh: they are written as one mark, as late as can be.
-  local function read(c)
-    local first = call('ZRANGEBYSCORE', c.key, '(' .. present, '+inf', 'LIMIT', '0', '1')[1]
-    c.first, c.last, c.used = false, false, c.fresh
-    if first then
-      c.first, c.last = decode(first), at(c.key, '-1')
-      c.used = c.fresh + c.first[N] + after(c, c.first)
+  function Log.load(key, limit)
+    local log = setmetatable({key = key, per = limit.per, used = 0, total = 0, tail = {}, replaced = {}, stored = {}}, Log)
+    local members = read('ZRANGE', key, '-1', '-1')
+    if members ~= '' and #members == 0 then
+      log.size = 0
+      return log
     end
-    return c
-  end
-
-  local function load(key)
-    return read({key = key, fresh = 0})
-  end
-
-  local function wait(c, level)
-    if c.used <= level then
-      return 0
+    local last = parse(members == '' and '' or members[1])
+    if #last ~= 3 then
+      return nil
     end
-    level = level - c.fresh
-    if level < 0 then
-      return c.due - now
-    elseif level < c.last[N] then
-      return c.last[BACK] - now
-    elseif level >= after(c, c.first) then
-      return c.first[BACK] - now
-    end
-    -- Ranks from the end. Each mark holds a token, so the answer is no further
-    -- back than level+1, and exactly there if every cost was 1.
-    local lo, hi = -math.min(level + 1, call('ZCARD', c.key)), -1
-    local found, rank = c.last, lo
-    while lo < hi do
-      local mark = at(c.key, format('%d', rank))
-      if after(c, mark) <= level then
-        found, hi = mark, rank
-      else
-        lo = rank + 1
+    log.total, log.stored[1] = last[TOTAL], last
+    if last[BACK] > now then
+      log.first = parse(call('ZRANGEBYSCORE', key, '(' .. present, '+inf', 'LIMIT', '0', '1')[1] or '')
+      if #log.first ~= 3 then
+        return nil
       end
-      rank = floor((lo + hi) / 2)
+      log.used = log.first[N] + log:after(log.first)
     end
-    return found[BACK] - now
+    if steppedBack(last[BACK] - limit.per, limit) > 0 then -- or it was charged that far ahead
+      local oldest = decode(call('ZRANGE', key, '0', '0')[1])
+      log:moveBack(steppedBack(oldest[N] == 0 and oldest[BACK] or last[BACK] - limit.per, limit))
+    end
+    return log
   end
 
-  -- ZADD comes first: a server that is out of memory refuses only a first write.
-  local function writeFresh(c)
-    if c.fresh == 0 then
+  function Log:moveBack(step)
+    if step == 0 then
       return
     end
-    local last = c.last
-    local joins = last and last[BACK] == c.due
-    c.last = {c.due, c.fresh + (joins and last[N] or 0), (c.fresh + (last and last[TOTAL] or 0)) % MODULUS}
-    add(c.key, c.last)
-    if joins then
-      call('ZREM', c.key, member(last))
+    self:openTail(now + 1)
+    for _, mark in ipairs(self.tail) do
+      mark[BACK] = mark[BACK] - step
     end
-    if not c.written then
-      call('ZREMRANGEBYSCORE', c.key, '-inf', present)
-    end
-    call('PEXPIRE', c.key, lifetime(c.due - now))
-    c.first, c.fresh, c.written = c.first and c.first[BACK] < c.due and c.first or c.last, 0, true
+    self.changed = true
   end
 
-  local function charge(c, n, _, per, charged)
-    local due = math.max((charged or now) + per, c.fresh > 0 and c.due or c.last and c.last[BACK] or 0)
-    if due ~= c.due then
-      writeFresh(c)
+  local function put(key, back, n, total)
+    local member = format('[%d,%d,%d]', back, n, total)
+    call('ZADD', key, format('%d', back), member)
+    return member
+  end
+
+  -- ZADD comes before ZREM: a server that is out of memory refuses only a first write.
+  function Log:save()
+    local key, expires, kept = self.key, self:due(0), {}
+    if self.cleared or self.used == 0 then
+      call('DEL', key)
     end
-    c.used, c.fresh, c.due = c.used + n, c.fresh + n, due
+    if self.used == 0 then
+      return
+    end
+    for _, mark in ipairs(self.tail) do
+      kept[put(key, mark[BACK], mark[N], mark[TOTAL])] = true
+    end
+    for _, member in ipairs(self.replaced) do
+      if not kept[member] then
+        call('ZREM', key, member)
+      end
+    end
+    call('ZREMRANGEBYSCORE', key, '-inf', present)
+    if expires - self.per > now then
+      put(key, now, 0, (self.total - self.used) % MODULUS)
+    end
+    call('PEXPIRE', key, lifetime(expires - now))
+  end
+
+  function Log:clear()
+    self.used, self.tail, self.replaced, self.first, self.size, self.cleared = 0, {}, {}, nil, 0, true
+  end
+
+  -- Returns the tokens of the marks after this one.
+  function Log:after(mark)
+    return (self.total - mark[TOTAL]) % MODULUS
+  end
+
+  -- Returns the i-th newest mark.
+  function Log:newest(i)
+    if i <= #self.tail then
+      return self.tail[#self.tail + 1 - i]
+    end
+    i = i - #self.tail + #self.replaced
+    if not self.stored[i] then
+      local rank = format('%d', -i)
+      self.stored[i] = decode(call('ZRANGE', self.key, rank, rank)[1])
+    end
+    return self.stored[i]
+  end
+
+  function Log:due(level)
+    if self.used <= level then
+      return now
+    elseif self.first and self:after(self.first) <= level then
+      return self.first[BACK]
+    elseif self:newest(1)[N] > level then
+      return self:newest(1)[BACK]
+    end
+    -- Each mark holds a token, so the answer is no further from the end than level+1, and is
+    -- exactly there if every cost was 1.
+    self.size = self.size or call('ZCARD', self.key)
+    local enough, furthest = 1, min(level + 1, self.size - #self.replaced + #self.tail)
+    local i = furthest
+    while enough < furthest do
+      if self:after(self:newest(i)) <= level then
+        enough = i
+      else
+        furthest = i - 1
+      end
+      i = floor((enough + furthest + 1) / 2)
+    end
+    return self:newest(enough)[BACK]
+  end
+
+  -- Moves into the tail every mark that lasts until back.
+  function Log:openTail(back)
+    if self.cleared or self.opened and self.opened <= back then
+      return
+    end
+    local upTo = self.opened and format('(%d', self.opened) or '+inf'
+    local tail = {}
+    for i, member in ipairs(call('ZRANGEBYSCORE', self.key, format('%d', back), upTo)) do
+      tail[i], self.replaced[#self.replaced + 1] = decode(member), member
+    end
+    for _, mark in ipairs(self.tail) do
+      tail[#tail + 1] = mark
+    end
+    self.tail, self.opened, self.first = tail, back, nil
+  end
+
+  function Log:add(_, back, n)
+    local newest = self.used > 0 and self:newest(1)[BACK] or 0
+    if newest < back then
+      self.tail[#self.tail + 1] = {back, 0, 0}
+    elseif #self.tail == 0 then
+      self:openTail(newest)
+    end
+    self.used, self.total = self.used + n, (self.total + n) % MODULUS
+    local mark = self.tail[#self.tail]
+    mark[N], mark[TOTAL] = mark[N] + n, self.total
   end
 
   -- The totals of the later marks change too, so it costs in proportion to them.
-  local function refund(c, n, _, per, charged)
-    writeFresh(c)
-    local tail = charged + per > now and call('ZRANGEBYSCORE', c.key, format('%d', charged + per), '+inf') or {}
-    for i, old in ipairs(tail) do
-      local mark = decode(old)
-      if i == 1 then
-        n = math.min(n, mark[N])
-        mark[N] = mark[N] - n
-      end
-      mark[TOTAL] = (mark[TOTAL] - n) % MODULUS
-      if mark[N] > 0 then
-        add(c.key, mark)
-      end
-      call('ZREM', c.key, old)
+  function Log:remove(back, n)
+    self:openTail(back)
+    local tail, first = self.tail, #self.tail + 1
+    while first > 1 and tail[first - 1][BACK] >= back do
+      first = first - 1
     end
-    read(c)
+    if not tail[first] then
+      return
+    end
+    n = min(n, tail[first][N])
+    tail[first][N], self.used, self.total = tail[first][N] - n, self.used - n, (self.total - n) % MODULUS
+    for i = first, #tail do
+      tail[i][TOTAL] = (tail[i][TOTAL] - n) % MODULUS
+    end
+    if tail[first][N] == 0 then
+      table.remove(tail, first)
+    end
   end
 
-  return {load = load, wait = wait, charge = charge, refund = refund, save = writeFresh}
+  return Log
 end

@@ -1,54 +1,78 @@
--- Serves a batch of requests, as package link encodes them. Each count is read once
--- and written once, however many requests name it.
+-- Serves the batch: loads the values that each request names, has reserve.lua decide, and adds to
+-- the reply. Each key is read once and written once, however many requests name it. So an error
+-- such as OOM or READONLY comes before anything is charged, and fails the whole batch.
 
-local BUCKET, FIXED, LOG = 1, 2, 4 -- as sluice.Algorithm; 3 is the sliding window
-local algorithms, counts = {}, {}
+local kinds, values, loaded = {}, {}, {}
+local COUNT_KINDS = {[BUCKET] = bucketKind, [FIXED] = windowKind, [SLIDING] = windowKind, [LOG] = logKind}
+local k = served + 1 -- the last of the KEYS that has been used
+local foreign -- the index of a key of this request that holds something else
 
--- Returns the count under a key. Whoever changes it sets its field reset, to the
--- time until none of it is in use, and it is then saved when the batch ends.
-local function count(key, kind)
-  local c = counts[key]
-  if not c then
-    local algorithm = algorithms[kind] or kind == BUCKET and bucket() or kind == LOG and log() or window(kind == FIXED)
-    c = algorithm.load(key)
-    algorithms[kind], c.algorithm, counts[key] = algorithm, algorithm, c
+-- Returns the value under the next key.
+local function load(makeKind, limit)
+  k = k + 1
+  local key = KEYS[k]
+  if not values[key] then
+    kinds[makeKind] = kinds[makeKind] or makeKind()
+    values[key] = kinds[makeKind].load(key, limit)
+    loaded[#loaded + 1] = values[key]
   end
-  return c
+  if not values[key] then
+    foreign = k
+  end
+  return values[key]
 end
 
--- Serves a request whose keys are keys[k+1] to keys[k+width], on behalf of so many
--- merged callers. An operation writes its reply from reply[r+1] on, and returns the
--- index of the last number. An error, as from a key that holds something else, fails
--- this request alone, so an operation reads all that it needs before it changes any.
-local function serve(op, args, k, width, merged, r)
-  --[[operations]]
+local function loadAll(req, callers)
+  local r = {req = req, callers = callers, accounts = {}, pauses = {}}
+  for i, limit in ipairs(req.limits) do
+    r.accounts[i] = {limit = limit, count = load(COUNT_KINDS[limit.kind], limit), wait = 0}
+  end
+  for _, a in ipairs(req.notes and r.accounts or {}) do
+    a.notes = load(notesKind)
+  end
+  for i in ipairs(req.levels or {}) do
+    r.pauses[i] = load(i == req.line and lineKind or pauseKind)
+  end
+  return r
 end
 
-for i = 1, #ARGV do
-  local args = decode(ARGV[i])
-  local n = #args
-  local op, width, merged = args[n - 3], args[n - 2], args[n]
-  for _ = i == 1 and k + 1 or 1, args[n - 1] do -- after those that the fast path served
-    r = r + 1
-    reply[r] = 0
-    local ok, last = pcall(serve, op, args, k, width, merged, r)
-    if ok then
-      reply[r], r = last - r, last
-    else
-      local text = type(last) == 'table' and last.err or tostring(last)
-      reply[r] = -#text
-      for j = 1, #text do
-        reply[r + j] = string.byte(text, j)
-      end
-      r = r + #text
-    end
-    k = k + width
+local function put(number)
+  filled = filled + 1
+  reply[filled] = number
+end
+
+local function answer(r)
+  put(3 + 3 * #r.accounts + #r.runs)
+  put(r.booked)
+  for _, a in ipairs(r.accounts) do
+    put(a.count.used)
+    put(a.wait)
+    put(a.reset)
+  end
+  put(r.paused)
+  put(r.behind and 1 or 0)
+  for _, number in ipairs(r.runs) do
+    put(number)
   end
 end
 
-for key, c in pairs(counts) do
-  if c.reset then
-    c.algorithm.save(c, key)
+local requests = {}
+for i = 2 * served + 1, #batch, 2 do
+  local which, before = batch[i], k
+  requests[which] = requests[which] or decode(ARGV[which])
+  foreign = nil
+  local r = loadAll(requests[which], batch[i + 1])
+  if foreign then
+    put(before - foreign)
+  else
+    reserve(r)
+    answer(r)
+  end
+end
+
+for _, value in ipairs(loaded) do
+  if value.changed then
+    value:save()
   end
 end
 return reply

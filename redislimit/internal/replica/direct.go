@@ -1,0 +1,77 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/reserve"
+	"github.com/sluice/sluice/redislimit/internal/link"
+)
+
+// direct sends a waiter's request, or one that has to do with refunds, straight to Redis. A waiter
+// loses nothing by a round trip, and only Redis has the holds. The counts have accounts all the
+// same, so that the Replica knows how they stood if it is cut off, and can go on with its share.
+func (r *Replica) direct(ctx context.Context, req *reserve.Request, reply *reserve.Reply) error {
+	accounts, err := r.answerIfCutOff(req, reply)
+	if accounts == nil {
+		return err
+	}
+	err = r.redis.Reserve(ctx, refundsOf(req, false), reply)
+	if err == nil || ctx.Err() != nil || errors.Is(err, sluice.ErrClosed) {
+		return err
+	}
+	// Exchanges that owe nothing only look, and so may succeed while every charge fails.
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, a := range accounts {
+		a.failures++
+	}
+	return err
+}
+
+// answerIfCutOff opens the accounts of a request, and returns them if it is for Redis to answer.
+func (r *Replica) answerIfCutOff(req *reserve.Request, reply *reserve.Reply) ([]*account, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return nil, sluice.ErrClosed
+	}
+	now := r.now()
+	accounts := r.find(make([]*account, 0, len(req.Limits)), req.Limits, now)
+	for i, a := range accounts {
+		if req.Limits[i].Rate.N > 0 && len(r.accounts) < maxAccounts {
+			r.keep(a, now)
+		}
+	}
+	if !slices.ContainsFunc(accounts, r.cutOff) {
+		return accounts, nil
+	}
+	for _, a := range accounts { // a call is decided in one place
+		a.failures = max(a.failures, link.MaxFailures)
+	}
+	err := r.reserveOwn(refundsOf(req, true), accounts, now, reply)
+	for i, start := range reply.Starts {
+		if !madeHere(start) { // such as the edge of a window
+			reply.Starts[i]++
+		}
+	}
+	return nil, err
+}
+
+// refundsOf returns the request with only those refunds whose charges were made here, or only the
+// others. A refund to a count that did not make the charge would mint tokens.
+func refundsOf(req *reserve.Request, here bool) *reserve.Request {
+	if len(req.Corrections) == 0 {
+		return req
+	}
+	kept := *req
+	kept.Corrections = slices.DeleteFunc(slices.Clone(req.Corrections), func(c reserve.Correction) bool {
+		return c.N < 0 && madeHere(c.Start) != here
+	})
+	return &kept
+}
+
+func madeHere(start time.Duration) bool { return start%time.Microsecond != 0 }
