@@ -259,6 +259,7 @@ func TestRefundUndoesTheCharge(t *testing.T) {
 					assert.Equal(t, 5-i, take(t, rival, later).Remaining)
 				}
 			})
+			time.Sleep(time.Microsecond) // a bucket keeps back a tick
 			assert.Equal(t, 7, admitted(t, s, later, 10))
 		})
 	})

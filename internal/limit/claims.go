@@ -192,7 +192,7 @@ func addUp(cs []sluice.Claim, limits []reserve.Limit, costs []int64) error {
 			return err
 		}
 		limits[i].Keep = int64(c.total - uint64(costs[i]))
-		if limits[i].Rate.N > 0 {
+		if limits[i].Rate.N > 0 && c.rate.N > 0 {
 			limits[i].Rate = c.rate
 		}
 	}
