@@ -33,7 +33,7 @@ type lossy struct {
 }
 
 func (c *lossy) Write(p []byte) (int, error) {
-	c.charged = bytes.Contains(p, []byte(",9,1,0,1,1,1]")) // a take that charges 1 of 10
+	c.charged = bytes.Contains(p, []byte(`"quota":10,`)) && !bytes.Contains(p, []byte("peek"))
 	return c.Conn.Write(p)
 }
 
@@ -259,6 +259,7 @@ func TestRefundUndoesTheCharge(t *testing.T) {
 					assert.Equal(t, 5-i, take(t, rival, later).Remaining)
 				}
 			})
+			time.Sleep(time.Microsecond) // a bucket keeps back a tick
 			assert.Equal(t, 7, admitted(t, s, later, 10))
 		})
 	})
