@@ -171,6 +171,7 @@ func TestAChildForEachRequestLeavesNothingBehind(t *testing.T) {
 			}
 			var m runtime.MemStats
 			runtime.GC()
+			runtime.GC() // a sync.Pool keeps its owner alive through one
 			runtime.ReadMemStats(&m)
 			return int64(m.HeapAlloc)
 		}

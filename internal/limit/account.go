@@ -9,7 +9,7 @@ import (
 )
 
 // maxLows bounds the Notes of a bucket, however many calls are in flight.
-const maxLows = 32
+const maxLows = 48
 
 // An Account is a count, with the Notes that waiters and refunds need. A plain request
 // does without them, and so does not pay for them: its Notes may be nil.

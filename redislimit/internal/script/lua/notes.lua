@@ -5,7 +5,7 @@
 -- Ends, rate and per are the copy of a bucket. The next five are the hold, and the pairs are the lows.
 
 local function notesKind()
-  local FIELDS, MAX_LOWS = 10, 32
+  local FIELDS, MAX_LOWS = 10, 48
   local Notes = {}
   Notes.__index = Notes
 
@@ -64,16 +64,18 @@ local function notesKind()
     end
   end
 
-  -- Joins the two lows that are closest, in proportion.
+  -- Halves the lows by giving neighbours the least among them.
   function Notes:thin()
-    local lows, closest, least = self.lows, 1, math.huge
-    for i = 1, #lows - 1 do
-      local ratio = lows[i + 1].refill / (lows[i].refill + 1)
-      if ratio < least then
-        closest, least = i, ratio
+    local lows = self.lows
+    local step, kept = floor(lows[#lows].refill / (MAX_LOWS / 2)), {lows[1]}
+    for i = 2, #lows do
+      if lows[i].refill - kept[#kept].refill <= step then
+        kept[#kept].start = lows[i].start
+      else
+        kept[#kept + 1] = lows[i]
       end
     end
-    lows[closest].start = table.remove(lows, closest + 1).start
+    self.lows = kept
   end
 
   return Notes
