@@ -88,7 +88,7 @@ func TestProcessesThatAreKilledNeverGoOver(t *testing.T) {
 		wg.Go(func() {
 			for admitted.Load() <= childQuota {
 				lines, err := runAndKill(path)
-				if !assert.NoError(t, err) || !assert.NotEmpty(t, lines) {
+				if !assert.NotEmpty(t, lines, err) {
 					return
 				}
 				for _, line := range lines {

@@ -51,6 +51,9 @@ func TestADamagedFileFailsAWaitingQuota(t *testing.T) {
 	})
 }
 
+// batch is how many calls the job makes at once. One at a time, the test would wait for the disk 10,000 times.
+const batch = 5
+
 // vendor allows 200 calls a day and 5,000 a month, by the date in its zone.
 type vendor struct {
 	zone     *time.Location
@@ -65,7 +68,7 @@ func (v *vendor) periods() (day, month string) {
 
 func (v *vendor) spent() bool {
 	day, month := v.periods()
-	return v.used[day] == 200 || v.used[month] == 5000
+	return v.used[day] >= 200 || v.used[month] >= 5000
 }
 
 func (v *vendor) call(context.Context) error {
@@ -75,8 +78,8 @@ func (v *vendor) call(context.Context) error {
 		return errors.New("quota exceeded")
 	}
 	day, month := v.periods()
-	v.used[day]++
-	v.used[month]++
+	v.used[day] += batch
+	v.used[month] += batch
 	return nil
 }
 
@@ -93,8 +96,8 @@ func cronJob(path string, call func(context.Context) error) error {
 		return err
 	}
 	defer q.Close()
-	for range 150 {
-		if err := q.Do(context.Background(), nil, call); err != nil {
+	for range 150 / batch {
+		if err := q.Do(context.Background(), quota.Cost{quota.Calls: batch}, call); err != nil {
 			return err
 		}
 	}
