@@ -29,8 +29,9 @@ type call struct {
 
 // work is a worker. Call it with the lock held; it returns without.
 func (e *Engine) work() {
+	c := new(call)
 	for j := e.next(); j != nil; j = e.next() {
-		c := e.start(j)
+		e.start(c, j)
 		e.unlock()
 		e.run(c)
 	}
@@ -130,11 +131,12 @@ func (e *Engine) setAlarm(startsNow bool, due time.Duration) {
 	e.alarm.Batch(e.clock.Last(), at)
 }
 
-// start charges every limit for the job that next returned, and returns the call of that job or
+// start charges every limit for the job that next returned, and makes c the call of that job or
 // its batch. Only the worker that is about to run it does so, and thus the token comes last.
-func (e *Engine) start(first *job) *call {
+func (e *Engine) start(c *call, first *job) {
 	q, m := first.queue, e.clock.Last()
-	c := &call{queue: q, started: m.Now}
+	*c = call{}
+	c.queue, c.started = q, m.Now
 	c.jobs = e.batchOf(c.one[:0], first)
 	c.overall, c.ofKey = e.pacer.charge(m), q.pacer.charge(m)
 	c.round = q.pausedBy.probe.Start(m.Now)
@@ -157,7 +159,6 @@ func (e *Engine) start(first *job) *call {
 	q.inTurns.Remove() // if it has more to start, it goes to the back
 	q.inReserveTurns.Remove()
 	e.holdWorkers(q, 1)
-	return c
 }
 
 // holdWorkers notes that q's jobs hold n more workers.

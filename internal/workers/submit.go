@@ -134,7 +134,8 @@ func (e *Engine) makeRoom(q *queue) bool {
 		if j == nil {
 			return false
 		}
-		c := e.start(j)
+		c := new(call)
+		e.start(c, j)
 		e.wg.Go(func() {
 			e.run(c)
 			e.work()
