@@ -14,8 +14,8 @@ import (
 // ahead, so ending the source is a gentle stop.
 //
 // The source is read on a goroutine of its own, and a panic there is raised again in the
-// caller. Each does not wait for a source that is blocked, such as on a quiet channel, and the
-// next item that such a source yields is lost. So one that can block should select on ctx.
+// caller. At an early end, Each waits only 100 ms for a source that is blocked, such as on a quiet
+// channel, and an item that it yields later is lost. So one that can block should select on ctx.
 func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(context.Context, In) error) error {
 	if in == nil {
 		return check.Invalid("sequence", "nil")
