@@ -48,3 +48,29 @@ func LikeThrottled() Kind {
 func LikeAzure() Kind {
 	return Kind{Name: "Azure", limiter: fixedWindowOf(1), retryAfter: true}.withDefaults()
 }
+
+// A StatedLimit is a server whose client is told its limit, and should never be refused.
+type StatedLimit struct {
+	Told      string // for quota.Parse
+	Kind      Kind
+	PerSecond float64
+	Length    time.Duration // of a run that spans several windows
+	Used      float64       // the least percentage of the limit that the client should use
+}
+
+// StatedLimits returns the cases that both a Quota and a Transport must meet.
+func StatedLimits() []StatedLimit {
+	const short, long = 20 * time.Second, 4 * time.Minute
+	return []StatedLimit{
+		{"50/s", LikeHAProxy(time.Second), 50, short, 93},
+		{"50/s", LikeHttprate(time.Second), 50, short, 93},
+		{"50/s", LikeExpress(time.Second), 50, short, 93},
+		{"50/s", LikeThrottled(), 50, short, 93},
+		{"50/s burst 10", LikeThrottled(), 50, short, 99},
+		{"10/s", LikeNginx(), 10, short, 93},
+		{"300/min", LikeHAProxy(time.Minute), 5, long, 93},
+		{"300/min", LikeHttprate(time.Minute), 5, long, 93},
+		{"300/min", LikeExpress(time.Minute), 5, long, 93},
+		{"600/min", LikeAzure(), 10, long, 93},
+	}
+}
