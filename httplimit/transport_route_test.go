@@ -2,7 +2,6 @@ package httplimit_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -194,6 +193,6 @@ func TestRefusedLeavesABrokenBodyBroken(t *testing.T) {
 		require.NoError(t, err)
 		text, err := io.ReadAll(resp.Body)
 		assert.Equal(t, "cut", string(text))
-		require.True(t, errors.Is(err, iotest.ErrTimeout))
+		require.ErrorIs(t, err, iotest.ErrTimeout)
 	}
 }

@@ -1,52 +1,46 @@
-// Fleet runs three worker processes on one quota in Redis, and kills one of them
-// halfway. The other two take up its share, and the total rate holds.
+// Fleet runs three processes that share one account at an LLM vendor, through Redis: two models with
+// their own limits on tokens, under the account's limit on calls and its eight streams. Chats go ahead of
+// bulk work, and fall over to the small model when the large one's day is spent.
 //
-// worker.go is the part to copy. This file only starts workers and counts their jobs.
+// Read worker.go first: it has all of the use of Sluice. This file only starts the processes.
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"os/signal"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/sluice/sluice"
 )
 
-// workerEnv makes this program a worker, and holds its Redis URL. A password
-// there does not show in the list of processes, as it would in a flag.
-const workerEnv = "FLEET_WORKER_REDIS"
-
-type options struct {
-	redis   string
-	rate    sluice.Rate
-	seconds int
-}
+// These make the program a worker. A password in the environment does not show in the list of
+// processes, as it would in a flag.
+const (
+	redisEnv  = "FLEET_WORKER_REDIS"
+	vendorEnv = "FLEET_WORKER_VENDOR"
+)
 
 func main() {
-	var o options
-	flag.StringVar(&o.redis, "redis", "", "the `URL` of a Redis, such as redis://localhost:6379 (default: one embedded in this program)")
-	flag.TextVar(&o.rate, "rate", sluice.PerSecond(60), "the `rate` of all workers together")
-	flag.IntVar(&o.seconds, "seconds", 3, "seconds before the kill, and after it")
+	redisURL := flag.String("redis", "", "the `URL` of a Redis, such as redis://localhost:6379 (default: one embedded in this program)")
+	seconds := flag.Int("seconds", 6, "how long to run")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
-	if url := os.Getenv(workerEnv); url != "" {
-		err = work(ctx, url, o.rate, os.Stdout)
+	if url := os.Getenv(redisEnv); url != "" {
+		err = withRedis(url, func(client *redis.Client) error { return work(ctx, client, api{os.Getenv(vendorEnv)}) })
 	} else {
-		err = run(ctx, o, os.Stdout)
+		err = run(ctx, *redisURL, *seconds, os.Stdout)
 	}
 	interrupted := ctx.Err() != nil
 	stop()
@@ -56,71 +50,65 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, o options, out io.Writer) error {
-	if o.seconds < 1 {
+func withRedis(url string, use func(*redis.Client) error) error {
+	settings, err := redis.ParseURL(url)
+	if err != nil {
+		return err
+	}
+	client := redis.NewClient(settings)
+	defer client.Close()
+	return use(client)
+}
+
+func run(ctx context.Context, redisURL string, seconds int, out io.Writer) error {
+	if seconds < 1 {
 		return errors.New("-seconds must be at least 1")
 	}
-	if o.redis == "" {
+	if redisURL == "" {
 		server, err := miniredis.Run()
 		if err != nil {
 			return err
 		}
 		defer server.Close()
-		o.redis = "redis://" + server.Addr()
+		redisURL = "redis://" + server.Addr()
 	}
-	// Bad settings are reported once, here, and not by each worker.
-	_, closeQuota, err := quota(ctx, o.redis, o.rate)
-	if err != nil {
+	// The workers would wait a minute for Redis. A mistyped URL should fail now, and once.
+	if err := withRedis(redisURL, func(client *redis.Client) error { return client.Ping(ctx).Err() }); err != nil {
 		return err
 	}
-	closeQuota()
+	v := newVendor()
+	server := httptest.NewServer(v)
+	defer server.Close()
 
 	group, ctx := errgroup.WithContext(ctx)
-	fleet, killAll := context.WithCancel(ctx)
-	victim, kill := context.WithCancel(fleet)
-	defer kill()
-	var jobs [3]atomic.Int64
-	for i, life := range []context.Context{fleet, fleet, victim} {
-		group.Go(func() error { return supervise(life, o, &jobs[i]) })
+	workers, killAll := context.WithCancel(ctx)
+	for range 3 {
+		group.Go(func() error { return supervise(workers, redisEnv+"="+redisURL, vendorEnv+"="+server.URL) })
 	}
 	group.Go(func() error {
 		defer killAll()
-		fmt.Fprintf(out, "3 processes share %v.\n", o.rate)
-		if err := report(ctx, o.seconds, &jobs, out); err != nil {
-			return err
-		}
-		kill()
-		fmt.Fprintln(out, "Killed the third.")
-		return report(ctx, o.seconds, &jobs, out)
+		return report(ctx, seconds, v, out)
 	})
 	return group.Wait()
 }
 
-// supervise runs a worker process and counts its jobs, until ctx ends and kills it.
-func supervise(ctx context.Context, o options, jobs *atomic.Int64) error {
+// supervise runs a worker process, until ctx ends and kills it.
+func supervise(ctx context.Context, env ...string) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, self, "-rate", o.rate.String())
-	cmd.Env, cmd.Stderr = append(os.Environ(), workerEnv+"="+o.redis), os.Stderr
-	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	for lines := bufio.NewScanner(stdout); lines.Scan(); {
-		jobs.Add(1)
-	}
-	if err := cmd.Wait(); err != nil && ctx.Err() == nil {
+	cmd := exec.CommandContext(ctx, self)
+	cmd.Env, cmd.Stderr = append(os.Environ(), env...), os.Stderr
+	if err := cmd.Run(); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("a worker failed: %w", err)
 	}
 	return nil
 }
 
-func report(ctx context.Context, seconds int, jobs *[3]atomic.Int64, out io.Writer) error {
+func report(ctx context.Context, seconds int, v *vendor, out io.Writer) error {
+	fmt.Fprintf(out, "3 processes share %s and %d streams. Each second:\n", accountLimits, streams)
+	fmt.Fprintln(out, "calls  bulk  chats on large  on small  most streams  refused  longest wait of a chat")
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for range seconds {
@@ -129,8 +117,9 @@ func report(ctx context.Context, seconds int, jobs *[3]atomic.Int64, out io.Writ
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		a, b, c := jobs[0].Swap(0), jobs[1].Swap(0), jobs[2].Swap(0)
-		fmt.Fprintf(out, "  %3d + %3d + %3d = %3d jobs this second\n", a, b, c, a+b+c)
+		t := v.collect()
+		fmt.Fprintf(out, "%5d %5d %15d %9d %13d %8d  %v\n", t.bulk+t.largeChats+t.smallChats, t.bulk, t.largeChats, t.smallChats,
+			t.mostRunning, t.refused, t.longestChatWait.Round(time.Millisecond))
 	}
 	return nil
 }
