@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/bench/internal/kit"
 	"github.com/sluice/sluice/bench/internal/rediscpu"
+	"github.com/sluice/sluice/filelimit"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/redislimit"
@@ -98,6 +100,17 @@ func liveHeap() float64 {
 	runtime.GC()
 	runtime.ReadMemStats(&m)
 	return float64(m.HeapAlloc)
+}
+
+// BenchmarkFileTake charges a few keys in a file. No peer keeps its counts in one.
+func BenchmarkFileTake(b *testing.B) {
+	b.Run("keys=4/by=sluice", func(b *testing.B) {
+		store := kit.Must(filelimit.Open(filepath.Join(b.TempDir(), "counts")))
+		defer store.Close()
+		order := uniformKeys(4)
+		b.ResetTimer()
+		takeInOrder(context.Background(), b, 1, order, takeFrom(store))
+	})
 }
 
 // BenchmarkRedisTake is an admitted call on a token bucket, in a server on loopback. The peer is

@@ -47,6 +47,7 @@ func main() {
 		{"Mixed costs on a window, 20 ms away", mixedCosts(far)},
 		{"Mixed costs on a window, 100 ms away", mixedCosts(farther)},
 		{"A Dispatcher's bulk work over a plain Pool's, 20 ms away", bulkBesideUrgent},
+		{"InFlight of 8, calls of 200 ms, 3 Stores", inFlight},
 	} {
 		if chosen.MatchString(row.name) {
 			kit.Row(measure(row.name, row.measure)...)

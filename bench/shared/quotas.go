@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/bench/internal/kit"
@@ -75,4 +77,34 @@ func bulkBesideUrgent(l *lab) (ours, peer string) {
 	plainRate, _ := plain.Measure(time.Second, 2*time.Second, l.redisCPU)
 	tieredRate, _ := tiered.Measure(time.Second, 2*time.Second, l.redisCPU)
 	return kit.Percent(tieredRate / plainRate), ""
+}
+
+// inFlight has three processes, each with more callers than there are slots.
+func inFlight(l *lab) (ours, peer string) {
+	const slots, processes, length = 8, 3, 200 * time.Millisecond
+	var quotas []*quota.Quota
+	for _, store := range l.stores(processes, 0) {
+		q := kit.Must(quota.New(quota.Config{InFlight: slots, Store: store, Key: "streams"}))
+		l.Cleanup(q.Close)
+		quotas = append(quotas, q)
+	}
+	var running, over atomic.Int64
+	// What is granted is a slot's time, in microseconds.
+	flow := kit.Flow(func(ctx context.Context, granted func(int)) {
+		call := func(context.Context) error {
+			if running.Add(1) > slots {
+				over.Add(1)
+			}
+			defer running.Add(-1)
+			start := time.Now()
+			time.Sleep(length*3/4 + rand.N(length/2)) // or all the calls would end together
+			granted(int(time.Since(start).Microseconds()))
+			return nil
+		}
+		kit.Together(2*slots*processes, func(i int) {
+			kit.Repeat(ctx, func() error { return quotas[i%processes].Do(ctx, nil, call) })
+		})
+	})
+	perSecond, _ := flow.Measure(time.Second, 6*time.Second, l.redisCPU)
+	return fmt.Sprintf("%s, %d over", kit.Percent(perSecond/1e6/slots), over.Load()), ""
 }
