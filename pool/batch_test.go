@@ -292,7 +292,7 @@ func TestBackfillWithPartialFailuresTakesItsIdealTime(t *testing.T) {
 		require.NoError(t, err)
 		defer q.Close()
 		var mu sync.Mutex
-		random, written, sent, begin := rand.New(rand.NewPCG(1, 2)), make([]int, rows), 0, time.Now()
+		tries, sent, begin := make([]int, rows), 0, time.Now()
 		p, err := pool.NewBatched(bg, pool.Config{Workers: 8, Limiter: q}, pool.Batch{Size: 100}, func(_ context.Context, batch []bulkRow) error {
 			time.Sleep(200 * ms)
 			mu.Lock()
@@ -300,10 +300,9 @@ func TestBackfillWithPartialFailuresTakesItsIdealTime(t *testing.T) {
 			sent += len(batch)
 			errs := make(pool.Errors, len(batch))
 			for i, row := range batch {
-				if random.IntN(50) == 0 {
+				tries[row]++
+				if row%50 == 0 && tries[row] == 1 {
 					errs[i] = sluice.Backoff(time.Second, errBoom)
-				} else {
-					written[row]++
 				}
 			}
 			return errs
@@ -313,7 +312,8 @@ func TestBackfillWithPartialFailuresTakesItsIdealTime(t *testing.T) {
 			require.NoError(t, p.Submit(bg, bulkRow(i)))
 		}
 		require.NoError(t, p.Drain(bg))
-		assert.Equal(t, -1, slices.IndexFunc(written, func(n int) bool { return n != 1 }))
+		assert.Equal(t, 1, slices.Min(tries))
+		assert.Equal(t, rows+rows/50, sent)
 		// Each minute admits 50,000 rows, and those beyond the last whole minute go at 1,000 a second.
 		ideal := time.Duration(sent/50_000)*time.Minute + time.Duration(sent%50_000)*ms
 		assert.LessOrEqual(t, time.Since(begin), ideal*105/100)

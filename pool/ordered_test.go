@@ -50,10 +50,10 @@ func TestOrderedKeyLetsNothingOvertake(t *testing.T) {
 		"a slow OnError":               {pool.PerKey{Workers: 1}, errBoom},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			var ended []int
+			ended := make(chan int, 4)
 			cfg := pool.Config{Workers: 4, OnError: func(e *sluice.ItemError) error {
 				time.Sleep(time.Minute)
-				ended = append(ended, e.Item.(int))
+				ended <- e.Item.(int)
 				return nil
 			}}
 			tc.each.Ordered = true
@@ -61,12 +61,12 @@ func TestOrderedKeyLetsNothingOvertake(t *testing.T) {
 				if i == 0 && sluice.Attempt(ctx) < 5 {
 					return tc.err
 				}
-				ended = append(ended, i)
+				ended <- i
 				return nil
 			})
 			submitKeyed(t, k, 0, 1, 2, 10)
 			require.NoError(t, k.Drain(bg))
-			assert.Equal(t, []int{10, 0, 1, 2}, ended)
+			assert.Equal(t, []int{10, 0, 1, 2}, []int{<-ended, <-ended, <-ended, <-ended})
 		})
 	}
 }
