@@ -5,16 +5,16 @@ import (
 	"time"
 )
 
-// Store counts claims by key. meter.Store does so in memory, and package
-// redislimit across machines. A Store is safe for concurrent use.
+// Store counts claims by key. meter.Store does so in memory, package filelimit in
+// a file, and package redislimit across machines. A Store is safe for concurrent use.
 //
 // A refusal is a [Decision], not an error, and charges nothing. A claim whose
 // cost can never fit fails with [ErrTooLarge]; one with a rate of 0 is refused
 // for one period.
 //
-// The Stores of this module can do more: they keep a line for those who wait on a
+// The Stores of this module can do more: they keep an order among those who wait on a
 // key, in whatever process, and take back what a call did not use. Take and TakeAll
-// do not wait, and so do not stand in that line. A Store of your own needs only the
+// do not wait, and so do not see that order. A Store of your own needs only the
 // two methods, but a quota.Quota, or an httplimit.Rule with Count, needs one of ours
 // or a type that embeds one.
 type Store interface {

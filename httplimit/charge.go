@@ -1,6 +1,7 @@
 package httplimit
 
 import (
+	"context"
 	"strconv"
 	"time"
 
@@ -14,7 +15,8 @@ type charge struct {
 	sluice.Decision
 	rule    *rule
 	maxWait time.Duration
-	start   time.Duration // on the Store's clock, once it is admitted; a refund needs it
+	start   time.Duration               // on the Store's clock, once it is admitted; a refund needs it
+	refund  func(context.Context) error // in place of that, on a user's Store
 
 	behind      bool // others are held for this count, so the Decision is only a forecast
 	storeFailed bool // the shared Store failed, so the Decision was made in memory

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/internal/reserve"
+	"github.com/sluice/sluice/meter"
 )
 
 func failed(status int) bool { return status == http.StatusUnauthorized }
@@ -165,12 +167,27 @@ func TestAHandlerCanStillFlushAndHijack(t *testing.T) {
 
 func TestCountNeedsAStoreThatRefunds(t *testing.T) {
 	counting := []rule{{Name: "r", Limit: perMinute(1), Count: failed}}
-	// A refund would go past the methods of a Store that embeds ours, which may rename keys.
-	for _, store := range []sluice.Store{mute{}, newStore(t, 0)} {
-		_, err := httplimit.New(config{Store: store, Rules: counting})
-		require.ErrorIs(t, err, sluice.ErrInvalid)
-		assert.ErrorContains(t, newSite(t, config{Store: store}).SetRules(counting), "Count")
+	_, err := httplimit.New(config{Store: mute{}, Rules: counting})
+	require.ErrorIs(t, err, sluice.ErrInvalid)
+	assert.ErrorContains(t, newSite(t, config{Store: mute{}}).SetRules(counting), "Count")
+}
+
+// tenantStore is a user's Store that renames every key.
+type tenantStore struct{ *meter.Store }
+
+func (s tenantStore) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
+	cs = slices.Clone(cs)
+	for i := range cs {
+		cs[i].Key = "tenant/" + cs[i].Key
 	}
+	return s.Store.TakeAll(ctx, cs)
+}
+
+func TestCountRefundsThroughAStoreThatRenamesKeys(t *testing.T) {
+	store := sharedStore(t)
+	s := newSite(t, config{Store: tenantStore{store}}, rule{Name: "all", Limit: perMinute(7)}, rule{Name: "failed", Limit: perMinute(1), Count: failed})
+	assert.Equal(t, 7, s.passed(9))
+	assert.Equal(t, 1, store.Len(), "only the count that was not refunded")
 }
 
 // unwrapper is another middleware's ResponseWriter, which hijacks only through

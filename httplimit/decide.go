@@ -15,7 +15,7 @@ import (
 // counts is the Store that a Middleware counts in while all is well.
 type counts struct {
 	sluice.Store
-	reserver reserve.Store // nil for a user's Store, which can neither book nor refund
+	reserver reserve.Store // nil for a user's Store, which cannot book
 }
 
 // decide puts the charges to the Store or, if that fails, decides in memory. If the Store can
@@ -55,6 +55,15 @@ func (s *counts) take(ctx context.Context, cs charges, ahead time.Duration) (wai
 	if !mode.Refundable {
 		ds, err := s.TakeAll(ctx, cs.appendClaims(make([]sluice.Claim, 0, len(cs))))
 		cs.record(ds, limit.Booking{})
+		return 0, err
+	}
+	if s.reserver == nil { // it embeds one of ours
+		tab := new(limit.Tab)
+		ds, err := s.TakeAll(tab.Open(ctx), cs.appendClaims(nil))
+		cs.record(ds, limit.Booking{})
+		for i := range cs {
+			cs[i].refund = func(ctx context.Context) error { return tab.Refund(ctx, i) }
+		}
 		return 0, err
 	}
 	claims := cs.appendClaims(make([]sluice.Claim, 0, 2)) // on the stack
@@ -118,7 +127,12 @@ func (m *Middleware) giveBack(ctx context.Context, c *charge) error {
 	if c.storeFailed {
 		return m.fallback.Refund(ctx, c.Claim, c.start)
 	}
-	err := limit.Refund(ctx, m.store.reserver, c.Claim, c.start)
+	var err error
+	if c.refund != nil {
+		err = c.refund(ctx)
+	} else {
+		err = limit.Refund(ctx, m.store.reserver, c.Claim, c.start)
+	}
 	if m.shared == nil {
 		return err
 	}

@@ -48,7 +48,8 @@ type Rule struct {
 	// A request is charged first, so that those in flight count, and refunded when
 	// its handler returns, unless Count is true of its status. A handler that
 	// panics counts, and one that hijacks the connection has the status 101. Nil:
-	// all count. Count needs one of Sluice's own Stores, not wrapped in another.
+	// all count. Count needs one of Sluice's own Stores, or one that embeds such a
+	// Store and passes its context on.
 	Count func(status int) bool
 	// MaxWait is how long a request may be held rather than refused.
 	MaxWait time.Duration
@@ -112,8 +113,8 @@ func (s *ruleSet) check(r Rule, store sluice.Store) error {
 		return check.Invalid("Name", "required")
 	case s.byName[r.Name] != nil:
 		return check.Invalid("Name", "an earlier rule has it")
-	case r.Count != nil && store != nil && reserve.Of(store).Store == nil:
-		return check.Invalid("Count", fmt.Sprintf("a %T cannot refund; use a Store from meter, redislimit or filelimit itself, not one that wraps it", store))
+	case r.Count != nil && store != nil && reserve.Within(store).Store == nil:
+		return check.Invalid("Count", fmt.Sprintf("a %T cannot refund; use a Store from meter, redislimit or filelimit, or embed one", store))
 	}
 	return nil
 }

@@ -45,9 +45,14 @@ func Take(ctx context.Context, s reserve.Store, c sluice.Claim) (sluice.Decision
 }
 
 // TakeAll is a Store's method of that name.
-func TakeAll(ctx context.Context, s reserve.Store, cs []sluice.Claim) ([]sluice.Decision, error) {
-	ds := make([]sluice.Decision, len(cs))
-	if _, err := Decide(ctx, s, Mode{}, cs, ds); err != nil {
+func TakeAll(ctx context.Context, s reserve.Store, cs []sluice.Claim) (ds []sluice.Decision, err error) {
+	ds = make([]sluice.Decision, len(cs))
+	if tab := TabOf(ctx); tab != nil {
+		err = tab.decide(ctx, s, cs, ds)
+	} else {
+		_, err = Decide(ctx, s, Mode{}, cs, ds)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return ds, nil

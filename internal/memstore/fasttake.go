@@ -83,7 +83,8 @@ const fewClaims = 4
 // TakeAll is limit.TakeAll, faster for a request that matches a few of a server's rules.
 // It admits claims on different counts that the Store already has, and leaves anything else to limit.TakeAll.
 func (s *Store) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.Decision, error) {
-	if len(cs) == 0 || len(cs) > fewClaims || ctx.Err() != nil {
+	few := len(cs) > 0 && len(cs) <= fewClaims
+	if !few || ctx.Err() != nil || limit.TabOf(ctx) != nil {
 		return limit.TakeAll(ctx, s, cs)
 	}
 	ids := make([]id, 0, fewClaims)
