@@ -44,8 +44,6 @@ func TestReadmeSnippets(t *testing.T) {
 	t.Chdir(root)
 	readme, err := os.ReadFile("README.md")
 	require.NoError(t, err)
-	const module = "github.com/sluice/sluice"
-	imports := []string{"context", "errors", "iter", "log", "net/http", "net/url", "time", module, module + "/pool", module + "/priority", module + "/tokenchan"}
 
 	dir := t.TempDir()
 	write := func(name, source string) string {
@@ -59,18 +57,13 @@ func TestReadmeSnippets(t *testing.T) {
 	}
 	var printed []string
 	test := []string{"test", "-v", "-vet=off", write("crawl_test.go", readmeCrawl)}
-	for i, snippet := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(readme), -1) {
-		name, source := fmt.Sprintf("snippet%d.go", i), snippet[1]
+	for i, source := range goBlocks(readme) {
+		name := fmt.Sprintf("snippet%d.go", i)
 		if strings.HasPrefix(source, "package ") {
 			printed = append(printed, run("run", write(name, source)))
 			continue
 		}
-		for _, pkg := range imports {
-			if regexp.MustCompile(`(?m)^[^/\n]*\b` + path.Base(pkg) + `\.[A-Z]`).MatchString(snippet[1]) {
-				source = fmt.Sprintf("import %q\n%s", pkg, source)
-			}
-		}
-		test = append(test, write(name, "package main\n"+source))
+		test = append(test, write(name, asFile(source)))
 	}
 	assert.Equal(t, []string{
 		"sending north\nsending east\nsending south\nsending west\n",
@@ -79,16 +72,75 @@ func TestReadmeSnippets(t *testing.T) {
 	assert.Contains(t, run(test...), "fetched 100 <nil>\n")
 }
 
-func TestDocsLinkToFilesThatExist(t *testing.T) {
+// goBlocks returns a page's blocks of Go.
+func goBlocks(page []byte) (blocks []string) {
+	for _, block := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllSubmatch(page, -1) {
+		blocks = append(blocks, string(block[1]))
+	}
+	return blocks
+}
+
+// asFile gives declarations a package clause, and the imports that they use.
+func asFile(declarations string) string {
+	const module = "github.com/sluice/sluice"
+	packages := []string{"bytes", "context", "errors", "fmt", "iter", "log", "net/http", "net/netip", "net/url", "os", "slices", "strings", "time", module}
+	for _, name := range []string{"filelimit", "httplimit", "httplimit/rulefile", "meter", "pool", "priority", "quota", "redislimit", "tokenchan"} {
+		packages = append(packages, module+"/"+name)
+	}
+	file := "package main\n"
+	for _, pkg := range packages {
+		if regexp.MustCompile(`(?m)^(?:[^/"\n]|"[^"\n]*")*\b` + path.Base(pkg) + `\.[A-Z]`).MatchString(declarations) {
+			file += fmt.Sprintf("import %q\n", pkg)
+		}
+	}
+	return file + declarations
+}
+
+// A recipe is a block that declares whole functions. The other blocks are fragments.
+func TestTheManualsRecipesCompile(t *testing.T) {
+	t.Chdir(root)
+	dir, args := t.TempDir(), []string{"vet"}
+	for _, page := range []string{"quota", "transport", "files", "http"} {
+		text, err := os.ReadFile("docs/" + page + ".md")
+		require.NoError(t, err)
+		before := len(args)
+		for i, block := range goBlocks(text) {
+			if strings.HasPrefix(block, "func ") {
+				args = append(args, filepath.Join(dir, fmt.Sprintf("%s%d.go", page, i)))
+				require.NoError(t, os.WriteFile(args[len(args)-1], []byte(asFile(block)), 0o600))
+			}
+		}
+		assert.Greater(t, len(args), before, "%s has no recipe", page)
+	}
+	out, err := exec.Command("go", args...).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+}
+
+func TestDocsLinkToFilesAndHeadingsThatExist(t *testing.T) {
 	t.Chdir(root)
 	pages, err := filepath.Glob("docs/*.md")
 	require.NoError(t, err)
 	for _, page := range append(pages, "README.md", "CONTRIBUTING.md", "CHANGELOG.md") {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)(#[\w-]+)?\)`).FindAllStringSubmatch(string(text), -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(page), link[1]))
-			assert.NoError(t, err, page)
+		prose := regexp.MustCompile("(?s)```.*?```").ReplaceAllString(string(text), "")
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)(?:#([\w-]+))?\)`).FindAllStringSubmatch(prose, -1) {
+			target := filepath.Join(filepath.Dir(page), link[1])
+			_, err := os.Stat(target)
+			if assert.NoError(t, err, page) && link[2] != "" {
+				assert.Contains(t, anchors(t, target), link[2], "%s links to %s", page, target)
+			}
 		}
 	}
+}
+
+// anchors returns the names that GitHub gives to a page's headings.
+func anchors(t *testing.T, page string) (names []string) {
+	text, err := os.ReadFile(page)
+	require.NoError(t, err)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*?)\r?$`).FindAllStringSubmatch(string(text), -1) {
+		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		names = append(names, strings.ReplaceAll(words, " ", "-"))
+	}
+	return names
 }
