@@ -24,7 +24,7 @@ func newQuota(t *testing.T, limits string) *quota.Quota {
 }
 
 func TestItemThatNeedsTheHeadroomStartsAndStarvesNobody(t *testing.T) {
-	for _, limit := range []string{"90k tokens/min burst 90000"} {
+	for _, limit := range []string{"90k tokens/min", "90k tokens/min burst 90000"} {
 		bubble(t, limit, func(t *testing.T) {
 			d := dispatch(t, priority.Config[call]{Limits: limits(0, tier{}, tier{}, tier{}), Workers: 8, Limiter: newQuota(t, limit)}, pass)
 			for i := range 360 {
@@ -122,7 +122,8 @@ func TestCreditOfLowerTiersHoldsUpNoChatThatTheQuotaHasRoomFor(t *testing.T) {
 		}
 		for range 300 {
 			sleep(100 * ms)
-			require.Zero(t, timeOfDo(t, d, call{"a", 1}))
+			// An item of c may take the Headroom in the end, and then a token takes 10 ms to come.
+			require.LessOrEqual(t, timeOfDo(t, d, call{"a", 1}), 10*ms)
 		}
 		assert.Positive(t, d.Stats()["c"].Completed)
 	})

@@ -6,10 +6,14 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/filelimit"
 	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/pool"
 	"github.com/sluice/sluice/quota"
+	"github.com/sluice/sluice/redislimit"
 )
 
 const (
@@ -22,8 +26,21 @@ const (
 // A batch is charged the sum of its rows before it is sent.
 func (r row) Cost() quota.Cost { return quota.Cost{tokens: len(r.text)/4 + maxReply} }
 
+// openStore returns where the quota is counted: in a file, in Redis, or with nil, in memory.
+func openStore(file string, client *redis.Client) (store sluice.Store, closeStore func(), err error) {
+	switch {
+	case file != "":
+		s, err := filelimit.Open(file)
+		return s, s.Close, err
+	case client != nil:
+		s, err := redislimit.New(client, redislimit.Config{})
+		return s, s.Close, err
+	}
+	return nil, func() {}, nil
+}
+
 // backfill works until every row is done or has failed for good, or until ctx ends. It returns
-// the rows that are neither. The quota is counted in store, or if that is nil, in memory.
+// the rows that are neither.
 func backfill(ctx context.Context, o options, store sluice.Store, unsent []row, api *client, out *progress) ([]row, error) {
 	q, err := quota.New(quota.Config{Limits: o.limits, Margin: o.margin, Store: store, Key: "backfill"})
 	if err != nil {

@@ -20,9 +20,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/quota"
-	"github.com/sluice/sluice/redislimit"
 )
 
 const usage = `Usage: backfill [flags] [FILE]
@@ -36,26 +34,29 @@ A row is tried five times.
 
 On Ctrl-C, SIGTERM or a hang-up, the running calls finish. The rows that are not done,
 failed ones included, go to a new todo-NUMBER.txt, and the exit status is 1. Run that
-file to finish the job. SIGKILL or a crash saves no rows.
+file to finish the job; with the same -quota-file, it knows what this run has used.
+SIGKILL or a crash saves no rows.
 
 `
 
 type options struct {
-	file    string // empty: the built-in rows
-	limits  quota.Limits
-	margin  time.Duration
-	redis   string
-	workers int
-	batch   int
-	todo    string
-	list    bool
+	file      string // empty: the built-in rows
+	limits    quota.Limits
+	margin    time.Duration
+	quotaFile string
+	redis     string
+	workers   int
+	batch     int
+	todo      string
+	list      bool
 }
 
 func main() {
 	var o options
 	flag.TextVar(&o.limits, "limits", quota.MustParse("10/s, 90k tokens/min"), "the API's `limits`, on calls and tokens")
 	flag.DurationVar(&o.margin, "margin", 0, "how much later one call may arrive than another; set it for a limit with a tiny burst (default: from the limits)")
-	flag.StringVar(&o.redis, "redis", "", "share the quota with other processes through the Redis at this `URL`, such as redis://localhost:6379")
+	flag.StringVar(&o.quotaFile, "quota-file", "", "count the quota in this `file`, so that a rerun, or another run on this machine, is not refused")
+	flag.StringVar(&o.redis, "redis", "", "share the quota with other machines through the Redis at this `URL`, such as redis://localhost:6379")
 	flag.IntVar(&o.workers, "workers", 32, "the most calls at once")
 	flag.IntVar(&o.batch, "batch", 10, "the most rows in one call")
 	flag.StringVar(&o.todo, "todo", ".", "the `folder` for the file of rows that are left")
@@ -99,17 +100,25 @@ func run(catchSignals func() (context.Context, context.CancelFunc), o options, s
 			return fmt.Errorf("-limits: this API counts calls and tokens, not %q", unit)
 		}
 	}
+	if o.quotaFile != "" && o.redis != "" {
+		return errors.New("give -quota-file or -redis, not both")
+	}
 	ctx, stop := catchSignals()
 	defer stop()
 
-	var store sluice.Store // nil: this process alone
+	var shared *redis.Client
 	if o.redis != "" {
-		var closeStore func()
-		if store, closeStore, err = connect(ctx, o.redis); err != nil {
+		shared, err = connect(ctx, o.redis)
+		if err != nil {
 			return fmt.Errorf("-redis: %w", err)
 		}
-		defer closeStore()
+		defer shared.Close()
 	}
+	store, closeStore, err := openStore(o.quotaFile, shared)
+	if err != nil {
+		return err
+	}
+	defer closeStore()
 	url, stopAPI, err := startAPI(o.limits, store)
 	if err != nil {
 		return err
@@ -131,21 +140,16 @@ func run(catchSignals func() (context.Context, context.CancelFunc), o options, s
 	return err
 }
 
-func connect(ctx context.Context, url string) (store sluice.Store, closeAll func(), err error) {
+func connect(ctx context.Context, url string) (*redis.Client, error) {
 	settings, err := redis.ParseURL(url)
 	if err != nil {
-		return nil, nil, errors.New("want a URL such as redis://localhost:6379") // err may hold the password
+		return nil, errors.New("want a URL such as redis://localhost:6379") // err may hold the password
 	}
 	client := redis.NewClient(settings)
 	// A Quota would wait a minute for Redis. A mistyped URL should fail now.
 	if err := client.Ping(ctx).Err(); err != nil {
 		client.Close()
-		return nil, nil, err
+		return nil, err
 	}
-	shared, err := redislimit.New(client, redislimit.Config{})
-	if err != nil {
-		client.Close()
-		return nil, nil, err
-	}
-	return shared, func() { shared.Close(); client.Close() }, nil
+	return client, nil
 }

@@ -108,10 +108,10 @@ func TestAnInterruptFinishesTheRunningCallsAndReturnsTheRest(t *testing.T) {
 		defer cancel()
 		left, err := j.run(ctx)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
-		assert.EqualValues(t, 10, j.api.calls.Load())
+		assert.EqualValues(t, 9, j.api.calls.Load(), "the Burst, less its Margin")
 		assert.NotEmpty(t, printed(j.list))
 		assert.ElementsMatch(t, texts(j.rows), append(printed(j.list), texts(left)...))
-		assert.Equal(t, j.rows[100:], left[len(left)-1900:])
+		assert.Equal(t, j.rows[90:], left[len(left)-1910:])
 	})
 }
 
@@ -150,6 +150,31 @@ func TestWhatIsLeftIsSavedForARerun(t *testing.T) {
 	})
 }
 
+// Each run has an API of its own, which counts in the same file, and so remembers the run before.
+func TestARerunWithTheQuotaFileIsNotRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const limits = "20/s, 30k tokens/min"
+		file := filepath.Join(t.TempDir(), "quota")
+		refusals := func(useFile bool) int64 {
+			store, closeStore, err := openStore(file, nil)
+			require.NoError(t, err)
+			defer closeStore()
+			j := newJob(t, 150, limits, limits)
+			j.api.http.Transport = direct{fakeAPI{j.limits, store}}
+			if !useFile {
+				store = nil
+			}
+			left, err := backfill(context.Background(), options{limits: j.limits, workers: 4, batch: 10}, store, j.rows, j.api, j.progress)
+			require.NoError(t, err)
+			require.Empty(t, left)
+			return j.api.refused.Load()
+		}
+		assert.Zero(t, refusals(true))
+		assert.Zero(t, refusals(true))
+		assert.Positive(t, refusals(false)+refusals(false), "runs that forget the quota")
+	})
+}
+
 func TestRowsThatCannotBeSavedArePrinted(t *testing.T) {
 	var log output
 	err := save(filepath.Join(t.TempDir(), "gone"), []row{{1, "a"}, {2, "b"}}, &log)
@@ -174,6 +199,8 @@ func TestBadInputIsNamedBeforeAnyWork(t *testing.T) {
 		`not "pages"`:         func(o *options) { o.limits = quota.MustParse("5 pages/s") },
 		"is not a folder":     func(o *options) { o.todo = "missing" },
 		"-redis: want a URL":  func(o *options) { o.redis = "localhost" },
+		"not both":            func(o *options) { o.redis, o.quotaFile = "redis://localhost", "quota" },
+		"rows.txt":            func(o *options) { o.quotaFile = write(t, "a\n") },
 		"Batch.Size":          func(o *options) { o.batch = 0 },
 		"Workers":             func(o *options) { o.workers = 0 },
 	} {

@@ -17,7 +17,7 @@ import (
 // urgent one does, the ask is cancelled, which costs nothing, and a new one is made.
 type ask struct {
 	request  keeper.Request // if the Limiter is a Quota
-	first    *job           // that it was made for
+	first    *job           // that it is for; nil unless the Limiter is a Quota
 	batch    []*job         // that the request covers, if the Engine makes batches
 	refilled bool           // it replaces one that was granted for another batch
 	cancel   context.CancelFunc
@@ -45,8 +45,8 @@ func (e *Engine) permitted(j *job) bool {
 		return false
 	}
 	want := e.askFor(j)
-	if a != nil && a.serves(&want) {
-		a.batch = want.batch
+	if a != nil && e.serves(a, &want) {
+		a.first, a.batch = want.first, want.batch
 		return a.answered && a.denied == nil
 	}
 	e.dropAsk()
@@ -72,10 +72,10 @@ func (e *Engine) askFor(j *job) ask {
 	return a
 }
 
-// serves reports that a will do for want. A token is good for any job with the same needs, but a
-// denial, such as for waiting past MaxWait, is only for the job that it was asked for.
-func (a *ask) serves(want *ask) bool {
-	if a.denied != nil && a.first != want.first {
+// serves reports that a will do for want. A job with the same needs takes over another's ask, and
+// with it the pool's place among the Quota's waiters. But it must have a MaxWait of its own.
+func (e *Engine) serves(a, want *ask) bool {
+	if a.first != want.first && a.grant == nil && e.quota.HasMaxWait() {
 		return false
 	}
 	return a.request.Lower == want.request.Lower && maps.Equal(a.request.Cost, want.request.Cost)
