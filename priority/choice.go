@@ -9,14 +9,18 @@ import (
 // nobody is the index of no tier.
 const nobody = -1
 
+// running returns how many items are running in the tiers from the given one down.
+func (s *scheduler) running(from int) (n int) {
+	for i := from; i < len(s.tiers); i++ {
+		n += s.tiers[i].running
+	}
+	return n
+}
+
 // contenders returns how many tiers, from the top, may take the next worker.
 // The lower tiers together leave one of the workers to the first.
 func (s *scheduler) contenders(workers int) int {
-	lower := 0
-	for i := 1; i < len(s.tiers); i++ {
-		lower += s.tiers[i].running
-	}
-	if workers > 1 && lower >= workers-1 {
+	if workers > 1 && s.running(1) >= workers-1 {
 		return 1
 	}
 	return len(s.tiers)
@@ -65,6 +69,9 @@ func (s *scheduler) overtakes(low, high int, now time.Duration) bool {
 		}
 	}
 	lowOwed, highOwed := s.tiers[low].credit >= oneStart, s.tiers[high].credit >= oneStart
+	if high == 0 && s.underLimiter && !s.first.isBusy() {
+		lowOwed = false
+	}
 	switch {
 	case lowOwed && highOwed:
 		return s.capped && s.startsToSpare(low) < s.startsToSpare(high)

@@ -31,6 +31,8 @@ type scheduler struct {
 	used  limit.Bucket // of Total
 	tiers []tierState
 	last  int // the tier of the latest start
+
+	first firstTier
 }
 
 // load is what a tier has to do.
@@ -122,12 +124,11 @@ func (s *scheduler) SetLoad(i int, waiting bool, running int, m pace.Moment) {
 	if !t.waiting {
 		t.floor.idle(m.Now)
 	}
-	// Credit that a lower tier saved while it was idle would let its first item hold up urgent
-	// work for as long as the Limiter takes, though that work filled the Limiter long ago.
-	if s.underLimiter && i > 0 && t.load == (load{}) {
-		t.credit = 0
-	}
+	arrives := i == 0 && waiting && !t.waiting
 	t.load = l
+	if arrives {
+		s.first.arrived(m.Now, s.running(0))
+	}
 }
 
 // hasToken reports whether tier i may start now, if no other tier wants to.
@@ -146,17 +147,16 @@ func (s *scheduler) readyAt(i int) time.Duration {
 
 // Start charges tier i for the start that Next has just allowed.
 //
-// An easy start took nothing from the other tiers, so it earns them nothing, and costs the first
-// tier no credit. Otherwise every twentieth chat would wait behind a batch item, for a Quota that
-// has room for the chat.
+// An easy start took nothing from the other tiers, and so earns them nothing.
 func (s *scheduler) Start(i, crew int, start workers.Start, m pace.Moment) {
-	t := &s.tiers[i]
+	if i == 0 {
+		start.Easy = s.first.started(start, crew, m.Now)
+	}
 	if !start.Easy {
 		s.earn(m.Now, s.contenders(crew))
 	}
-	if !start.Easy || i > 0 {
-		t.credit = max(t.credit-oneStart, min(t.credit, 0)) // a start above its Min is no debt
-	}
+	t := &s.tiers[i]
+	t.credit = max(t.credit-oneStart, min(t.credit, 0)) // a start above its Min is no debt
 	t.floor.pay(start.Worth, m)
 	s.last = i
 	t.used.Take(m.Now, t.ceiling(), m.Late)

@@ -129,6 +129,25 @@ func TestCreditOfLowerTiersHoldsUpNoChatThatTheQuotaHasRoomFor(t *testing.T) {
 	})
 }
 
+func TestFirstTierThatKeepsEveryWorkerStarvesNobody(t *testing.T) {
+	for _, workers := range []int{1, 3} {
+		synctest.Test(t, func(t *testing.T) {
+			var d *priority.Dispatcher[call]
+			d = underQuota(t, priority.Config[call]{Limits: limits(0, tier{}, tier{}), Workers: workers}, func(ctx context.Context, c call) error {
+				time.Sleep(time.Second)
+				return d.Submit(ctx, c.tier, c) // which hardly waits, since it gets this worker
+			})
+			for range workers {
+				require.NoError(t, d.Submit(ctx, "a", call{"a", 1}))
+				sleep(100 * ms)
+			}
+			require.NoError(t, d.Submit(ctx, "b", call{"b", 1}))
+			sleep(1000 * time.Second)
+			assert.InDelta(t, 50*workers, d.Stats()["b"].Completed, float64(10*workers))
+		})
+	}
+}
+
 func TestBanCostsADispatcherFewCallsAndNoItem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var refusals atomic.Int32

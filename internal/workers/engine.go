@@ -78,10 +78,11 @@ type Scheduler interface {
 	Start(tier, workers int, s Start, m pace.Moment)
 }
 
-// Start is what a Quota has shown about one start. Without a Quota it is zero.
+// Start describes one start under a Limiter. Without one it is zero.
 type Start struct {
-	Easy  bool // the item waited neither for its turn nor for the Quota
-	Worth keeper.Worth
+	Waited time.Duration // since the item was accepted
+	Easy   bool          // the Limiter is a Quota, and the item waited neither for that nor for its turn
+	Worth  keeper.Worth
 }
 
 // Engine runs accepted items on workers that it starts on demand.

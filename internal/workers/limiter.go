@@ -164,10 +164,11 @@ func (e *Engine) failDenied() bool {
 // useAnswer spends the Limiter's answer, if there is a Limiter, on a call that begins with j.
 func (e *Engine) useAnswer(j *job) (*keeper.Grant, Start) {
 	a := e.ask
-	e.ask = nil
-	if e.quota == nil {
+	if a == nil {
 		return nil, Start{}
 	}
-	waitedForTurn := j.nextSince - j.accepted
-	return a.grant, Start{Easy: !a.grant.Waited() && waitedForTurn <= pace.Tick, Worth: a.grant.Worth()}
+	e.ask = nil
+	s := Start{Waited: e.now() - j.accepted, Worth: a.grant.Worth()}
+	s.Easy = a.grant != nil && !a.grant.Waited() && j.nextSince-j.accepted <= pace.Tick
+	return a.grant, s
 }
