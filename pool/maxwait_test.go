@@ -28,7 +28,9 @@ func openQuota(t *testing.T, cfg quota.Config) *quota.Quota {
 // dropsTo returns an OnError that records the items that a Quota has dropped.
 func dropsTo(t *testing.T, log *timeline) func(*sluice.ItemError) error {
 	return func(e *sluice.ItemError) error {
-		assert.ErrorIs(t, e, sluice.ErrDropped)
+		if !assert.ErrorIs(t, e, sluice.ErrDropped) {
+			return e
+		}
 		return log.record(succeed)(bg, e.Item.(int))
 	}
 }
