@@ -41,7 +41,7 @@ func limits() []limit {
 	return []limit{
 		{"10/s", 10, time.Second, 20, 180},
 		{"50/s", 50, time.Second, 20, 180},
-		{"1,000/s", 1000, time.Second, 4, 54},
+		{"1,000/s", 1000, time.Second, 4, 66},
 		{"300/min", 300, time.Minute, 180, 180},
 	}
 }
@@ -152,7 +152,7 @@ func (r *row) plan(servers []server, chosen *regexp.Regexp) {
 // each other's calls, so they run a few at a time, and not until the short slow ones are over:
 // a millisecond matters to a server with no burst.
 func runAll(ctx context.Context, trials []*trial) {
-	const short, fastAtOnce = 30, 5
+	const short, fastAtOnce = 30, 6
 	var shortOnes, longOnes sync.WaitGroup
 	var fast []*trial
 	for _, t := range trials {
