@@ -4,6 +4,7 @@ package pool_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,10 +26,11 @@ func openQuota(t *testing.T, cfg quota.Config) *quota.Quota {
 	return q
 }
 
-// dropsTo returns an OnError that records the items that a Quota has dropped.
-func dropsTo(t *testing.T, log *timeline) func(*sluice.ItemError) error {
+// dropsTo returns an OnError that records the items that a Quota has dropped. Any other
+// failure stops the pool.
+func dropsTo(log *timeline) func(*sluice.ItemError) error {
 	return func(e *sluice.ItemError) error {
-		if !assert.ErrorIs(t, e, sluice.ErrDropped) {
+		if !errors.Is(e, sluice.ErrDropped) {
 			return e
 		}
 		return log.record(succeed)(bg, e.Item.(int))
@@ -39,7 +41,7 @@ func TestMaxWaitCountsFromWhenAnItemIsNext(t *testing.T) {
 	both(t, func(t *testing.T, k kind) {
 		q := openQuota(t, quota.Config{Limits: quota.MustParse("1/s burst 1, 4/day sliding-log"), MaxWait: 1500 * ms})
 		started, dropped := newTimeline(), newTimeline()
-		p := k.open(t, pool.Config{Workers: 2, Limiter: q, OnError: dropsTo(t, dropped)}, started.record(succeed))
+		p := k.open(t, pool.Config{Workers: 2, Limiter: q, OnError: dropsTo(dropped)}, started.record(succeed))
 		submit(t, p, upTo(6)...)
 		require.NoError(t, p.Drain(bg))
 		assert.Equal(t, "0@0s 1@1s 2@2s 3@3s", started.String())
@@ -51,7 +53,7 @@ func TestItemDoesNotInheritTheWaitOfOneThatLeft(t *testing.T) {
 	both(t, func(t *testing.T, k kind) {
 		q := openQuota(t, quota.Config{InFlight: 1, MaxWait: 10 * time.Second})
 		dropped := newTimeline()
-		p := k.open(t, pool.Config{Workers: 2, Limiter: q, OnError: dropsTo(t, dropped)}, take(time.Hour))
+		p := k.open(t, pool.Config{Workers: 2, Limiter: q, OnError: dropsTo(dropped)}, take(time.Hour))
 		submit(t, p, 0)
 		leaves := block(t, func() error { return doWithin(p, 4*time.Second, 1) })
 		submit(t, p, 2)
@@ -66,7 +68,7 @@ func TestPausePastMaxWaitDropsAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := openQuota(t, quota.Config{Limits: quota.MustParse("10/s"), MaxWait: time.Second})
 		dropped := newTimeline()
-		p := plain.open(t, pool.Config{Workers: 1, Limiter: q, OnError: dropsTo(t, dropped)}, refuseOnce(map[int]refusal{0: {0, 10 * time.Minute}}))
+		p := plain.open(t, pool.Config{Workers: 1, Limiter: q, OnError: dropsTo(dropped)}, refuseOnce(map[int]refusal{0: {0, 10 * time.Minute}}))
 		submit(t, p, 0, 1)
 		synctest.Wait()
 		require.ErrorIs(t, doWithin(p, time.Minute, 2), sluice.ErrDropped, "before its deadline within the pause")
@@ -81,7 +83,7 @@ func TestMaxWaitFailsABatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := openQuota(t, quota.Config{Limits: quota.MustParse("1/day sliding-log"), MaxWait: time.Second})
 		dropped := newTimeline()
-		b := openBatched[int](t, pool.Config{Workers: 2, Limiter: q, OnError: dropsTo(t, dropped)}, pool.Batch{Size: 2, Linger: time.Hour}, nil)
+		b := openBatched[int](t, pool.Config{Workers: 2, Limiter: q, OnError: dropsTo(dropped)}, pool.Batch{Size: 2, Linger: time.Hour}, nil)
 		b.submit(t, upTo(5)...)
 		require.NoError(t, b.Drain(bg))
 		assert.Equal(t, "[0 1]@0s", b.String())
