@@ -68,3 +68,12 @@ func TestAdaptiveTransportUsesAShortWindowThatNamesAWaitOrCounts(t *testing.T) {
 		})
 	}
 }
+
+// Its reset stays, as a fixed window's does, but its room comes all the while.
+func TestAWindowThatIsEstimatedFromTwoIsNotWaitedOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := upstream.New(upstream.LikeHttprate(time.Minute), 5, 20*time.Millisecond, 1)
+		used, _ := s.Saturate(10*time.Minute, callerOf(t, s, "50/s", false))
+		assert.Greater(t, used, 75.0)
+	})
+}

@@ -33,23 +33,27 @@ func (h Hint) Believable() bool { return h.Reset > ignoredReset }
 type hints struct {
 	reset   time.Duration // on the line's clock
 	repeats int           // how many responses have named it again
+	room    int           // how many more responses could name it, were it a fixed window's
 	largest int           // the most that was ever remaining, plus the call that said so
 }
 
 // note returns how long each call takes to come back if the count is a bucket, and whether it is a window instead.
-func (s *hints) note(now time.Duration, h Hint) (step time.Duration, window bool) {
+func (s *hints) note(now time.Duration, h Hint, others int) (step time.Duration, window bool) {
 	reset := now + h.Reset
 	switch {
 	case (reset - s.reset).Abs() <= resetWobble:
 		s.repeats++
+		s.room--
 	case s.reset > now: // it moved before it came
-		s.reset, s.repeats = reset, 0
+		s.reset, s.repeats, s.room = reset, 0, h.Remaining+others
 	default: // the next window, perhaps
-		s.reset = reset
+		s.reset, s.room = reset, h.Remaining+others
 	}
 	s.largest = max(s.largest, h.Remaining+1)
 	step = h.Reset / time.Duration(cmp.Or(h.Size, s.largest))
-	return step, float64(s.repeats)*float64(step) > float64(stillFor)
+	// A window that is estimated from two has a reset that stays, but room that comes all the while.
+	fixed := s.room >= 0
+	return step, fixed && float64(s.repeats)*float64(step) > float64(stillFor)
 }
 
 // Heed acts on a believable hint in the call's response. Call it before the Grant ends.
@@ -59,8 +63,8 @@ func (g *Grant) Heed(h Hint) {
 	defer k.unlock()
 	h.Reset = min(h.Reset, 100*365*24*time.Hour) // so that no sum overflows
 	now := k.line.Now()
-	step, window := f.hints.note(now, h)
 	others := f.running - 1 // which the upstream may have yet to count
+	step, window := f.hints.note(now, h, others)
 	switch {
 	case window && h.Remaining <= others:
 		f.probe.SendAlone()

@@ -15,7 +15,8 @@ const maxLows = 48
 // does without them, and so does not pay for them: its Notes may be nil.
 type Account struct {
 	Count
-	Notes *Notes
+	Notes   *Notes
+	private bool // no plain request reaches it, so its Notes need no copy of it
 }
 
 // Notes are what is kept beside a count. The count alone is always safe to decide from: with
@@ -59,7 +60,7 @@ func (a Account) open(now time.Duration) {
 	case n == nil:
 	case used == 0:
 		n.Since, n.Lows = 0, n.Lows[:0]
-	case a.Bucket == nil:
+	case a.Bucket == nil, a.private:
 	case a.Bucket.Rate != n.Rate:
 		n.noteLow(Low{now, 0})
 	case a.Due(0) != n.End:
@@ -70,7 +71,7 @@ func (a Account) open(now time.Duration) {
 
 // close ends a request on the account.
 func (a Account) close() {
-	if a.Notes != nil && a.Bucket != nil {
+	if a.Notes != nil && a.Bucket != nil && !a.private {
 		a.Notes.End, a.Notes.Rate = a.Due(0), a.Bucket.Rate
 	}
 }

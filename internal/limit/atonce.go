@@ -15,7 +15,6 @@ func (p *Private) ChargeAtOnce(now time.Duration, b *Binding, limits []reserve.L
 	}
 	p.now = max(p.now, now)
 	for i, a := range b.accounts {
-		// No plain request reaches a Private, so there is nothing for Account.open to find.
 		if a.Advance(p.now) > max(limits[i].Quota-cost[i], 0) || a.Notes.Hold.Until > p.now {
 			return 0, false
 		}
@@ -23,7 +22,6 @@ func (p *Private) ChargeAtOnce(now time.Duration, b *Binding, limits []reserve.L
 	for i, a := range b.accounts {
 		if cost[i] > 0 {
 			a.charge(&limits[i], p.now, p.now, cost[i])
-			a.close()
 		}
 	}
 	return p.now, true

@@ -59,7 +59,7 @@ func (p *Private) bind(b *Binding, limits []reserve.Limit) {
 	for i := range limits {
 		a, ok := p.accounts[limits[i].ID()]
 		if !ok {
-			a = Account{NewCount(limits[i].Algorithm), new(Notes)}
+			a = Account{NewCount(limits[i].Algorithm), new(Notes), true}
 			p.accounts[limits[i].ID()] = a
 		}
 		b.accounts = append(b.accounts, a)
