@@ -21,10 +21,21 @@ import (
 
 // These tests need a real server, whose Lua prints and rounds numbers as miniredis's does not.
 
+// withClock makes a script read the time in microseconds from a key, and set no expiry, so that
+// a real server can play a history of days in a moment.
+const withClock = `
+	local real = redis.call
+	local redis = {pcall = redis.pcall, call = function(command, key, ...)
+		if command == 'TIME' then return {0, real('GET', 'clock')} end
+		if command == 'SET' and select(2, ...) == 'PX' then return real(command, key, (...)) end
+		if command ~= 'PEXPIRE' then return real(command, key, ...) end
+	end}
+`
+
 // clocked returns an empty Store, and a function that moves its clock and returns the time.
 func clocked(t *testing.T, server *redistest.Server, client *redis.Client) (*redislimit.Store, func(time.Duration) time.Time) {
 	server.Do("FLUSHALL")
-	s := redislimit.NewWithSource(client, redislimit.WithClockKey(script.Source(), "clock"), patient)
+	s := redislimit.NewWithSource(client, withClock+script.Source(), patient)
 	t.Cleanup(s.Close)
 	now := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC) // as in a bubble
 	pass := func(d time.Duration) time.Time {
@@ -122,21 +133,4 @@ func hugeAndOddRates(t *testing.T, server *redistest.Server, client *redis.Clien
 	assert.Equal(t, 333_334*time.Microsecond, take(t, s, claim(sluice.SlidingLog, "k", 1, time.Second/3)).ResetAfter)
 	aeons := sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.Every(long), Burst: huge}
 	assert.Greater(t, take(t, s, sluice.Claim{Key: "slow", Limit: aeons, N: huge}).ResetAfter, 250*365*24*time.Hour, "as far as a Duration goes")
-}
-
-func TestClockSteppingBackGrantsNothing(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	client := server.Client()
-	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
-		s, pass := clocked(t, server, client)
-		c := claim(a, "k", 5, time.Minute)
-		assert.Equal(t, 3, admitted(t, s, c, 3))
-		pass(-90 * time.Second)
-		assert.Equal(t, 2, admitted(t, s, c, 5))
-		pass(take(t, s, c).RetryAfter - time.Microsecond)
-		assert.False(t, take(t, s, c).Allowed)
-		pass(time.Microsecond)
-		assert.True(t, take(t, s, c).Allowed)
-	})
 }

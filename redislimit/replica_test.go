@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/reserve"
+	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/redislimit"
 )
 
@@ -439,5 +440,50 @@ func TestCutOffReplicaRefundsOnItsShare(t *testing.T) {
 				refund()
 			}
 		}
+	})
+}
+
+// Such a Redis still answers the exchanges that only look.
+func TestWaitersGetTheirShareWhileRedisCannotWrite(t *testing.T) {
+	t.Parallel()
+	master := redistest.StartTCP(t)
+	for fault, steps := range map[string][2]func(*redistest.Server){
+		"OOM": {
+			func(s *redistest.Server) { s.Do("CONFIG", "SET", "maxmemory", "1") },
+			func(s *redistest.Server) { s.Do("CONFIG", "SET", "maxmemory", "0") },
+		},
+		"READONLY": {
+			func(s *redistest.Server) { s.Follow(master) },
+			func(s *redistest.Server) { s.Do("REPLICAOF", "NO", "ONE") },
+		},
+	} {
+		server, cfg, c := redistest.Start(t), redislimit.Config{Timeout: patient}, claim(sluice.SlidingLog, sluice.SlidingLog.String(), 90, long)
+		r := newReplica(t, server.Client(), redislimit.ReplicaConfig{Config: cfg, Replicas: 3, SyncEvery: 10 * time.Millisecond})
+		limiter := forKey(t, r, c.Limit)
+		ctx, cancel := context.WithTimeout(bg, patient)
+		defer cancel()
+		steps[0](server)
+		require.NoError(t, limiter.WaitN(ctx, 29), fault)
+		failed := r.Stats().Failed
+		redistest.Await(t, "exchanges", func() bool { return r.Stats().Failed > failed+5 })
+		assert.Len(t, book(t, r, calls(c, 50)).Starts, 1, "%s: the rest of its third", fault)
+
+		steps[1](server)
+		s := newStore(t, server.Client(), cfg)
+		redistest.Await(t, "the report", func() bool { return remaining(t, s, c) == 60 })
+		require.NoError(t, limiter.WaitN(ctx, 60), fault)
+	}
+}
+
+func TestLinkThatLosesEveryReplyIsNotChargedAgainAndAgain(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site, a sluice.Algorithm) {
+		r, c := s.replicas[0], claim(a, "k", 100, long)
+		admitted(t, r, c, 4)
+		synctest.Wait()
+		s.delay.Store(int64(300 * time.Millisecond))
+		time.Sleep(3 * time.Second)
+		s.delay.Store(0)
+		time.Sleep(time.Second)
+		assert.Equal(t, 100-2*4, remaining(t, s.store, c))
 	})
 }

@@ -33,7 +33,8 @@ type lossy struct {
 }
 
 func (c *lossy) Write(p []byte) (int, error) {
-	c.charged = bytes.Contains(p, []byte(`"quota":10,`)) && !bytes.Contains(p, []byte("peek"))
+	c.charged = bytes.Contains(p, []byte(",9,1\r\n")) || // a Take of 1 from 10
+		bytes.Contains(p, []byte(`"quota":10,`)) && !bytes.Contains(p, []byte("peek"))
 	return c.Conn.Write(p)
 }
 

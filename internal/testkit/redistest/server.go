@@ -8,6 +8,7 @@ package redistest
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -112,6 +113,15 @@ func (s *Server) Do(args ...any) *redis.Cmd {
 	cmd := s.Admin.Do(context.Background(), args...)
 	must(s.tb, cmd.Err())
 	return cmd
+}
+
+// Calls returns how often the server has run a command, in scripts too.
+func (s *Server) Calls(command string) (calls int) {
+	s.tb.Helper()
+	stats := s.Admin.InfoMap(context.Background(), "commandstats")
+	must(s.tb, stats.Err())
+	_, _ = fmt.Sscanf(stats.Item("Commandstats", "cmdstat_"+command), "calls=%d", &calls) // one that never ran is not listed
+	return calls
 }
 
 // Kill ends the process at once.

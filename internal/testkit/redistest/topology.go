@@ -10,6 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+const slots = 16384
+
 // Cluster is three masters that share the slots evenly.
 type Cluster []*Server
 
@@ -28,7 +30,6 @@ func StartHosted(tb testing.TB) *Server {
 
 func startCluster(tb testing.TB, nodes int) Cluster {
 	tb.Helper()
-	const slots = 16384
 	var c Cluster
 	for i := range nodes {
 		s := startNode(tb)
@@ -119,6 +120,12 @@ func StartSentinel(tb testing.TB) (master, standby *Server, client *redis.Client
 	sentinel.awaitReply("master-link-status:ok", "SENTINEL", "REPLICAS", "main")
 	options := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}}
 	return master, standby, closeLater(tb, redis.NewFailoverClient(options))
+}
+
+// Follow makes the server a read-only standby of master, as a failover does to the old master.
+func (s *Server) Follow(master *Server) {
+	host, port := master.hostPort()
+	s.Do("REPLICAOF", host, port)
 }
 
 func (s *Server) hostPort() (host, port string) {

@@ -1,10 +1,11 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -16,19 +17,19 @@ var ErrApart = errors.New("redislimit: Redis cannot serve these keys in one scri
 // Request is one atomic step of the script.
 type Request struct {
 	Keys []string // at least one; the first picks the node
-	Args string
+	Args []byte
 	// Merge lets identical requests on one key be served as one, which is what makes a hot
 	// key cheap. The script is told how many they are, and they share a Reply.
 	Merge bool
 
-	Reply []int64
-	Now   int64 // the server's time, in microseconds
-	Turn  int64 // among the merged requests, from 0
+	Reply   []int64
+	Now     int64 // the server's time, in microseconds
+	Callers int64 // how many requests were merged
+	Turn    int64 // among them, from 0
 
 	err   error
 	batch *batch
 	first *Request // of those that it is merged with
-	times int64    // of the first: how many they are
 }
 
 // call is one run of the script.
@@ -49,13 +50,13 @@ func newCall(route string, requests []*Request) *call {
 	byKey := make(map[string]*Request, len(requests))
 	var others []*Request
 	for _, r := range requests {
-		r.first, r.Turn, r.times = r, 0, 1
+		r.first, r.Turn, r.Callers = r, 0, 1
 		switch first := byKey[r.Keys[0]]; {
 		case !r.Merge:
 			others = append(others, r)
-		case first != nil && first.Args == r.Args:
-			r.first, r.Turn = first, first.times
-			first.times++
+		case first != nil && bytes.Equal(first.Args, r.Args):
+			r.first, r.Turn = first, first.Callers
+			first.Callers++
 		default:
 			byKey[r.Keys[0]], c.sent = r, append(c.sent, r)
 		}
@@ -64,29 +65,27 @@ func newCall(route string, requests []*Request) *call {
 	return c
 }
 
-// prepare makes the command. After the keys comes a JSON list with two numbers for each request:
-// which argument, from 1, has its Args, and how many requests it stands for. Reading Args is much
-// of the script's work, so each is sent once.
+// prepare makes the command. After the keys come two bytes for each request: which argument, from 1,
+// has its Args, and how many requests it stands for. Reading Args is much of the script's work, so
+// each is sent once.
 func (c *call) prepare(ctx context.Context, command, script string) {
 	cmd := append(make([]any, 0, len(c.sent)+6), command, script, nil, c.route)
-	list, args, places := append(make([]byte, 0, 4*len(c.sent)+8), '['), make([]any, 0, 4), make(map[string]int64)
-	for i, r := range c.sent {
-		for j := range r.Keys {
-			cmd = append(cmd, r.Keys[j])
+	list, args := make([]byte, 0, 2*len(c.sent)), make([][]byte, 0, 4)
+	for _, r := range c.sent {
+		for _, key := range r.Keys {
+			cmd = append(cmd, key)
 		}
-		place := places[r.Args]
-		if place == 0 {
-			args = append(args, r.Args)
-			place = int64(len(args) + 1)
-			places[r.Args] = place
+		i := slices.IndexFunc(args, func(a []byte) bool { return bytes.Equal(a, r.Args) })
+		if i < 0 {
+			i, args = len(args), append(args, r.Args)
 		}
-		if i > 0 {
-			list = append(list, ',')
-		}
-		list = strconv.AppendInt(append(strconv.AppendInt(list, place, 10), ','), r.times, 10)
+		list = append(list, byte(i+2), byte(r.Callers))
 	}
 	cmd[2] = len(cmd) - 3
-	cmd = append(append(cmd, append(list, ']')), args...)
+	cmd = append(cmd, list)
+	for _, a := range args {
+		cmd = append(cmd, a)
+	}
 	c.IntSliceCmd = redis.NewIntSliceCmd(ctx, cmd...)
 	c.SetFirstKeyPos(3)
 }
@@ -108,7 +107,7 @@ func (c *call) deliver() {
 		next += 1 + len(r.Reply)
 	}
 	for _, r := range c.requests {
-		r.Now, r.Reply, r.err = r.first.Now, r.first.Reply, r.first.err
+		r.Now, r.Reply, r.Callers, r.err = r.first.Now, r.first.Reply, r.first.Callers, r.first.err
 	}
 }
 

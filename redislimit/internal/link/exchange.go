@@ -34,7 +34,7 @@ func (l *Link) exchange(ctx context.Context, client redis.UniversalClient, reque
 	var again []*Request
 	answered := false
 	for _, c := range calls {
-		err := c.Err()
+		err := causeOf(ctx, c.Err())
 		answered = answered || heard(err)
 		switch {
 		case err == nil:
@@ -93,15 +93,6 @@ func turnedAway(calls []*call, codes ...string) (refused []*call) {
 		}
 	}
 	return refused
-}
-
-// explain prefixes an error. It also names the ACL as a cause, which Redis 7.0 does
-// not when it denies a script one of its commands.
-func explain(err error) error {
-	if strings.Contains(err.Error(), "can't run this command") {
-		return fmt.Errorf("redislimit: the Redis user's ACL lacks a command that docs/redis.md lists: %w", err)
-	}
-	return fmt.Errorf("redislimit: %w", err)
 }
 
 // heard reports whether an outcome came from a server. An error such as OOM comes

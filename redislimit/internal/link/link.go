@@ -3,8 +3,8 @@
 //
 // Requests that gather during one round trip leave together on the next, as a
 // batch (node.go). A batch becomes one call of the script, or on a Cluster one for
-// each key (exchange.go, request.go). A server that stops answering is not waited
-// for again until it is back (outage.go).
+// each key (exchange.go, call.go). A server that stops answering is not waited
+// for again until it is back (outage.go). One that turns the client away says so (denied.go).
 package link
 
 import (

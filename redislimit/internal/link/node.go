@@ -14,14 +14,15 @@ import (
 
 const (
 	// MaxBatch keeps a script from holding the server for more than a millisecond or two.
-	MaxBatch = 256 // keys
+	// A call counts its requests in a byte.
+	MaxBatch = 250 // keys
 	// maxFlights is the most round trips to one node at once. A batch waits for the
 	// one ahead for at most this fraction of the timeout, so a distant server costs
 	// one round trip, not two.
 	maxFlights = 16
 	// overlap is how many keys, for each round trip under way, make a batch leave at
 	// once. The server then has the next batch at hand while callers wake up.
-	overlap = 24
+	overlap = 32
 )
 
 // node is the queue for one server. Its methods expect the Link's mutex held,
@@ -36,6 +37,7 @@ type node struct {
 	flights []*batch
 	prompt  bool // the last round trip took a small part of the timeout
 
+	reached  bool  // the last round trip was answered
 	failures int   // round trips in a row
 	outage   error // not nil while a prober runs
 	lastCall time.Time
@@ -53,6 +55,7 @@ type batch struct {
 	hurry    *time.Timer // while it waits behind a flight
 
 	overdue, sent, reported bool
+	doubtful                bool        // it left when the server had yet to answer, or had just failed to
 	landed                  atomic.Bool // in time; every request has its reply or its error
 }
 
@@ -108,7 +111,7 @@ func (n *node) next() *batch {
 			b.hurry.Stop()
 		}
 		if !dead {
-			b.sent, n.flights = true, append(n.flights, b)
+			b.sent, b.doubtful, n.flights = true, !n.reached, append(n.flights, b)
 			return b
 		}
 		b.cancel()
@@ -139,8 +142,14 @@ func (b *batch) withdraw(r *Request) {
 // fly makes the round trip. It is called without the lock.
 func (b *batch) fly(client redis.UniversalClient) {
 	n, l := b.node, b.node.link
-	err := l.exchange(b.ctx, client, b.requests)
-	if hungUp(err) && n.ping(b.ctx, client, b.requests[0].Keys[0]) {
+	ctx := b.ctx
+	if b.doubtful {
+		var stop func()
+		ctx, stop = n.watchCertificate(ctx)
+		defer stop()
+	}
+	err := l.exchange(ctx, client, b.requests)
+	if hungUp(err) && heard(n.ping(ctx, client, b.requests[0].Keys[0])) {
 		err = nil // the connection was stale, and the server is well
 	}
 

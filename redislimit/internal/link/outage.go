@@ -24,7 +24,7 @@ func (b *batch) report(err error) {
 	if b.reported || n.link.Closed() {
 		return
 	}
-	b.reported = true
+	b.reported, n.reached = true, err == nil
 	if err == nil {
 		n.failures = 0
 		return
@@ -32,34 +32,21 @@ func (b *batch) report(err error) {
 	n.link.reroute()
 	n.failures++
 	if n.failures >= MaxFailures && n.outage == nil {
-		n.outage = fmt.Errorf("%w (not sent: waiting for Redis to come back)", err)
+		n.outage = notSent(err)
 		n.lastCall, n.lastKey = time.Now(), b.requests[0].Keys[0]
 		n.link.wg.Go(n.probe)
 	}
+}
+
+func notSent(err error) error {
+	return fmt.Errorf("%w (not sent: waiting for Redis to come back)", err)
 }
 
 // probe ends the outage when the server answers, or when nobody calls any more.
 // In that case the next call finds out for itself. It runs without the lock.
 func (n *node) probe() {
 	l := n.link
-	for {
-		l.mu.Lock()
-		key := n.lastKey
-		l.mu.Unlock()
-		ctx, cancel := context.WithTimeout(l.ctx, l.Timeout)
-		answered := n.ping(ctx, n.client, key)
-		cancel()
-		l.mu.Lock()
-		if answered {
-			n.failures = 0
-		}
-		if n.failures == 0 || time.Since(n.lastCall) > probeFor {
-			n.outage = nil
-			l.mu.Unlock()
-			return
-		}
-		l.mu.Unlock()
-
+	for !n.probeOnce() {
 		select {
 		case <-time.After(probePause):
 			l.reroute()
@@ -69,21 +56,56 @@ func (n *node) probe() {
 	}
 }
 
-// ping reports whether the server of a key answers. It leaves behind a connection
+func (n *node) probeOnce() (over bool) {
+	l := n.link
+	l.mu.Lock()
+	key := n.lastKey
+	l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(l.ctx, l.Timeout)
+	defer cancel()
+	ctx, stop := n.watchCertificate(ctx)
+	defer stop()
+	err := n.ping(ctx, n.client, key)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if heard(err) {
+		n.failures = 0
+	} else if badCertificate(err) { // the server may be back, with another
+		n.outage = notSent(explain(err))
+	}
+	if n.failures == 0 || time.Since(n.lastCall) > probeFor {
+		n.outage = nil
+	}
+	return n.outage == nil
+}
+
+// ping runs the script with no requests on the server of a key. It leaves behind a connection
 // and the script, even if the several round trips that takes outlast ctx.
 //
-// Over TLS, go-redis cannot tell that the server has closed an idle connection, as
-// after a restart it has closed them all. So ping uses up as many as the pool holds,
-// and no caller's request is lost on them.
-func (n *node) ping(ctx context.Context, client redis.UniversalClient, key string) bool {
+// Over TLS, go-redis cannot tell that the server has closed an idle connection, as after a
+// restart it has closed them all. So ping uses up as many as the client holds, and no caller's
+// request is lost on them. Pipelines have a pool of their own.
+func (n *node) ping(ctx context.Context, client redis.UniversalClient, key string) error {
 	n.link.learnSlots(ctx)
-	for idle := client.PoolStats().IdleConns; ; idle-- {
-		c := &call{IntSliceCmd: redis.NewIntSliceCmd(ctx, "eval", n.link.source, 1, n.link.firstKey(key), "[]")}
-		c.SetFirstKeyPos(3)
-		if err := client.Process(ctx, c); idle == 0 || !hungUp(err) {
-			return heard(err)
+	drain := func(calls int, idle uint32) error {
+		for ; ; idle-- {
+			empty := make([]*call, calls)
+			for i := range empty {
+				empty[i] = newCall(n.link.firstKey(key), nil)
+			}
+			process(ctx, client, empty, "eval", n.link.source)
+			if err := empty[0].Err(); idle == 0 || !hungUp(err) {
+				return causeOf(ctx, err)
+			}
 		}
 	}
+	pools := client.PoolStats()
+	err := drain(1, pools.IdleConns)
+	if piped := pools.PipelineStats; heard(err) && piped != nil && piped.IdleConns > 0 {
+		return drain(2, piped.IdleConns)
+	}
+	return err
 }
 
 // hungUp reports whether err means that the other end had closed the connection.
@@ -106,7 +128,7 @@ func (l *Link) Connect() {
 		l.mu.Lock()
 		n := l.node(server)
 		l.mu.Unlock()
-		n.ping(ctx, n.client, l.route)
+		_ = n.ping(ctx, n.client, l.route) // the first exchange will tell
 	})
 	<-ctx.Done()
 }

@@ -23,7 +23,7 @@ type Client struct {
 
 // NewClient returns a Client of the script with the given source. It does not connect.
 func NewClient(client redis.UniversalClient, source, prefix string, timeout time.Duration) *Client {
-	return &Client{link.New(client, source, routeName(prefix), timeout), prefix}
+	return &Client{Link: link.New(client, source, routeName(prefix), timeout), prefix: prefix}
 }
 
 // Reserve implements reserve.Store.
@@ -34,6 +34,8 @@ func (c *Client) Reserve(ctx context.Context, req *reserve.Request, reply *reser
 	switch {
 	case c.Closed():
 		return sluice.ErrClosed
+	case isTake(req):
+		return c.take(ctx, req, reply)
 	case needsNoRedis(req):
 		answerHere(req, reply)
 		return nil

@@ -16,7 +16,7 @@ var lua embed.FS
 // Source returns the script.
 func Source() string {
 	var source strings.Builder
-	for _, name := range []string{"prelude", "fast", "values", "bucket", "window", "log", "notes", "account", "reserve", "main"} {
+	for name := range strings.FieldsSeq("prelude fastbucket values bucket window log keys fasttake notes account reserve main") {
 		text, _ := lua.ReadFile("lua/" + name + ".lua") // it is embedded
 		source.Write(text)
 	}

@@ -99,7 +99,7 @@ func encode(prefix string, req *reserve.Request, o options) *link.Request {
 		Peek:    req.Peek,
 		Reset:   req.Reset,
 	}
-	r := &link.Request{Merge: isTake(req)}
+	r := new(link.Request)
 	for i := range req.Limits {
 		w.Limits[i] = encodeLimit(&req.Limits[i])
 		r.Keys = append(r.Keys, countName(prefix, &req.Limits[i]))
@@ -120,20 +120,8 @@ func encode(prefix string, req *reserve.Request, o options) *link.Request {
 	if !o.countsOnly {
 		r.Keys = w.addSideKeys(r.Keys, prefix, req)
 	}
-	text, _ := json.Marshal(&w) // numbers cannot fail
-	r.Args = string(text)
+	r.Args, _ = json.Marshal(&w) // numbers cannot fail
 	return r
-}
-
-// isTake reports whether a request is that of Take. Many of them can be served as one.
-func isTake(req *reserve.Request) bool {
-	if len(req.Limits) != 1 || len(req.Calls) != 1 || req.Calls[0].Times != 1 {
-		return false
-	}
-	if req.Peek || req.MaxWait > 0 {
-		return false
-	}
-	return req.Plain() && len(req.Waiter.Scopes) == 0
 }
 
 // addSideKeys appends the keys of the notes and pauses to those of the counts.
@@ -156,19 +144,25 @@ func (w *wireRequest) addSideKeys(counts []string, prefix string, req *reserve.R
 	return keys
 }
 
-// encodeLimit rounds a period up to a microsecond, unless it is a bucket's whose rate can be scaled exactly.
 func encodeLimit(l *reserve.Limit) wireLimit {
-	const micro = int64(time.Microsecond)
-	n, per := int64(l.Rate.N), int64(l.Rate.Per)
-	w := wireLimit{Kind: l.Algorithm, Rate: n, Per: roundUp(l.Rate.Per), Quota: l.Quota, Keep: bounded(l.Keep), Margin: roundUp(l.Margin), Level: l.Level}
-	scalable := per <= MaxCount && n <= MaxCount/micro
-	if l.Algorithm == reserve.TokenBucket && per%micro != 0 && scalable {
-		w.Rate, w.Per = n*micro, per
-	}
+	w := wireLimit{Kind: l.Algorithm, Quota: l.Quota, Keep: bounded(l.Keep), Margin: roundUp(l.Margin), Level: l.Level}
+	w.Rate, w.Per = terms(l)
 	if l.Zone != nil {
 		w.Edges = edges(l)
 	}
 	return w
+}
+
+// terms returns a limit's rate as so many tokens in so many microseconds. The period is rounded up,
+// unless it is a bucket's whose rate can be scaled exactly.
+func terms(l *reserve.Limit) (rate, per int64) {
+	const micro = int64(time.Microsecond)
+	rate, per = int64(l.Rate.N), int64(l.Rate.Per)
+	scalable := per <= MaxCount && rate <= MaxCount/micro
+	if l.Algorithm == reserve.TokenBucket && per%micro != 0 && scalable {
+		return rate * micro, per
+	}
+	return rate, roundUp(l.Rate.Per)
 }
 
 // edges returns where a calendar's periods begin, for two periods on each side of the present.
@@ -194,16 +188,11 @@ func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond 
 
 // decode fills in the reply to an answered request.
 //
-// The script's reply has how many calls were booked, and for each limit the tokens in use, its
-// Wait and its Reset. Then come Paused, Behind, and pairs of a start and how many calls have it.
-// That of a Take may end after its limit.
+// The script's reply has for each limit the tokens in use, its Wait and its Reset. Then come
+// Paused, Behind, and pairs of a start and how many calls have it.
 func decode(req *reserve.Request, r *link.Request, reply *reserve.Reply) {
 	*reply = reserve.Reply{Now: micros(r.Now), Starts: reply.Starts[:0], Counts: reply.Counts[:0]}
-	if r.Merge {
-		decodeTake(req, r, reply)
-		return
-	}
-	numbers := r.Reply[1:]
+	numbers := r.Reply
 	for i := range req.Limits {
 		remaining := max(req.Limits[i].Quota-numbers[0], 0)
 		reply.Counts = append(reply.Counts, reserve.Count{Remaining: remaining, Wait: micros(numbers[1]), Reset: micros(numbers[2])})
@@ -215,16 +204,4 @@ func decode(req *reserve.Request, r *link.Request, reply *reserve.Reply) {
 			reply.Starts = append(reply.Starts, micros(run[0]))
 		}
 	}
-}
-
-// decodeTake finds one caller's part in the reply to Takes that were served as one. Its Wait is
-// that of the first who was refused.
-func decodeTake(req *reserve.Request, r *link.Request, reply *reserve.Reply) {
-	booked, used, wait, reset := r.Reply[0], r.Reply[1], r.Reply[2], r.Reply[3]
-	if r.Turn < booked {
-		later := booked - 1 - r.Turn
-		used, wait = used-later*req.Calls[0].Cost[0], 0
-		reply.Starts = append(reply.Starts, reply.Now)
-	}
-	reply.Counts = append(reply.Counts, reserve.Count{Remaining: max(req.Limits[0].Quota-used, 0), Wait: micros(wait), Reset: micros(reset)})
 }

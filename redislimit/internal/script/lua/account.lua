@@ -42,7 +42,7 @@ function Account.adopt(a)
   if not count.isBucket or count.rate == limit.rate and count.per == limit.per then
     return
   end
-  for _, low in ipairs(a.notes and a.notes.lows or {}) do
+  for _, low in ipairs(a.notes and a.notes.lows or NONE) do
     local tokens = muldiv(low.refill, count.rate, 0, count.per)
     low.refill = muldiv(tokens, limit.per, 0, limit.rate)
   end

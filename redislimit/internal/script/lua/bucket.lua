@@ -29,7 +29,7 @@ local function bucketKind()
     if #s ~= 5 or s[4] == 0 or s[5] == 0 then
       return nil
     end
-    local b = setmetatable({key = key, used = s[1], part = s[2], at = s[3], rate = s[4], per = s[5], isBucket = true}, Bucket)
+    local b = setmetatable({used = s[1], part = s[2], at = s[3], rate = s[4], per = s[5], isBucket = true, changed = false}, Bucket)
     if b.at < now then
       b:release(muldiv(now - b.at, b.rate, b.part, b.per))
       b.at = now
@@ -39,8 +39,8 @@ local function bucketKind()
     return b
   end
 
-  function Bucket:save()
-    write(self.key, {self.used, self.part, self.at, self.rate, self.per}, self:due(0))
+  function Bucket:save(key)
+    write(key, join({self.used, self.part, self.at, self.rate, self.per}, 1), self:due(0))
   end
 
   function Bucket:clear()

@@ -48,15 +48,15 @@ local function logKind()
     self.changed = true
   end
 
-  local function put(key, back, n, total)
+  local function store(key, back, n, total)
     local member = format('[%d,%d,%d]', back, n, total)
     call('ZADD', key, format('%d', back), member)
     return member
   end
 
   -- ZADD comes before ZREM: a server that is out of memory refuses only a first write.
-  function Log:save()
-    local key, expires, kept = self.key, self:due(0), {}
+  function Log:save(key)
+    local expires, kept = self:due(0), {}
     if self.cleared or self.used == 0 then
       call('DEL', key)
     end
@@ -64,7 +64,7 @@ local function logKind()
       return
     end
     for _, mark in ipairs(self.tail) do
-      kept[put(key, mark[BACK], mark[N], mark[TOTAL])] = true
+      kept[store(key, mark[BACK], mark[N], mark[TOTAL])] = true
     end
     for _, member in ipairs(self.replaced) do
       if not kept[member] then
@@ -73,7 +73,7 @@ local function logKind()
     end
     call('ZREMRANGEBYSCORE', key, '-inf', present)
     if expires - self.per > now then
-      put(key, now, 0, (self.total - self.used) % MODULUS)
+      store(key, now, 0, (self.total - self.used) % MODULUS)
     end
     call('PEXPIRE', key, lifetime(expires - now))
   end

@@ -1,49 +1,33 @@
 -- Serves the batch: loads the values that each request names, has reserve.lua decide, and adds to
--- the reply. Each key is read once and written once, however many requests name it. So an error
--- such as OOM or READONLY comes before anything is charged, and fails the whole batch.
+-- the reply. That has the time, and then for each request a length and so many numbers. A length
+-- of -n means that the request's n-th key holds something foreign, and that it changed nothing.
 
-local kinds, values, loaded = {}, {}, {}
-local COUNT_KINDS = {[BUCKET] = bucketKind, [FIXED] = windowKind, [SLIDING] = windowKind, [LOG] = logKind}
-local k = served + 1 -- the last of the KEYS that has been used
-local foreign -- the index of a key of this request that holds something else
-
--- Returns the value under the next key.
-local function load(makeKind, limit)
-  k = k + 1
-  local key = KEYS[k]
-  if not values[key] then
-    kinds[makeKind] = kinds[makeKind] or makeKind()
-    values[key] = kinds[makeKind].load(key, limit)
-    loaded[#loaded + 1] = values[key]
+-- Returns the reservation for a request whose keys come after KEYS[before], and how many they are.
+-- If one is foreign, it returns which as well.
+local function loadAll(req, before)
+  local r = {req = req, accounts = {}, pauses = {}, paused = 0, behind = false, booked = 0, runs = {}}
+  local keys, foreign = 0, nil
+  local function loadNext(how, ...)
+    keys = keys + 1
+    local value = how(KEYS[before + keys], ...)
+    foreign = foreign or not value and keys
+    return value
   end
-  if not values[key] then
-    foreign = k
-  end
-  return values[key]
-end
-
-local function loadAll(req, callers)
-  local r = {req = req, callers = callers, accounts = {}, pauses = {}}
   for i, limit in ipairs(req.limits) do
-    r.accounts[i] = {limit = limit, count = load(COUNT_KINDS[limit.kind], limit), wait = 0}
+    r.accounts[i] = {limit = limit, count = loadNext(loadCount, limit), wait = 0, reset = 0}
   end
-  for _, a in ipairs(req.notes and r.accounts or {}) do
-    a.notes = load(notesKind)
+  for _, a in ipairs(req.notes and r.accounts or NONE) do
+    a.notes = loadNext(load, notesKind)
   end
-  for i in ipairs(req.levels or {}) do
-    r.pauses[i] = load(i == req.line and lineKind or pauseKind)
+  for i in ipairs(req.levels or NONE) do
+    r.pauses[i] = loadNext(load, i == req.line and lineKind or pauseKind)
   end
-  return r
+  return r, keys, foreign
 end
 
-local function put(number)
-  filled = filled + 1
-  reply[filled] = number
-end
-
+-- The function decode in wire.go reads this.
 local function answer(r)
-  put(3 + 3 * #r.accounts + #r.runs)
-  put(r.booked)
+  put(3 * #r.accounts + 2 + #r.runs)
   for _, a in ipairs(r.accounts) do
     put(a.count.used)
     put(a.wait)
@@ -56,23 +40,18 @@ local function answer(r)
   end
 end
 
-local requests = {}
-for i = 2 * served + 1, #batch, 2 do
-  local which, before = batch[i], k
-  requests[which] = requests[which] or decode(ARGV[which])
-  foreign = nil
-  local r = loadAll(requests[which], batch[i + 1])
+local decoded, before = {}, served + 1
+for i = served + 1, requests do
+  local which = byte(batch, 2 * i - 1)
+  decoded[which] = decoded[which] or decode(ARGV[which])
+  local r, keys, foreign = loadAll(decoded[which], before)
   if foreign then
-    put(before - foreign)
+    put(-foreign)
   else
     reserve(r)
     answer(r)
   end
+  before = before + keys
 end
-
-for _, value in ipairs(loaded) do
-  if value.changed then
-    value:save()
-  end
-end
+saveAll()
 return reply

@@ -23,16 +23,16 @@ local function notesKind()
     for i = FIELDS + 1, #s, 2 do
       lows[#lows + 1] = {start = s[i], refill = s[i + 1]}
     end
-    return setmetatable({key = key, since = s[2], ends = s[3], rate = s[4], per = s[5], hold = hold, lows = lows}, Notes)
+    return setmetatable({since = s[2], ends = s[3], rate = s[4], per = s[5], hold = hold, lows = lows}, Notes)
   end
 
-  function Notes:save()
+  function Notes:save(key)
     local h = self.hold
     local s = {now, self.since, self.ends, self.rate, self.per, h.waiter, h.tier, h.ticket, h.expires, h.n}
     for i, low in ipairs(self.lows) do
       s[FIELDS + 2 * i - 1], s[FIELDS + 2 * i] = low.start, low.refill
     end
-    write(self.key, s, max(self.since > 0 and self.ends or 0, h.expires))
+    write(key, join(s, 1), max(self.since > 0 and self.ends or 0, h.expires))
   end
 
   function Notes:setHold(waiter, tier, ticket, expires, n)
@@ -93,11 +93,11 @@ local function pauseKind()
       return nil
     end
     local step = max(s[1] - now, 0)
-    return setmetatable({key = key, ends = s[2] - step, changed = step > 0}, Pause)
+    return setmetatable({ends = s[2] - step, changed = step > 0}, Pause)
   end
 
-  function Pause:save()
-    write(self.key, {now, self.ends}, self.ends)
+  function Pause:save(key)
+    write(key, join({now, self.ends}, 1), self.ends)
   end
 
   return Pause

@@ -6,7 +6,8 @@
 -- they may be integers, which wrap at 2^63, so a product that can be that large has
 -- 0.0 added to a factor. Whatever comes of a division goes through floor.
 
-local call, format, match, decode, floor = redis.call, string.format, string.match, cjson.decode, math.floor
+local call, floor = redis.call, math.floor
+local byte, format, match = string.byte, string.format, string.match
 
 local clock = call('TIME')
 local now = clock[1] * 1000000 + clock[2]
@@ -16,8 +17,8 @@ local function lifetime(wait)
   return format('%d', floor(wait / 1000) + 2)
 end
 
--- The batch has two numbers for each request: which of the ARGV it is, and how many
--- callers have made it. KEYS[1] is only there for a proxy to route by.
-local batch = decode(ARGV[1])
-local served = 0
-local reply, filled = {now, 0, 0, 0, 0, 0}, 1 -- growing a table is dear, so it has room for a lone Take
+-- The batch has two bytes for each request: which of the ARGV it is, and for a Take, how many
+-- callers have made it. KEYS[1] is only there to route by. The requests' keys follow it.
+local batch = ARGV[1]
+local requests, served = floor(#batch / 2), 0
+local reply, filled = {now, 0, 0, 0}, 1 -- growing a table is dear, so it has room for a lone Take

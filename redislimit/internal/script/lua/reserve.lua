@@ -2,11 +2,10 @@
 -- reasons are given there. A reservation r has these fields:
 --
 --   req       the request, as wire.go describes it. Several reservations may share it
---   callers   how many have made it. Each gets its calls, in turn
 --   accounts  one for each of its limits
 --   pauses    one for each of its levels
 --
--- and gains paused, behind, booked and runs. The last has a start, and how many calls have it, and so on.
+-- It fills in paused, behind, booked and runs: pairs of a start, and how many calls have it.
 
 local function stands(r)
   return r.req.waiter and not r.req.peek
@@ -41,7 +40,7 @@ local function open(r)
 end
 
 local function correct(r)
-  for _, c in ipairs(r.req.corrections or {}) do
+  for _, c in ipairs(r.req.corrections or NONE) do
     local a = r.accounts[c.limit + 1]
     if c.n > 0 then
       Account.charge(a, now, c.n)
@@ -157,11 +156,11 @@ end
 local function book(r)
   local req = r.req
   local start, latest = now + max(r.paused, req.delay or 0), now + req.maxWait
-  for _, c in ipairs(req.calls or {}) do
-    local goal = r.booked + c.times * r.callers
+  for _, c in ipairs(req.calls or NONE) do
+    local goal = r.booked + c.times
     while r.booked < goal do
       local first = r.booked == 0
-      local due, behind = judge(r, c, first or r.callers > 1)
+      local due, behind = judge(r, c, first)
       start = max(start, due)
       if behind or start > latest or req.peek then
         return first and refuse(r, c, behind)
@@ -184,7 +183,6 @@ local function close(r)
 end
 
 local function reserve(r)
-  r.paused, r.behind, r.booked, r.runs = 0, false, 0, {}
   open(r)
   correct(r)
   book(r)

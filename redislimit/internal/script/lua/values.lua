@@ -2,17 +2,18 @@
 --
 -- Each kind has a function load(key, limit), which returns the value as of now, or nil if the
 -- key holds something foreign. Whoever changes a value sets its field changed, and its method
--- save is then called when the batch ends. A count also has the field used, and these methods:
+-- save(key) is then called when the batch ends. A count also has the field used, and these methods:
 --
 --   due(level)  the first time, from now on, at which at most level tokens are in use
 --   clear()     puts none in use
 --
 -- Redis makes every function anew on each run, so a kind is made only if a request needs it.
 
-local min, max = math.min, math.max
+local min, max, decode = math.min, math.max, cjson.decode
 local BUCKET, FIXED, SLIDING, LOG = 1, 2, 3, 4 -- as reserve.Algorithm
 local NEVER = 9000000000000000 -- about as much as a time.Duration holds
 local MAX_USED = 4000000000000000
+local NONE = {} -- for a list that a request leaves out
 
 -- Runs a command that reads a key. If the key is of another type, it returns '', which no
 -- kind of value accepts. Any other error must end the script, or the client would not see it.
@@ -26,24 +27,26 @@ end
 
 -- Returns the numbers of a text such as [1,2,3], or an empty list if it is anything else.
 local function parse(text)
-  if not match(text, '^%[[%d,]+%]$') then
+  if not match(text, '^%[[0-9,]+%]$') then
     return {}
   end
   local ok, numbers = pcall(decode, text)
   return ok and numbers or {}
 end
 
--- Stores a list of numbers until a time, or deletes the key if that time has come.
-local function write(key, numbers, expires)
+-- Returns numbers[first] and those after it, with commas between them.
+local function join(numbers, first)
+  local last = min(first + 999, #numbers) -- unpack fails near 8,000 values
+  local text = format('%d' .. string.rep(',%d', last - first), unpack(numbers, first, last))
+  return last < #numbers and text .. ',' .. join(numbers, last + 1) or text
+end
+
+-- Stores joined numbers until a time, or deletes the key if that time has come.
+local function write(key, text, expires)
   if expires <= now then
     return call('DEL', key)
   end
-  local parts = {}
-  for first = 1, #numbers, 1000 do -- unpack fails near 8,000 values
-    local last = min(first + 999, #numbers)
-    parts[#parts + 1] = format('%d' .. string.rep(',%d', last - first), unpack(numbers, first, last))
-  end
-  call('SET', key, '[' .. table.concat(parts, ',') .. ']', 'PX', lifetime(expires - now))
+  call('SET', key, '[' .. text .. ']', 'PX', lifetime(expires - now))
 end
 
 -- Returns how far the clock has stepped back since a count was written, or 0. The count's

@@ -12,7 +12,7 @@ local function backAt(limit, at)
   end
   -- Redis knows no time zones, so the client sends a calendar's edges around the present.
   local origin = 0
-  for _, edge in ipairs(limit.edges or {}) do
+  for _, edge in ipairs(limit.edges or NONE) do
     if edge > at then
       return origin > 0 and edge or at + limit.per - (at - edge) % limit.per
     end
@@ -27,40 +27,51 @@ local function windowKind()
   Window.__index = Window
 
   function Window.load(key, limit)
-    local w = setmetatable({key = key, per = limit.per, marks = {}, used = 0}, Window)
     local text = read('GET', key)
-    if not text then
-      return w
-    end
-    local s = parse(text)
-    if #s == 0 or #s % 2 == 1 then
+    local marks = text and parse(text) or {}
+    if text and (#marks == 0 or #marks % 2 == 1) then
       return nil
     end
-    local step = steppedBack(s[2] == 0 and s[1] or s[#s - 1] - limit.per, limit)
-    for i = 1, #s, 2 do
-      local back, n = s[i] - step, s[i + 1]
-      if step > 0 and limit.kind == FIXED then
-        back = backAt(limit, max(back - limit.per, now))
-      end
-      if back > now and n > 0 then
-        w:append(back, n)
-      end
+    local w = setmetatable({per = limit.per, marks = marks, used = 0, text = text, intact = 0, changed = false}, Window)
+    local step = text and steppedBack(marks[2] == 0 and marks[1] or marks[#marks - 1] - limit.per, limit) or 0
+    if step > 0 then
+      w:moveBack(limit, step)
     end
-    w.changed = step > 0
+    while marks[1] and (marks[1] <= now or marks[2] == 0) do
+      table.remove(marks, 1)
+      table.remove(marks, 1)
+    end
+    local used = 0
+    for i = 2, #marks, 2 do
+      used = used + marks[i]
+    end
+    w.used, w.intact = used, step == 0 and max(#marks - 2, 0) or 0
     return w
   end
 
-  function Window:save()
-    local expires = self:due(0)
-    if expires - self.per > now then
-      table.insert(self.marks, 1, now)
-      table.insert(self.marks, 2, 0)
+  function Window:moveBack(limit, step)
+    local marks = self.marks
+    for i = 1, #marks, 2 do
+      marks[i] = limit.kind == FIXED and backAt(limit, max(marks[i] - step - limit.per, now)) or marks[i] - step
     end
-    write(self.key, self.marks, expires)
+    self.changed = true
+  end
+
+  -- Printing forty marks would take as long as all the rest of a Take. So the first so many
+  -- numbers, which are intact, are copied from the text that was read.
+  function Window:save(key)
+    local marks, intact, expires = self.marks, self.intact, self:due(0)
+    local text = expires - self.per > now and format('%d,0,', now) or ''
+    if intact > 0 then
+      local first = string.find(self.text, format('%d,%d,', marks[1], marks[2]), 1, true)
+      local _, last = string.find(self.text, format('%d,%d,', marks[intact - 1], marks[intact]), first, true)
+      text = text .. string.sub(self.text, first, last)
+    end
+    write(key, self.used > 0 and text .. join(marks, intact + 1), expires)
   end
 
   function Window:clear()
-    self.marks, self.used = {}, 0
+    self.marks, self.used, self.intact = {}, 0, 0
   end
 
   function Window:due(level)
@@ -77,20 +88,16 @@ local function windowKind()
     return marks[#marks - 1]
   end
 
-  function Window:append(back, n)
-    local marks = self.marks
-    local last = #marks
-    marks[last + 1], marks[last + 2], self.used = back, n, self.used + n
-  end
-
   -- Puts n tokens in use until back, or as long as those of the newest mark.
   function Window:add(limit, back, n)
     local marks, last = self.marks, #self.marks
     local segment = limit.kind == SLIDING and max(floor(limit.per / SEGMENTS), 1) or 1
     if last == 0 or marks[last - 1] < back - back % segment then
-      return self:append(back, n)
+      marks[last + 1], marks[last + 2] = back, n
+    else
+      marks[last - 1], marks[last] = max(marks[last - 1], back), marks[last] + n
     end
-    marks[last - 1], marks[last], self.used = max(marks[last - 1], back), marks[last] + n, self.used + n
+    self.used = self.used + n
   end
 
   -- Takes up to n tokens from the first mark that lasts until back.
@@ -98,6 +105,7 @@ local function windowKind()
     local marks = self.marks
     for i = 1, #marks, 2 do
       if marks[i] >= back then
+        self.intact = 0
         n = min(n, marks[i + 1])
         marks[i + 1], self.used = marks[i + 1] - n, self.used - n
         if marks[i + 1] == 0 then
