@@ -1,12 +1,18 @@
 package redislimit_test
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
+	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/sluice/sluice/quota"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
@@ -72,27 +78,108 @@ func readVersion1(t *testing.T, client *redis.Client, s *redislimit.Store) {
 	}
 }
 
-// The file holds keys that the first release wrote, and then its decisions on them.
-func TestCountsOfTheFirstReleaseAreReadWhole(t *testing.T) {
-	t.Parallel()
+// replay plays a file that an earlier release made: the keys that it wrote, and then its decisions on them.
+func replay(t *testing.T, path string) *redislimit.Store {
 	server := redistest.Start(t)
 	s, _ := clocked(t, server, server.Client())
-	file, err := os.ReadFile("testdata/release1/counts.jsonl")
+	file, err := os.ReadFile(path)
 	require.NoError(t, err)
 	for text := range strings.Lines(string(file)) {
 		var line struct {
 			Command             []any
+			Limits              string // and the Key, of a Quota that has room for seven more calls
 			Key                 string
 			Algorithm, Quota, N int
 			Per                 time.Duration
 			Want                sluice.Decision
 		}
 		require.NoError(t, json.Unmarshal([]byte(text), &line))
-		if line.Command != nil {
+		switch {
+		case line.Command != nil:
 			server.Do(line.Command...)
-			continue
+		case line.Limits != "":
+			cost := quota.Cost{}
+			if strings.Contains(line.Limits, "tokens") {
+				cost["tokens"] = 100
+			}
+			d, err := newQuota(t, s, line.Limits, line.Limits).Peek(bg, cost)
+			require.NoError(t, err)
+			assert.Equal(t, 7, d.Remaining, text)
+		default:
+			limit := storetest.Limit(sluice.Algorithm(line.Algorithm), line.Quota, line.Per)
+			assert.Equal(t, line.Want, take(t, s, sluice.Claim{Key: line.Key, Limit: limit, N: line.N}), text)
 		}
-		limit := storetest.Limit(sluice.Algorithm(line.Algorithm), line.Quota, line.Per)
-		assert.Equal(t, line.Want, take(t, s, sluice.Claim{Key: line.Key, Limit: limit, N: line.N}), text)
 	}
+	return s
+}
+
+func TestCountsOfTheFirstReleaseAreReadWhole(t *testing.T) {
+	t.Parallel()
+	replay(t, "testdata/release1/counts.jsonl")
+}
+
+func TestCountsAndPauseOfTheSecondReleaseAreReadWhole(t *testing.T) {
+	t.Parallel()
+	q := newQuota(t, replay(t, "testdata/release2/counts.jsonl"), "paused", "10/hour")
+	ctx, cancel := context.WithTimeout(bg, 5*time.Minute)
+	defer cancel()
+	require.ErrorContains(t, q.Wait(ctx), "paused for another 9m54")
+}
+
+// During an upgrade, each release must read what the other has just written.
+func TestTheSecondReleasesScriptSharesALimit(t *testing.T) {
+	t.Parallel()
+	const size, per, margin = 20, time.Second, 50 * time.Millisecond
+	source, err := os.ReadFile("testdata/release2/script.lua")
+	require.NoError(t, err)
+	server, script := redistest.Start(t), redis.NewScript(withClock+string(source))
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		s, pass := clocked(t, server, server.Client())
+		c, random, now := claim(a, "k", size, per), rand.New(rand.NewPCG(1, 2)), pass(0)
+		count := []string{"", "sluice:v1:tb:{k}", "sluice:v1:fw:1000000000:{k}", "sluice:v1:sw:1000000000:{k}", "sluice:v1:sl:1000000000:{k}"}[a]
+		old := func(args string, keys ...string) []int64 { // its reply, less the time and the length
+			reply, err := script.Run(bg, server.Admin, append([]string{count}, keys...), args).Int64Slice()
+			require.NoError(t, err)
+			return reply[2:]
+		}
+		oldTake := func(cost int) []int64 {
+			return old(fmt.Sprintf("[%d,%d,1000000,%d,%d,0,1,1,1]", a, size, size-1, cost))
+		}
+
+		var starts []time.Time
+		var admitted [4]int
+		for range 600 {
+			now = pass(time.Duration(random.IntN(40)) * time.Millisecond)
+			who, before := random.IntN(4), len(starts)
+			switch who {
+			case 0:
+				if oldTake(1)[0] == 1 {
+					starts = append(starts, now)
+				}
+			case 1:
+				if take(t, s, c).Allowed {
+					starts = append(starts, now)
+				}
+			case 2: // a waiter, who books one call up to 30 ms ahead
+				booking := fmt.Sprintf("[0,0,0,10000,1,0,1,1,0,1,7,%d,%d,1000000,%d,%d,0,1,1,5,2,1,1]", a, size, margin.Microseconds(), size)
+				if reply := old(booking, "sluice:v1:line:{k}"); len(reply) > 6 {
+					starts = append(starts, now.Add(time.Duration(reply[7])*time.Microsecond))
+				}
+			case 3:
+				req := calls(c, 1)
+				req.Limits[0].Margin = margin
+				if reply := book(t, s, req); len(reply.Starts) > 0 {
+					starts = append(starts, now.Add(reply.Starts[0]-reply.Now))
+				}
+			}
+			admitted[who] += len(starts) - before
+			seen, d := oldTake(0), peek(t, s, c)
+			require.EqualValues(t, max(size-seen[1], 0), d.Remaining)
+			require.Equal(t, time.Duration(seen[3])*time.Microsecond, d.ResetAfter)
+		}
+		slices.SortFunc(starts, time.Time.Compare)
+		assertWithin(t, starts, c.Limit, 0)
+		assert.Greater(t, len(starts), 200, "of about 240")
+		assert.Positive(t, slices.Min(admitted[:]), "each kind of caller")
+	})
 }

@@ -26,9 +26,9 @@ import (
 
 // These tests are of what may stand between a program and its Redis: a DNS name, a proxy, a password and TLS.
 
-func newQuota(t *testing.T, s sluice.Store, limits string) *quota.Quota {
+func newQuota(t *testing.T, s sluice.Store, key, limits string) *quota.Quota {
 	t.Helper()
-	q, err := quota.New(quota.Config{Store: s, Key: "k", Limits: quota.MustParse(limits)})
+	q, err := quota.New(quota.Config{Store: s, Key: key, Limits: quota.MustParse(limits)})
 	require.NoError(t, err)
 	t.Cleanup(q.Close)
 	return q
@@ -53,10 +53,10 @@ func TestFailoverBehindADNSName(t *testing.T) {
 		}})
 		defer client.Close()
 		s := newStore(t, client, redislimit.Config{Timeout: patient})
-		require.NoError(t, wait(newQuota(t, s, limits)))
+		require.NoError(t, wait(newQuota(t, s, "k", limits)))
 		old.Follow(promoted)
 		named.Store(promoted)
-		require.NoError(t, wait(newQuota(t, s, limits)), limits)
+		require.NoError(t, wait(newQuota(t, s, "k", limits)), limits)
 		assert.Positive(t, promoted.Calls("eval"), limits)
 	}
 }
@@ -112,7 +112,7 @@ func assertDenied(t *testing.T, client redis.UniversalClient, cause string) {
 	s := newStore(t, client, redislimit.Config{})
 	defer s.Close()
 	for range 4 { // also once it has stopped sending
-		err := wait(newQuota(t, s, "10/s"))
+		err := wait(newQuota(t, s, "k", "10/s"))
 		require.ErrorAs(t, err, new(*reserve.DeniedError))
 		assert.ErrorContains(t, err, cause)
 	}
