@@ -54,24 +54,31 @@ func (n *Notes) Expires(countEnd time.Duration) time.Duration { return max(count
 
 // open brings the account up to now.
 func (a Account) open(now time.Duration) {
-	used := a.Advance(now)
-	n := a.Notes
-	switch {
-	case n == nil:
-	case used == 0:
-		n.Since, n.Lows = 0, n.Lows[:0]
-	case a.Bucket == nil, a.private:
-	case a.Bucket.Rate != n.Rate:
-		n.noteLow(Low{now, 0})
-	case a.Due(0) != n.End:
-		// Nobody knows when the plain request came, so assume the least: just now, after all the refill.
-		n.noteLow(Low{now, min(a.Due(0), n.End) - now - 1})
+	if used := a.Advance(now); used == 0 && a.Notes != nil {
+		a.Notes.Since, a.Notes.Lows = 0, a.Notes.Lows[:0]
 	}
 }
 
-// close ends a request on the account.
-func (a Account) close() {
-	if a.Notes != nil && a.Bucket != nil && !a.private {
+// catchUp comes before a change to a bucket, and enters in the lows what plain requests have done
+// to it. A request that changes nothing leaves that to the next, and so has nothing to write.
+// It returns when the bucket is full.
+func (a Account) catchUp(now time.Duration) (end time.Duration) {
+	end = a.Due(0)
+	switch n := a.Notes; {
+	case n == nil || n.Since == 0: // there is nothing to refund
+	case a.private:
+	case a.Bucket.Rate != n.Rate:
+		n.noteLow(Low{now, 0})
+	case end != n.End:
+		// Nobody knows when the plain request came, so assume the least: just now, after all the refill.
+		n.noteLow(Low{now, min(end, n.End) - now - 1})
+	}
+	return end
+}
+
+// copyBucket follows a change to a bucket.
+func (a Account) copyBucket() {
+	if a.Notes != nil && !a.private {
 		a.Notes.End, a.Notes.Rate = a.Due(0), a.Bucket.Rate
 	}
 }
@@ -86,11 +93,12 @@ func (a Account) reset() {
 }
 
 // adopt has a bucket refill at the given rate from now on.
-func (a Account) adopt(rate arith.Rate) {
+func (a Account) adopt(rate arith.Rate, now time.Duration) {
 	b := a.Bucket
 	if b == nil || b.Rate == rate {
 		return
 	}
+	a.catchUp(now)
 	if a.Notes != nil {
 		for i := range a.Notes.Lows {
 			low := &a.Notes.Lows[i]
@@ -100,6 +108,7 @@ func (a Account) adopt(rate arith.Rate) {
 		}
 	}
 	b.SetRate(rate)
+	a.copyBucket()
 }
 
 // charge charges n for a call with the given start, whether it fits or not.
@@ -115,10 +124,10 @@ func (a Account) charge(l *reserve.Limit, now, start time.Duration, n int64) {
 		a.Window.charge(l, from, n)
 		return
 	}
-	a.adopt(l.Rate)
+	a.adopt(l.Rate, now)
 	b := a.Bucket
 	if a.Notes != nil || from > now {
-		end := b.Due(0)
+		end := a.catchUp(now)
 		// A start is rounded up to a tick. Above 1,000/s the next does not wait for that too:
 		// with Redis's microseconds, 19,900/s would lose 2%.
 		if end < from || end == from && l.Rate.Per/time.Millisecond >= time.Duration(l.Rate.N) {
@@ -129,6 +138,7 @@ func (a Account) charge(l *reserve.Limit, now, start time.Duration, n int64) {
 		}
 	}
 	b.Tokens -= min(n, math.MaxInt64+b.Tokens)
+	a.copyBucket()
 }
 
 // refund gives back what it safely can of n tokens, which a call with the given start was charged.
@@ -142,6 +152,7 @@ func (a Account) refund(l *reserve.Limit, now, start time.Duration, n int64) {
 		}
 		return
 	}
+	a.catchUp(now)
 	b, later := a.Bucket, a.Notes.lowsAfter(start)
 	n = min(n, -b.Tokens)
 	roundedUp, _ := arith.MulDiv(n, int64(b.Rate.Per), int64(b.Rate.N)-1, int64(b.Rate.N))
@@ -152,6 +163,7 @@ func (a Account) refund(l *reserve.Limit, now, start time.Duration, n int64) {
 	}
 	b.Tokens += n
 	b.Advance(now, 0, 0)
+	a.copyBucket()
 
 	// Had the charge been smaller, the bucket would have been that much lower ever since.
 	a.Notes.Lows = a.Notes.Lows[:len(a.Notes.Lows)-len(later)]

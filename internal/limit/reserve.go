@@ -49,7 +49,7 @@ func (r *reservation) open() {
 	}
 	if r.stands() {
 		for i, a := range r.accounts {
-			a.adopt(r.req.Limits[i].Rate) // a waiter's new rate must not wait for it to be admitted
+			a.adopt(r.req.Limits[i].Rate, r.now) // a waiter's new rate must not wait for it to be admitted
 			if a.Notes.Hold.Waiter == w.ID {
 				a.Notes.Hold = Hold{}
 			}
@@ -180,7 +180,6 @@ func (r *reservation) stuckAt(call *reserve.Call) int {
 // close says how each limit stands.
 func (r *reservation) close() {
 	for i, a := range r.accounts {
-		a.close()
 		c := &r.reply.Counts[i]
 		c.Remaining, c.Reset = max(r.req.Limits[i].Quota-a.used(), 0), max(a.Due(0)-r.now, 0)
 	}

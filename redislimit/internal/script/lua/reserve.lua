@@ -178,7 +178,7 @@ end
 
 local function close(r)
   for _, a in ipairs(r.accounts) do
-    a.reset = Account.close(a) - now
+    a.reset = a.count:due(0) - now
   end
 end
 
