@@ -4,8 +4,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/sluice/sluice/bench/internal/kit"
 )
 
 func TestTheTableGivesMediansBesideTheBestPeerAndMarksALoss(t *testing.T) {
@@ -25,13 +23,4 @@ PASS`) {
 		{"Take keys=1, B/key", "60", "go-limiter 30", "**0.50×**"},
 		{"Stats", "46 ms", "", ""},
 	}, table)
-}
-
-// spread makes n calls in all, from so many goroutines. Each call is told its goroutine, and its number there.
-func spread(goroutines, n int, call func(g, i int)) {
-	kit.Together(goroutines, func(g int) {
-		for i := range (n + g) / goroutines {
-			call(g, i)
-		}
-	})
 }

@@ -48,8 +48,8 @@ func uniformKeys(keys int) []string {
 }
 
 // takeInOrder makes b.N calls, all of which must be admitted. Each goroutine starts at another place in order.
-func takeInOrder(ctx context.Context, b *testing.B, goroutines int, order []string, take takeFunc) {
-	start := rand.IntN(len(order))
+func takeInOrder(b *testing.B, goroutines int, order []string, take takeFunc) {
+	ctx, start := context.Background(), rand.IntN(len(order))
 	spread(goroutines, b.N, func(g, i int) {
 		if !take(ctx, order[(start+g*len(order)/goroutines+i)%len(order)]) {
 			panic("refused")
@@ -76,7 +76,7 @@ func BenchmarkMemoryTake(b *testing.B) {
 					size, order = liveHeap()-before, uniformKeys(c.keys)
 					b.ResetTimer()
 				}
-				takeInOrder(ctx, b, c.goroutines, order, take)
+				takeInOrder(b, c.goroutines, order, take)
 				if c.keys > 1000 {
 					b.ReportMetric(size/float64(c.keys), "B/key")
 				}
@@ -109,7 +109,7 @@ func BenchmarkFileTake(b *testing.B) {
 		defer store.Close()
 		order := uniformKeys(4)
 		b.ResetTimer()
-		takeInOrder(context.Background(), b, 1, order, takeFrom(store))
+		takeInOrder(b, 1, order, takeFrom(store))
 	})
 }
 
@@ -119,25 +119,21 @@ func BenchmarkRedisTake(b *testing.B) {
 	server := redistest.StartTCP(b)
 	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, 100_000)
 	for _, c := range []struct {
-		name    string
-		ctx     context.Context
-		callers int
-		order   []string
-		cpu     bool
+		name  string
+		order []string
+		cpu   bool
 	}{
-		{"callers=1", context.Background(), 1, uniformKeys(1), false},
-		{"callers=1/ctx=cancellable", b.Context(), 1, uniformKeys(1), false},
-		{"callers=64/keys=1", context.Background(), 64, uniformKeys(1), false},
-		{"callers=64/keys=10000", context.Background(), 64, uniformKeys(10_000), false},
-		{"callers=64/keys=Zipf", context.Background(), 64, keyOrder(1<<18, func() int { return int(zipf.Uint64()) }), true},
+		{"callers=64/keys=1", uniformKeys(1), false},
+		{"callers=64/keys=10000", uniformKeys(10_000), false},
+		{"callers=64/keys=Zipf", keyOrder(1<<18, func() int { return int(zipf.Uint64()) }), true},
 	} {
 		run := func(by string, take takeFunc) {
 			b.Run(c.name+"/by="+by, func(b *testing.B) {
 				server.Do("FLUSHALL")
-				take(c.ctx, "load the script")
+				take(context.Background(), "load the script")
 				ours, its := kit.ProcessCPU(), rediscpu.Used(server.Admin)
 				b.ResetTimer()
-				takeInOrder(c.ctx, b, c.callers, c.order, take)
+				takeInOrder(b, 64, c.order, take)
 				b.StopTimer()
 				if c.cpu {
 					b.ReportMetric(float64(kit.ProcessCPU()-ours)/float64(b.N), "client-CPU-ns/op")
@@ -145,14 +141,39 @@ func BenchmarkRedisTake(b *testing.B) {
 				}
 			})
 		}
-		client := redis.NewClient(&redis.Options{Addr: server.Addr})
-		store := kit.Must(redislimit.New(client, redislimit.Config{Timeout: 5 * time.Second}))
+		client, store := connect(b, server)
 		run("sluice", takeFrom(store))
 		run("redis_rate", allowFrom(redis_rate.NewLimiter(client)))
 		run("redis_rate+pipeline", allowFrom(redis_rate.NewLimiter(kit.Must(client.AutoPipeline()))))
+	}
+}
+
+// BenchmarkRedisTakeAlone is one caller, whose time can double with where the system runs the server.
+// So it takes turns with redis_rate, whose own figure shows the noise. A caller who can be cancelled
+// hands the round trip to another goroutine, to be free to leave at once; redis_rate's waits for the reply.
+func BenchmarkRedisTakeAlone(b *testing.B) {
+	client, store := connect(b, redistest.StartTCP(b))
+	peer, start := allowFrom(redis_rate.NewLimiter(client)), time.Now()
+	run := func(ctx context.Context, name string, take takeFunc) {
+		b.Run(name, func(b *testing.B) {
+			elapsed := func() time.Duration { return time.Since(start) }
+			inTurns(b, "%-of-redis_rate", elapsed, 50, func() { take(ctx, "key") }, func() { peer(ctx, "key") })
+		})
+	}
+	run(context.Background(), "ctx=plain/by=sluice", takeFrom(store))
+	run(context.Background(), "ctx=plain/by=redis_rate", peer)
+	run(b.Context(), "ctx=cancellable/by=sluice", takeFrom(store))
+	run(b.Context(), "ctx=cancellable/by=redis_rate", peer)
+}
+
+func connect(b *testing.B, server *redistest.Server) (*redis.Client, *redislimit.Store) {
+	client := redis.NewClient(&redis.Options{Addr: server.Addr})
+	store := kit.Must(redislimit.New(client, redislimit.Config{Timeout: 5 * time.Second}))
+	b.Cleanup(func() {
 		store.Close()
 		client.Close()
-	}
+	})
+	return client, store
 }
 
 func allowFrom(limiter *redis_rate.Limiter) takeFunc {

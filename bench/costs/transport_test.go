@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"sync"
 	"testing"
-	"time"
 
 	"golang.org/x/time/rate"
 
@@ -74,10 +73,8 @@ func BenchmarkTransport(b *testing.B) {
 }
 
 // BenchmarkTransportOnLoopback gives the CPU time of a request through net/http, as a percentage of
-// that with no limiter. The server is in this process, so its time is in both. The machine's speed
-// drifts by more than the difference, so the two take short turns.
+// that with no limiter. The server is in this process, so its time is in both.
 func BenchmarkTransportOnLoopback(b *testing.B) {
-	const turns, requestsInTurn = 200, 50
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("X-RateLimit-Limit", "5000")
 		w.Header().Set("X-RateLimit-Remaining", "4999")
@@ -86,26 +83,16 @@ func BenchmarkTransportOnLoopback(b *testing.B) {
 	}))
 	defer server.Close()
 	bare := server.Client().Transport
-	turn := func(t http.RoundTripper) time.Duration {
-		client, before := http.Client{Transport: t}, kit.ProcessCPU()
-		for range requestsInTurn {
+	getThrough := func(t http.RoundTripper) func() {
+		client := http.Client{Transport: t}
+		return func() {
 			resp := kit.Must(client.Get(server.URL))
 			kit.Must(io.Copy(io.Discard, resp.Body))
 			resp.Body.Close()
 		}
-		return kit.ProcessCPU() - before
 	}
 	run := func(b *testing.B, paced http.RoundTripper) {
-		var with, without time.Duration
-		for b.Loop() {
-			for range turns { // in this order, so that neither always follows the other
-				with += turn(paced)
-				without += turn(bare) + turn(bare)
-				with += turn(paced)
-			}
-		}
-		b.ReportMetric(0, "ns/op") // which hides it
-		b.ReportMetric(100*float64(with)/float64(without), "%-of-bare-CPU")
+		inTurns(b, "%-of-bare-CPU", kit.ProcessCPU, 200, getThrough(paced), getThrough(bare))
 	}
 	b.Run("by=sluice", func(b *testing.B) { run(b, sluiceTransport(b, bare)) })
 	b.Run("by=xtime", func(b *testing.B) { run(b, xtimeTransport(bare)) })
