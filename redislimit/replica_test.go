@@ -487,3 +487,12 @@ func TestLinkThatLosesEveryReplyIsNotChargedAgainAndAgain(t *testing.T) {
 		assert.Equal(t, 100-2*4, remaining(t, s.store, c))
 	})
 }
+
+func TestReplicaKeepsToItsShareOfACountThatRedisCannotUse(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		require.NoError(t, s.Set("sluice:v1:tb:{k}", "hello"))
+		assert.Len(t, greedy(t, s.replicas[:1], claim(sluice.TokenBucket, "k", 90, long), time.Second), 30)
+	})
+}

@@ -18,6 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/redislimit"
 )
@@ -276,6 +278,32 @@ func TestLateRefundCreatesNoTokens(t *testing.T) {
 				assert.Equal(t, 10, admitted(t, rival, c, 10))
 			})
 			assert.False(t, take(t, s, c).Allowed)
+		})
+	})
+}
+
+// Each count is charged at its own time, and must still start with the others and be refundable.
+func TestClaimsThatAreBookedApartStartTogetherAndAreRefunded(t *testing.T) {
+	t.Parallel()
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFake(t)
+			s := newStore(t, opaque{f.client()}, redislimit.Config{})
+			f.delay.Store(int64(2 * time.Millisecond))
+			store, cs := reserve.Of(s).Store, []sluice.Claim{claim(a, "spent", 1, time.Minute), claim(a, "free", 1, time.Second)}
+			take(t, s, cs[0])
+			ds := make([]sluice.Decision, 2)
+			booked, err := limit.Decide(bg, store, limit.Mode{MaxWait: time.Hour, Refundable: true}, cs, ds)
+			require.NoError(t, err)
+			require.True(t, ds[0].Allowed)
+			assert.InDelta(t, 60, booked.Wait.Seconds(), 0.02)
+			assert.InDelta(t, 61, peek(t, s, cs[1]).ResetAfter.Seconds(), 0.02, "it is charged for when the call starts")
+
+			for i, c := range cs {
+				require.NoError(t, limit.Refund(bg, store, c, booked.StartOf(i)))
+			}
+			assert.InDelta(t, 60, peek(t, s, cs[0]).ResetAfter.Seconds(), 0.03)
+			assert.LessOrEqual(t, peek(t, s, cs[1]).ResetAfter, time.Minute)
 		})
 	})
 }

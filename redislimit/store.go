@@ -48,7 +48,7 @@ func (s *Store) Take(ctx context.Context, c sluice.Claim) (sluice.Decision, erro
 
 // TakeAll charges all the claims or none. On one server that is atomic.
 //
-// Where keys may not share a script, as on a Cluster, claims on several keys are
+// Where keys may not share a script, as on a Cluster, claims with several keys are
 // checked in one round trip and charged in a second. If another caller took a count
 // in between, the rest are refunded: for a moment they may refuse too much, but
 // never admit too much.

@@ -3,6 +3,9 @@ package redislimit_test
 import (
 	"fmt"
 	"math"
+	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -13,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/internal/testkit/storetest"
 	"github.com/sluice/sluice/redislimit"
@@ -121,5 +125,62 @@ func TestLogKeepsOnlyLiveMarks(t *testing.T) {
 		marks, err := f.ZMembers(f.Keys()[0])
 		require.NoError(t, err)
 		assert.Len(t, marks, 10)
+	})
+}
+
+func TestForeignValuesOfEveryKindAreNamedAndLeftAlone(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s := newStore(t, server.Client(), redislimit.Config{Timeout: patient})
+	foreign := [][]any{{"SET", "hello"}, {"SET", "[1,2,3]"}, {"SET", "[1,,2]"}, {"SET", ""}, {"HSET", "a", "b"}, {"ZADD", 1, "ada"}}
+	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
+		c := claim(a, "k", 10, long)
+		server.Do("FLUSHALL")
+		book(t, s, calls(c, 1))
+		for _, key := range append(server.Admin.Keys(bg, "*").Val(), "sluice:v1:pause:{k}", "sluice:v1:line:{k}") {
+			for _, command := range foreign {
+				server.Do("FLUSHALL")
+				server.Do(slices.Insert(slices.Clone(command), 1, any(key))...)
+				before := server.Do("DUMP", key).Val()
+				require.ErrorContains(t, reserve.Of(s).Store.Reserve(bg, calls(c, 1), new(reserve.Reply)), strconv.Quote(key), command)
+				assert.EqualValues(t, 1, server.Do("DBSIZE").Val(), "nothing is charged")
+
+				_, err := s.Take(bg, c)
+				if strings.HasSuffix(key, ":notes") || !strings.Contains(key, "0:{k}") && !strings.Contains(key, ":tb:") {
+					require.NoError(t, err, "a Take reads only its count")
+				} else {
+					require.ErrorContains(t, err, strconv.Quote(key), command)
+				}
+				assert.Equal(t, before, server.Do("DUMP", key).Val(), command)
+			}
+		}
+	})
+}
+
+// A batch is served by two short cuts and the general path, each from where the last left off.
+func TestEveryKindOfRequestInOneBatch(t *testing.T) {
+	bubble(t, time.Millisecond, func(t *testing.T, f *fake, s *redislimit.Store) {
+		var cs []sluice.Claim
+		for _, a := range storetest.Algorithms() {
+			cs = append(cs, claim(a, "k", 4, long), claim(a, "other", 100, long))
+		}
+		var admitted [8]atomic.Int32
+		together(upTo(24), func(i int) {
+			c := cs[i%8]
+			switch i / 8 {
+			case 0:
+				admitted[i%8].Add(int32(len(book(t, s, calls(c, 3)).Starts)))
+			default:
+				if take(t, s, c).Allowed {
+					admitted[i%8].Add(1)
+				}
+			}
+		})
+		assert.LessOrEqual(t, f.roundTrips.Load(), int64(3))
+		for i, c := range cs {
+			want := min(c.Limit.Rate.N, 5)
+			assert.EqualValues(t, want, admitted[i].Load(), c)
+			assert.Equal(t, c.Limit.Rate.N-want, remaining(t, s, c), c)
+		}
 	})
 }

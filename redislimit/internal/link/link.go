@@ -104,27 +104,22 @@ func (l *Link) Call(ctx context.Context, r *Request) error {
 
 // CallAll is Call for requests that share round trips. It returns an error for each.
 func (l *Link) CallAll(ctx context.Context, rs []*Request) []error {
-	l.queue(rs)
-	errs := make([]error, len(rs))
-	for i, r := range rs {
-		errs[i] = l.wait(ctx, r)
-	}
-	return errs
-}
-
-func (l *Link) queue(rs []*Request) {
-	servers := make([]*redis.Client, len(rs))
+	servers, errs := make([]*redis.Client, len(rs)), make([]error, len(rs))
 	for i, r := range rs {
 		servers[i] = l.server(r.Keys[0])
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	for i, r := range rs {
 		l.node(servers[i]).add(r)
 	}
 	for _, n := range l.nodes {
 		n.dispatch()
 	}
+	l.mu.Unlock()
+	for i, r := range rs {
+		errs[i] = l.wait(ctx, r)
+	}
+	return errs
 }
 
 // wait blocks until a queued request has its outcome, or ctx ends.

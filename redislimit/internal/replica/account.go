@@ -59,8 +59,11 @@ func (a *account) chargeOwn(l reserve.Limit, n int64, now time.Duration) {
 
 // report returns the request that charges Redis with as much as fits of what is owed. That goes in
 // eight pieces or so, since a call is booked whole or not at all. With nothing owed, it only looks.
-func (a *account) report() reserve.Request {
+func (a *account) report(now time.Duration) reserve.Request {
 	const pieces = 8
+	if a.alone { // what was admitted within the share, and has come back since, is not owed
+		a.owed = min(a.owed, a.own.Advance(now))
+	}
 	req := reserve.Request{Limits: []reserve.Limit{a.limit}, Peek: a.owed == 0}
 	req.Limits[0].Quota, req.Limits[0].Keep, req.Limits[0].Margin = a.ceiling, 0, 0
 	piece := max(min(a.owed, a.ceiling)/pieces, 1)
@@ -72,11 +75,11 @@ func (a *account) report() reserve.Request {
 	return req
 }
 
-// probe returns what is sent instead of a report after a failure. A report whose reply was lost
+// probe returns what must get through before a report, after a failure. A report whose reply was lost
 // may have been charged, and must not be charged again on every try. A look would not do, because
 // a Redis that is full or read-only answers it. So this charges a count that limits nothing.
 func (a *account) probe() reserve.Request {
-	l := reserve.Limit{Key: a.limit.Key, Name: "\x00probe", Algorithm: reserve.FixedWindow, Quota: script.MaxCount}
+	l := reserve.Limit{Key: a.limit.Key, Name: ":probe", Algorithm: reserve.FixedWindow, Quota: script.MaxCount}
 	l.Rate.N, l.Rate.Per = 1, time.Millisecond
 	return reserve.Request{Limits: []reserve.Limit{l}, Calls: []reserve.Call{{Cost: []int64{1}, Times: 1}}}
 }
@@ -91,18 +94,10 @@ func charged(req *reserve.Request, reply *reserve.Reply, i int) (n int64) {
 	return n
 }
 
-// rejoin ends a time in which Redis was out of reach. What was admitted within the share, and
-// has come back since, is no longer owed.
-func (a *account) rejoin(now time.Duration) {
-	if a.alone {
-		a.owed = min(a.owed, a.own.Advance(now))
-	}
-	a.failures, a.alone, a.own.Notes = 0, false, nil
-}
-
 // enter takes in the reply to a report.
 func (a *account) enter(req *reserve.Request, reply *reserve.Reply, now time.Duration) {
 	a.owed -= charged(req, reply, 0)
+	a.failures, a.alone, a.own.Notes = 0, false, nil
 	a.forecast = newForecast(&req.Limits[0], reply.Counts[0], now)
 
 	// If its own count holds more than Redis has and is owed, that was Reset elsewhere, or lost.

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -15,41 +14,37 @@ import (
 // loses nothing by a round trip, and only Redis has the holds. The counts have accounts all the
 // same, so that the Replica knows how they stood if it is cut off, and can go on with its share.
 func (r *Replica) direct(ctx context.Context, req *reserve.Request, reply *reserve.Reply) error {
-	accounts, err := r.answerIfCutOff(req, reply)
-	if accounts == nil {
-		return err
-	}
-	err = r.redis.Reserve(ctx, refundsOf(req, false), reply)
-	if err == nil || ctx.Err() != nil || errors.Is(err, sluice.ErrClosed) {
-		return err
-	}
-	// Exchanges that owe nothing only look, and so may succeed while every charge fails.
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, a := range accounts {
-		a.failures++
-	}
-	return err
-}
-
-// answerIfCutOff opens the accounts of a request, and returns them if it is for Redis to answer.
-func (r *Replica) answerIfCutOff(req *reserve.Request, reply *reserve.Reply) ([]*account, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
-		return nil, sluice.ErrClosed
+		return sluice.ErrClosed
 	}
 	now := r.now()
-	accounts := r.find(make([]*account, 0, len(req.Limits)), req.Limits, now)
+	accounts := r.find(nil, req.Limits, now)
 	for i, a := range accounts {
 		if req.Limits[i].Rate.N > 0 && len(r.accounts) < maxAccounts {
 			r.keep(a, now)
 		}
 	}
-	if !slices.ContainsFunc(accounts, r.cutOff) {
-		return accounts, nil
+	if slices.ContainsFunc(accounts, r.cutOff) {
+		return r.reserveShare(req, accounts, now, reply)
 	}
-	for _, a := range accounts { // a call is decided in one place
+
+	r.mu.Unlock()
+	err := r.redis.Reserve(ctx, refundsOf(req, false), reply)
+	r.mu.Lock()
+	// Exchanges that owe nothing only look, and so may succeed while every charge fails.
+	if err != nil && ctx.Err() == nil {
+		for _, a := range accounts {
+			a.failures++
+		}
+	}
+	return err
+}
+
+// reserveShare answers such a request when one of its counts is cut off, and so treats them all.
+func (r *Replica) reserveShare(req *reserve.Request, accounts []*account, now time.Duration, reply *reserve.Reply) error {
+	for _, a := range accounts {
 		a.failures = max(a.failures, link.MaxFailures)
 	}
 	err := r.reserveOwn(refundsOf(req, true), accounts, now, reply)
@@ -58,7 +53,7 @@ func (r *Replica) answerIfCutOff(req *reserve.Request, reply *reserve.Reply) ([]
 			reply.Starts[i]++
 		}
 	}
-	return nil, err
+	return err
 }
 
 // refundsOf returns the request with only those refunds whose charges were made here, or only the

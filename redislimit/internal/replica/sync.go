@@ -156,22 +156,19 @@ func (r *Replica) dequeue(n int) []*account {
 	return accounts
 }
 
-// settle reports accounts to Redis, and returns how many got through. After a failure, an account
-// must pass a probe first.
+// settle reports accounts to Redis, and returns how many got through.
 func (r *Replica) settle(accounts []*account) (settled int) {
-	var well, failing []*account
+	var ready, failing []*account
 	for _, a := range accounts {
-		if a.failures > 0 || a.alone {
+		if a.failures > 0 {
 			failing = append(failing, a)
 		} else {
-			well = append(well, a)
+			ready = append(ready, a)
 		}
 	}
-	r.send(failing, (*account).probe, func(a *account, _ *reserve.Request, _ *reserve.Reply) {
-		a.rejoin(r.now())
-		well, r.failures = append(well, a), 0
-	})
-	r.send(well, (*account).report, func(a *account, req *reserve.Request, reply *reserve.Reply) {
+	r.send(failing, (*account).probe, func(a *account, _ *reserve.Request, _ *reserve.Reply) { ready = append(ready, a) })
+	report := func(a *account) reserve.Request { return a.report(r.now()) }
+	r.send(ready, report, func(a *account, req *reserve.Request, reply *reserve.Reply) {
 		a.enter(req, reply, r.now())
 		settled++
 	})

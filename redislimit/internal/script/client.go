@@ -10,7 +10,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/redislimit/internal/link"
 )
@@ -37,7 +36,7 @@ func (c *Client) Reserve(ctx context.Context, req *reserve.Request, reply *reser
 	case isTake(req):
 		return c.take(ctx, req, reply)
 	case needsNoRedis(req):
-		answerHere(req, reply)
+		*reply = reserve.Reply{Counts: make([]reserve.Count, len(req.Limits))}
 		return nil
 	case c.Apart() && severalKeys(req):
 		return c.reserveApart(ctx, req, reply)
@@ -72,7 +71,7 @@ func (c *Client) reserveAll(ctx context.Context, reqs []reserve.Request, o optio
 // While a slot moves, Redis refuses a script unless all its keys exist, or it has only one. The
 // calls then go on with the counts alone, which is safe. A pause fails instead, to be sent again.
 func (c *Client) finish(ctx context.Context, req *reserve.Request, o options, r *link.Request, err error, reply *reserve.Reply) error {
-	if err != nil && errors.Is(err, link.ErrApart) && canDoWithCounts(req, r) {
+	if errors.Is(err, link.ErrApart) && canDoWithCounts(req, r) {
 		o.countsOnly = true
 		r = encode(c.prefix, req, o)
 		err = c.Call(ctx, r)
@@ -93,15 +92,6 @@ func canDoWithCounts(req *reserve.Request, sent *link.Request) bool {
 func needsNoRedis(req *reserve.Request) bool {
 	counted := slices.ContainsFunc(req.Limits, func(l reserve.Limit) bool { return l.Rate.N > 0 })
 	return !counted && !req.Reset && len(req.Waiter.Scopes) == 0
-}
-
-// answerHere decides as if nothing were in use.
-func answerHere(req *reserve.Request, reply *reserve.Reply) {
-	accounts := make([]limit.Account, len(req.Limits))
-	for i := range accounts {
-		accounts[i] = limit.Account{Count: limit.NewCount(req.Limits[i].Algorithm), Notes: new(limit.Notes)}
-	}
-	limit.Reserve(time.Duration(time.Now().UnixNano()), req, accounts, nil, reply)
 }
 
 // Used returns the tokens in use of the count under a key in Redis, which is of the same kind as name.

@@ -103,11 +103,11 @@ local function pauseKind()
   return Pause
 end
 
--- An earlier release kept a key's pause in its line, a string that begins [serial,ends. It is only read.
+-- An earlier release kept a key's pause in its line, a string that begins [serial,ends,[. It is only read.
 local function lineKind()
   return {load = function(key)
     local text = read('GET', key)
-    local ends = match(text or '[0,0,', '^%[%d+,(%d+),')
+    local ends = match(text or '[0,0,[', '^%[%d+,(%d+),%[')
     return ends and {ends = ends + 0}
   end}
 end
