@@ -31,7 +31,7 @@ type Meter struct {
 
 	mu     sync.Mutex
 	ledger ledger
-	line   admit.Line[request]
+	line   admit.Blocking[request]
 	queue  waitq.Queue[request]
 	queued uint64 // the tokens that those in the queue want
 	stats  sluice.Stats

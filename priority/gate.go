@@ -16,7 +16,7 @@ import (
 // starts full, and is safe for concurrent use.
 type Gate struct {
 	mu     sync.Mutex
-	line   admit.Line[arrival]
+	line   admit.Blocking[arrival]
 	tiers  gateTiers
 	closed bool
 }

@@ -37,14 +37,14 @@ func (g *gateTiers) Next(m pace.Moment) admit.Choice[waitq.Waiter[arrival]] {
 			g.GaveUp(t.Front().Value, m)
 			t.Front().Wake(sluice.ErrDropped)
 		case tier == nobody:
-			return admit.Choice[waitq.Waiter[arrival]]{Due: due, Chore: deadline}
+			return admit.Choice[waitq.Waiter[arrival]]{Due: due, Recheck: deadline}
 		case g.all[tier].Len() > 0:
-			return admit.Choice[waitq.Waiter[arrival]]{Waiter: g.all[tier].Front(), Due: arith.Never, Chore: deadline}
+			return admit.Choice[waitq.Waiter[arrival]]{Waiter: g.all[tier].Front(), Due: arith.Never, Recheck: deadline}
 		case tier == g.newcomer:
 			g.charge(tier, m)
 			g.newcomer = nobody
 		default: // the token is kept for a caller who is on its way back
-			return admit.Choice[waitq.Waiter[arrival]]{Due: m.Now, Chore: deadline}
+			return admit.Choice[waitq.Waiter[arrival]]{Due: m.Now, Recheck: deadline}
 		}
 	}
 }

@@ -23,16 +23,16 @@ type Order[W any] interface {
 }
 
 // Choice is the answer of Next. The loop asks again at the earlier of its two times, which differ
-// in what a late alarm means: tokens that come due after Due are made up for, and a Chore, such as
+// in what a late alarm means: tokens that come due after Due are made up for, and a Recheck, such as
 // a waiter's deadline, earns nothing. A time that does not apply is arith.Never.
 type Choice[W any] struct {
-	Waiter *W            // nil if nobody may start now
-	Due    time.Duration // when somebody will fit
-	Chore  time.Duration // when to ask again for any other reason
+	Waiter  *W            // nil if nobody may start now
+	Due     time.Duration // when somebody will fit
+	Recheck time.Duration // when to ask again for any other reason
 }
 
 // Nobody returns the Choice that starts nobody before due.
-func Nobody[W any](due time.Duration) Choice[W] { return Choice[W]{Due: due, Chore: arith.Never} }
+func Nobody[W any](due time.Duration) Choice[W] { return Choice[W]{Due: due, Recheck: arith.Never} }
 
 // Ready returns the Choice that starts w now.
 func Ready[W any](w *W) Choice[W] { return Choice[W]{w, arith.Never, arith.Never} }
@@ -64,7 +64,7 @@ func (l *Loop[W]) Serve() {
 			due = m.Now
 		}
 		l.Expect(due)
-		l.alarm.Batch(m, min(c.Due, c.Chore))
+		l.alarm.Batch(m, min(c.Due, c.Recheck))
 		return
 	}
 }

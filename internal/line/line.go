@@ -67,7 +67,7 @@ type Line struct {
 	mu     *sync.Mutex
 	config Config
 	id     uint32 // as a reserve.Waiter
-	loop   admit.Line[*Call]
+	loop   admit.Blocking[*Call]
 	queues [Lower + 1]waitq.Queue[*Call] // by Tier
 	closed bool
 

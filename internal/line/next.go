@@ -77,7 +77,7 @@ func (l *Line) sleep(due, askAgain time.Duration) admit.Choice[waitq.Waiter[*Cal
 	if len(l.stock) > 0 {
 		askAgain = min(askAgain, l.stock[0].stale)
 	}
-	return admit.Choice[waitq.Waiter[*Call]]{Due: due, Chore: askAgain}
+	return admit.Choice[waitq.Waiter[*Call]]{Due: due, Recheck: askAgain}
 }
 
 // Grant implements admit.Callers.

@@ -1,7 +1,7 @@
 // Package waitq keeps blocked callers in arrival order, under their owner's mutex.
 //
 // The owner ends a wait with Wake, which gives the caller its result. It can also Nudge a caller,
-// which keeps its place and runs only to serve the queue: admit.Line says why.
+// which keeps its place and runs only to serve the queue: admit.Blocking says why.
 package waitq
 
 import (
