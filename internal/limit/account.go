@@ -141,13 +141,14 @@ func (a Account) charge(l *reserve.Limit, now, start time.Duration, n int64) {
 	a.copyBucket()
 }
 
-// refund gives back what it safely can of n tokens, which a call with the given start was charged.
-func (a Account) refund(l *reserve.Limit, now, start time.Duration, n int64) {
+// refund gives back what it safely can of the tokens that a call was charged.
+func (a Account) refund(l *reserve.Limit, now time.Duration, c reserve.Correction) {
+	start, n := c.Start, -c.N
 	if a.Notes.Since == 0 || start < a.Notes.Since {
 		return
 	}
 	if a.Window != nil {
-		if back := backAt(l, arith.Add(start, l.Margin)); back > now {
+		if back := backAt(l, arith.Add(start, l.Margin+c.Shift)); back > now {
 			a.Window.remove(back, n)
 		}
 		return

@@ -68,7 +68,7 @@ func (r *reservation) correct() {
 		if a, l := r.accounts[c.Limit], &r.req.Limits[c.Limit]; c.N > 0 {
 			a.charge(l, r.now, r.now, c.N)
 		} else {
-			a.refund(l, r.now, c.Start, -c.N)
+			a.refund(l, r.now, c)
 		}
 	}
 }

@@ -68,6 +68,7 @@ type Correction struct {
 	Limit int           // an index into the Limits
 	Start time.Duration // of the call, as its Reply gave it
 	N     int64
+	Shift time.Duration // the Margin that the call was charged with, less that of this request
 }
 
 // Waiter is a caller who stands in line, and obeys pauses. The zero Waiter does neither.

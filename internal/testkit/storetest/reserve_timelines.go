@@ -28,6 +28,7 @@ func reserveTimelines() map[string]func(fixture) {
 		"CallsInFlightAreAllRefunded":      callsInFlightAreAllRefunded,
 		"WindowRefundsWhileItCounts":       windowRefundsWhileItCounts,
 		"MarginDelaysTheReturn":            marginDelaysTheReturn,
+		"RefundFindsItsOwnMargin":          refundFindsItsOwnMargin,
 		"NewRateReachesAWaiter":            newRateReachesAWaiter,
 		"ACalendarDayEndsAtItsMidnight":    aCalendarDayEndsAtItsMidnight,
 	}
@@ -186,6 +187,20 @@ func marginDelaysTheReturn(f fixture) {
 	l.Margin = time.Second
 	assert.Equal(f, make([]time.Duration, 8), waits(f.book(ask(0, l, 1, 99))), "it takes its share of a Burst")
 	assert.Equal(f, 500*ms, f.book(ask(0, l, 1, 1)).Counts[0].Wait)
+}
+
+// With the later request's Margin, the refund would take the other call's tokens, which last longer.
+func refundFindsItsOwnMargin(f fixture) {
+	for _, a := range []sluice.Algorithm{sluice.SlidingWindow, sluice.SlidingLog} {
+		l := onKey(Limit(a, 100, time.Minute))
+		start := f.charge(l, 50)
+		time.Sleep(10 * time.Second)
+		f.charge(l, 40)
+		l.Margin = 20 * ms
+		refund := reserve.Correction{Start: start, N: -50, Shift: -l.Margin}
+		count := f.book(&reserve.Request{Limits: []reserve.Limit{l}, Corrections: []reserve.Correction{refund}}).Counts[0]
+		assert.Equal(f, reserve.Count{Remaining: 60, Reset: time.Minute}, count, a)
+	}
 }
 
 func newRateReachesAWaiter(f fixture) {

@@ -68,6 +68,7 @@ type wireCorrection struct {
 	Limit int   `json:"limit"`
 	Start int64 `json:"start"`
 	N     int64 `json:"n"`
+	Shift int64 `json:"shift,omitempty"`
 }
 
 type wireCall struct {
@@ -105,7 +106,8 @@ func encode(prefix string, req *reserve.Request, o options) *link.Request {
 		r.Keys = append(r.Keys, countName(prefix, &req.Limits[i]))
 	}
 	for _, c := range req.Corrections {
-		w.Corrections = append(w.Corrections, wireCorrection{c.Limit, c.Start.Microseconds(), bounded(c.N)})
+		shift := roundUp(req.Limits[c.Limit].Margin+c.Shift) - w.Limits[c.Limit].Margin // rounded as the charge's was
+		w.Corrections = append(w.Corrections, wireCorrection{c.Limit, c.Start.Microseconds(), bounded(c.N), shift})
 	}
 	for _, c := range req.Calls {
 		cost := make([]int64, len(req.Limits))

@@ -79,13 +79,14 @@ function Account.charge(a, start, n)
   Account.changed(a)
 end
 
-function Account.refund(a, start, n)
+function Account.refund(a, correction)
   local count, notes, limit = a.count, a.notes, a.limit
+  local start, n = correction.start, -correction.n
   if not notes or notes.since == 0 or start < notes.since then
     return
   end
   if not count.isBucket then
-    local back = backAt(limit, start + limit.margin)
+    local back = backAt(limit, start + limit.margin + (correction.shift or 0))
     if back > now then
       count:remove(back, n)
       Account.changed(a)

@@ -45,7 +45,7 @@ local function correct(r)
     if c.n > 0 then
       Account.charge(a, now, c.n)
     else
-      Account.refund(a, c.start, -c.n)
+      Account.refund(a, c)
     end
   end
 end
