@@ -219,6 +219,24 @@ func TestBatchUnderAQuota(t *testing.T) {
 	}
 }
 
+func TestBatchThatItsQuotaDropsEndsEachItemOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, err := quota.New(quota.Config{Limits: quota.MustParse("1/h burst 1"), MaxWait: time.Second})
+		require.NoError(t, err)
+		defer q.Close()
+		require.NoError(t, q.Wait(bg))
+		b := openBatched[int](t, pool.Config{Workers: 1, Limiter: q}, pool.Batch{Size: 3, Linger: time.Minute}, nil)
+		b.submit(t, 0) // its failure stops the pool, in the middle of the batch
+		result := block(t, func() error { return b.Do(bg, 1) })
+		b.submit(t, 2)
+		require.ErrorIs(t, <-result, sluice.ErrDropped)
+		require.ErrorIs(t, b.Drain(bg), sluice.ErrDropped)
+		assert.Equal(t, []int{0, 2}, b.Close())
+		s := b.Stats()
+		assert.Equal(t, sluice.Stats{Admitted: 3, Failed: 3, Waited: s.Waited}, s)
+	})
+}
+
 func TestSteadyTrickleDoesNotKeepABatchGrowing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := openBatched[tokens](t, pool.Config{Workers: 1, Limiter: newQuota(t, "1 tokens/s burst 1000")}, pool.Batch{Size: 1000}, nil)

@@ -151,9 +151,13 @@ func (e *Engine) failDenied() bool {
 	if jobs == nil {
 		jobs = []*job{a.first}
 	}
+	// The first failure may stop the Engine, which turns away every caller whose job is still waiting.
+	// So that no job ends twice, they all leave the queue before any fails.
 	for _, j := range jobs {
 		e.take(j)
-		q.tier.stats.Running++
+	}
+	q.tier.stats.Running += len(jobs)
+	for _, j := range jobs {
 		e.settle(j, a.denied)
 	}
 	e.holdWorkers(q, 1)
