@@ -256,3 +256,17 @@ func TestDoContextKeepsWhicheverEndCameFirst(t *testing.T) {
 		})
 	}
 }
+
+func TestCallerWhoLeavesAsItsTryEndsSitsOutNoBackoff(t *testing.T) {
+	both(t, func(t *testing.T, k kind) {
+		ctx, cancel := context.WithCancel(bg)
+		p := k.open(t, pool.Config{Workers: 1}, func(context.Context, int) error {
+			cancel()
+			time.Sleep(ms / 2)
+			return sluice.Backoff(time.Minute, errBoom)
+		})
+		begin := time.Now()
+		require.ErrorIs(t, p.Do(slowToSpread{ctx}, 0), context.Canceled)
+		assert.Equal(t, ms, time.Since(begin))
+	})
+}

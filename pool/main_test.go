@@ -205,3 +205,13 @@ func (l *timeline) String() string {
 	}
 	return strings.Join(words, " ")
 }
+
+// slowToSpread ends a millisecond before the contexts that are made from it. Every context ends
+// before those, and one with many of them takes that long.
+type slowToSpread struct{ context.Context }
+
+func (slowToSpread) Value(any) any { return nil }
+
+func (c slowToSpread) AfterFunc(f func()) (stop func() bool) {
+	return context.AfterFunc(c.Context, func() { time.AfterFunc(ms, f) })
+}

@@ -56,7 +56,9 @@ func (e *Engine) do(ctx context.Context, tier int, key string, j *job) error {
 		c.deadline, _ = ctx.Deadline()
 	}
 	j.caller = c
-	return e.submit(ctx, tier, key, j, true)
+	// ctx ends a moment before c.ctx, which is the one that the Engine looks at. A caller who woke
+	// in between could find its job running, and the Engine then put it back for a long Backoff.
+	return e.submit(c.ctx, tier, key, j, true)
 }
 
 // submit offers j to its queue, and waits for as long as its caller has to.
