@@ -30,7 +30,7 @@ func Each[In any](ctx context.Context, cfg Config, in iter.Seq[In], handle func(
 		return s.Completed + s.Failed
 	})
 	var inHand []In // read, but not accepted
-	source := read(in, engine, func(item In) bool {
+	source := read(ctx, in, engine, func(item In) bool {
 		ahead.count()
 		if p.Submit(context.Background(), item) != nil {
 			inHand = append(inHand, item)

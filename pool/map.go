@@ -62,7 +62,7 @@ func (m *mapping[In, Out]) run(ctx context.Context, cfg Config, in iter.Seq[In],
 		return err
 	}
 	engine, s := m.pool.Engine, m.current.Load()
-	source := read(in, engine, m.filler(cfg))
+	source := read(ctx, in, engine, m.filler(cfg))
 	defer source.join(0)
 	defer m.pool.Close()
 

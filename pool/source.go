@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"context"
 	"iter"
 	"runtime"
 	"sync/atomic"
@@ -15,7 +16,7 @@ const (
 	// end, before it is taken to be blocked. Time cannot measure that inside a synctest bubble,
 	// where any wait would move the clock.
 	turnsToYield = 1000
-	// stragglerWait is how much longer it is given on the real clock, where it may be in the
+	// stragglerWait is how long it is given on the real clock, where it may be in the
 	// middle of a read, or on a thread that is not running, with an item that would be lost.
 	stragglerWait = 100 * time.Millisecond
 )
@@ -36,7 +37,8 @@ const (
 )
 
 // read hands each item of in to take, until take returns false, and then has the engine drain.
-func read[T any](in iter.Seq[T], engine *workers.Engine, take func(T) bool) *reader {
+// ctx is the one that the engine was given.
+func read[T any](ctx context.Context, in iter.Seq[T], engine *workers.Engine, take func(T) bool) *reader {
 	r := &reader{done: make(chan struct{})}
 	go r.run(engine, func() {
 		for item := range in {
@@ -44,6 +46,11 @@ func read[T any](in iter.Seq[T], engine *workers.Engine, take func(T) bool) *rea
 			if !take(item) || !r.state.CompareAndSwap(inYield, inSource) {
 				return
 			}
+		}
+		// The source may have ended because ctx has, which the engine hears a moment later. If it
+		// drained in between, a run that was cut short would count as a success.
+		if ctx.Err() != nil {
+			<-engine.Done()
 		}
 	})
 	return r
@@ -71,7 +78,10 @@ func (r *reader) ended() bool {
 // so that take does not block and soon returns false. patience is real time only.
 func (r *reader) join(patience time.Duration) {
 	begin := time.Now()
-	for i := 0; i < turnsToYield && !r.ended(); i++ {
+	for range turnsToYield {
+		if r.ended() || time.Since(begin) > stragglerWait { // in a busy process, a turn takes 10 ms or more
+			break
+		}
 		if r.state.CompareAndSwap(inYield, dismissed) {
 			<-r.done
 		}
@@ -82,6 +92,6 @@ func (r *reader) join(patience time.Duration) {
 	}
 	select {
 	case <-r.done:
-	case <-time.After(patience):
+	case <-time.After(patience - time.Since(begin)):
 	}
 }

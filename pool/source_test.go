@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"iter"
+	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -105,4 +107,45 @@ func TestMapItemsThatFailLastFirstCostAlike(t *testing.T) {
 		require.ErrorIs(t, err, errBoom)
 		assert.Empty(t, got)
 	})
+}
+
+func TestSourceThatEndsWithTheContextIsNoSuccess(t *testing.T) {
+	cfg := pool.Config{Workers: 2}
+	for name, run := range map[string]func(*testing.T, context.Context, iter.Seq[int]) error{
+		"Each": func(_ *testing.T, ctx context.Context, in iter.Seq[int]) error {
+			return pool.Each(ctx, cfg, in, succeed)
+		},
+		"Map": func(t *testing.T, ctx context.Context, in iter.Seq[int]) error {
+			_, err := collect(t, pool.Map(ctx, cfg, in, echo(succeed)))
+			return err
+		},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(bg)
+			time.AfterFunc(time.Second, cancel)
+			assert.ErrorIs(t, run(t, slowToSpread{ctx}, func(yield func(int) bool) {
+				if yield(0) {
+					<-ctx.Done()
+				}
+			}), context.Canceled)
+		})
+	}
+}
+
+// Here each turn of the scheduler takes 40 ms or more. The bound only tells a few turns from a thousand.
+func TestBlockedSourceHoldsUpNoReturnInABusyProcess(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	busy, rest := context.WithTimeout(bg, 20*time.Second)
+	var hogs sync.WaitGroup
+	defer hogs.Wait()
+	defer rest()
+	for range 4 {
+		hogs.Go(func() {
+			for busy.Err() == nil {
+				continue
+			}
+		})
+	}
+	require.ErrorIs(t, pool.Each(bg, pool.Config{Workers: 1}, quiet(t), follow([]step{{ms, errBoom}})), errBoom)
+	assert.NoError(t, busy.Err())
 }
