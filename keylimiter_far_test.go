@@ -274,3 +274,15 @@ func TestAUsersStoreMayApplyATighterLimit(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestAWaitNAboveTheBurstGetsTheRateFromAfar(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := quotatest.NewFar(quotatest.Memory(t), 20*time.Millisecond)
+		k, err := sluice.ForKey(store, "k", sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(1000), Burst: 5})
+		require.NoError(t, err)
+		start := time.Now()
+		require.NoError(t, k.WaitN(t.Context(), 5000))
+		assert.InDelta(t, 5, time.Since(start).Seconds(), 0.1)
+		time.Sleep(time.Second) // for its last request to end
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -134,6 +135,16 @@ func TestSlowDialsBunchNoRequests(t *testing.T) {
 	}
 }
 
+func TestSlowDialsOverrunNoFastBucket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		upstream, err := meter.New(bucket(1000, 200))
+		require.NoError(t, err)
+		base := connect(t, 100*time.Millisecond, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { upstream.Allow() }))
+		crowd(t, transportConfig{Limit: bucket(1000, 200), Base: base}, 32, 600)
+		assert.Equal(t, sluice.Stats{Admitted: 600}, upstream.Stats())
+	})
+}
+
 func TestADeadlineThatPassesInLineIsATimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newOrigin(t, transportConfig{Limit: perMinute(1)})
@@ -219,5 +230,59 @@ func TestAUsersStoreGetsItsRequestsSpreadToo(t *testing.T) {
 		o.fetch(slices.Repeat([]string{"http://a/"}, 40)...)
 		assert.Regexp(t, `^a/ at 2\.16`, o.arrived()[39])
 		assert.Positive(t, store.calls.Load(), "its own Take is called")
+	})
+}
+
+// dialing is a Base that reports its connections, as net/http does, after dial has returned for each.
+func dialing(dial func(*http.Request) (connections int), respond answer) answer {
+	return func(r *http.Request) *http.Response {
+		for range dial(r) {
+			httptrace.ContextClientTrace(r.Context()).GotConn(httptrace.GotConnInfo{})
+		}
+		return respond(r)
+	}
+}
+
+func accept(*http.Request) *http.Response {
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
+}
+
+// When a kept connection turns out to be closed, net/http sends the request again on another.
+func TestARouteThatIsSentAgainHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		connections := map[string]int{"/search": 2, "/": 1}
+		client := newClient(t, transportConfig{
+			Limits: quota.MustParse("50/s"),
+			Base:   dialing(func(r *http.Request) int { return connections[r.URL.Path] }, accept),
+			Route: func(r *http.Request) (string, quota.Limits) {
+				if r.URL.Path == "/search" {
+					return "search", quota.MustParse("30/min")
+				}
+				return "", nil
+			},
+		})
+		start := time.Now()
+		var wg sync.WaitGroup
+		wg.Go(func() { statuses(t, client, 1, 1, func(int) string { return "http://a/search" }) })
+		time.Sleep(200 * time.Millisecond)
+		statuses(t, client, 1, 1, home)
+		assert.Equal(t, 200*time.Millisecond, time.Since(start))
+		wg.Wait()
+		assert.Greater(t, time.Since(start), 2*time.Second, "the second sending keeps to the route's limit")
+	})
+}
+
+// No connection comes until 2 s, so a hundred requests then queue with theirs. No pause could reach that queue.
+func TestTheQueueAfterASlowDialDrains(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		slowly := func(*http.Request) int { time.Sleep(2*time.Second - time.Since(start)); return 1 }
+		client := newClient(t, transportConfig{Limits: quota.MustParse("50/s"), Base: dialing(slowly, func(r *http.Request) *http.Response {
+			if at := time.Since(start); at > 30*time.Second && at < 40*time.Second {
+				return &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"10"}}, Body: http.NoBody}
+			}
+			return accept(r)
+		})})
+		assert.Contains(t, []int{1, 2}, statuses(t, client, 200, 2000, home)[http.StatusTooManyRequests], "one may still be about to leave")
 	})
 }

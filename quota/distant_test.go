@@ -110,3 +110,51 @@ func TestACrowdOfKeyLimitersGetsTheRateAndAsksLittle(t *testing.T) {
 		})
 	}
 }
+
+// Spare calls widen the Margin of the request that the refund rides in.
+func TestARefundBesideSpareCallsIsWhole(t *testing.T) {
+	for _, algorithm := range []string{"sliding-window", "sliding-log"} {
+		t.Run(algorithm, func(t *testing.T) {
+			everywhere(t, func(t *testing.T, store sluice.Store) {
+				q := open(t, "1000/s burst 1000, 100k tokens/min "+algorithm, quota.Config{Store: store})
+				done := make(chan error)
+				go func() {
+					done <- q.Do(bg, tokens(90_000), func(ctx context.Context) error {
+						time.Sleep(5 * time.Second)
+						return quota.Settle(ctx, tokens(0))
+					})
+				}()
+				time.Sleep(4 * time.Second)
+				ctx := within(t, 2*time.Second)
+				crowd(1, func(int) error { time.Sleep(2 * ms); return q.Do(ctx, tokens(1), nothing) })
+				require.NoError(t, <-done)
+				assert.NoError(t, q.Do(within(t, time.Second), tokens(90_000), nothing), "the 90,000 were given back")
+			})
+		})
+	}
+}
+
+func TestARefundBesideSpareCallsLeavesOthersTokensAlone(t *testing.T) {
+	everywhere(t, func(t *testing.T, store sluice.Store) {
+		const limits = "1000/s burst 1000, 100k tokens/min"
+		q, upstream := open(t, limits, quota.Config{Store: store}), quotatest.NewUpstream(quota.MustParse(limits))
+		use := func(n int) error {
+			return q.Do(bg, tokens(n), func(context.Context) error { upstream.Arrive(n); return nil })
+		}
+		go func() {
+			assert.NoError(t, q.Do(bg, tokens(50_000), func(ctx context.Context) error {
+				time.Sleep(20 * time.Second)
+				return quota.Settle(ctx, tokens(0))
+			}))
+		}()
+		time.Sleep(15 * time.Second)
+		require.NoError(t, use(45_000))
+		time.Sleep(4 * time.Second)
+		for range 1000 {
+			time.Sleep(2 * ms)
+			require.NoError(t, use(1))
+		}
+		require.NoError(t, use(90_000))
+		assert.Zero(t, upstream.Refused())
+	})
+}

@@ -57,7 +57,9 @@ func TestAFleetUsesItsAccountAndPutsChatsFirst(t *testing.T) {
 						if errors.Is(err, sluice.ErrDropped) {
 							err = model[1].Do(bg, "chat", 900)
 						}
-						assert.NoError(t, err)
+						if !assert.NoError(t, err) {
+							return
+						}
 						mu.Lock()
 						chatsTook = append(chatsTook, time.Since(asked)-200*ms)
 						mu.Unlock()

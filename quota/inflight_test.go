@@ -134,3 +134,26 @@ func TestHeadroomKeepsASlotForUrgentWork(t *testing.T) {
 		assert.Equal(t, 8, g.most)
 	})
 }
+
+func TestRenewingASlotCostsNoWaiterItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := quota.Config{Store: quotatest.Memory(t), InFlight: 5, Margin: -1}
+		here, there := open(t, "100 tokens/10s sliding-log", c), open(t, "100 tokens/10s sliding-log", c)
+		start := time.Now()
+		var wg sync.WaitGroup
+		for _, call := range []struct {
+			q             *quota.Quota
+			begins, lasts time.Duration
+		}{{here, 0, 15 * time.Second}, {here, 10 * time.Second, 0}, {there, 20 * time.Second, 0}} {
+			wg.Go(func() {
+				assert.NoError(t, call.q.Do(bg, tokens(100), func(context.Context) error {
+					assert.Equal(t, call.begins, time.Since(start))
+					time.Sleep(call.lasts)
+					return nil
+				}))
+			})
+			time.Sleep(300 * ms)
+		}
+		wg.Wait()
+	})
+}

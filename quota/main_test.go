@@ -76,9 +76,11 @@ func (s *scene) expect(ctx context.Context, cost quota.Cost, want error, at time
 	synctest.Wait()
 }
 
-func (s *scene) within(d time.Duration) context.Context {
+func (s *scene) within(d time.Duration) context.Context { return within(s.t, d) }
+
+func within(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(bg, d)
-	s.t.Cleanup(cancel)
+	t.Cleanup(cancel)
 	return ctx
 }
 

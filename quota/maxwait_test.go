@@ -130,3 +130,12 @@ func TestPeekSeesSpreadingPausesAndRefundsFromAfar(t *testing.T) {
 		assert.InDelta(t, time.Minute, peek(qs[1]).RetryAfter, float64(100*ms))
 	})
 }
+
+func TestMaxWaitSeesTheGapBetweenCalls(t *testing.T) {
+	for _, limits := range []string{"2/min", "2/min burst 1"} {
+		play(t, limits, quota.Config{MaxWait: 10 * time.Second}, func(s *scene) {
+			s.expect(bg, nil, nil, 0)
+			s.expect(bg, nil, sluice.ErrDropped, 0)
+		})
+	}
+}

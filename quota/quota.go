@@ -151,8 +151,9 @@ func (q *Quota) SetLimits(limits Limits) error { return q.keeper().SetLimits(lim
 func (q *Quota) Stats() sluice.Stats { return q.keeper().Stats() }
 
 // Close fails waiting and later callers with [sluice.ErrClosed], and closes its children. Calls
-// that are running go on, but what they settle is no longer counted. Close returns once the Store has
-// been told of the refunds and pauses so far. It may be called more than once.
+// that are running go on, but what they settle is no longer counted, and InFlight counts them for at
+// most another 20 s. Close returns once the Store has been told of the refunds and pauses so far. It
+// may be called more than once.
 func (q *Quota) Close() { q.keeper().Close() }
 
 // Settle says what a call really cost. ctx is the one that [Quota.Do] gave to the call,

@@ -23,6 +23,7 @@ import (
 type departures struct {
 	buckets []departureBucket
 	windows []departureWindow
+	last    time.Duration // when the last request that had to wait for it leaves
 }
 
 type departureBucket struct {
@@ -47,8 +48,8 @@ func (k *Keeper) newDepartures() *departures {
 			d.windows = append(d.windows, departureWindow{limit: claimOn(l, 0).Limit, margin: l.Margin / 2})
 		case k.plan.isStrict(l):
 			d.addBucket(l, 0)
-		default:
-			d.addBucket(l, pace.MaxLate)
+		default: // only a bucket too small to hold them needs to allow for late tokens
+			d.addBucket(l, max(pace.MaxLate-l.Refill(l.Quota-1), 0))
 		}
 	}
 	for i := range t.unshared {
@@ -84,25 +85,41 @@ func (d *departures) add(now, at time.Duration) {
 	}
 }
 
-// Depart blocks until a request that has its connection may leave, or ctx ends.
+// Depart blocks until a request that has its connection may leave, or ctx ends. It passes one Keeper's
+// copy after another, so that a route which must wait long takes no time from its host meanwhile.
 func (k *Keeper) Depart(ctx context.Context) {
+	for a := k; a != nil && ctx.Err() == nil; a = a.parent {
+		if wait := a.bookDeparture(); wait > 0 {
+			select {
+			case <-time.After(wait):
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (k *Keeper) bookDeparture() (wait time.Duration) {
 	k.lock()
+	defer k.unlock()
+	if k.leaving == nil {
+		k.leaving = k.newDepartures()
+	}
 	now := k.line.Now()
-	at := now
-	for a := k; a != nil; a = a.parent {
-		if a.leaving == nil {
-			a.leaving = a.newDepartures()
-		}
-		at = max(at, a.leaving.due())
-	}
-	for a := k; a != nil; a = a.parent {
-		a.leaving.add(now, at)
-	}
-	k.unlock()
+	at := max(now, k.leaving.due())
+	k.leaving.add(now, at)
 	if at > now {
-		select {
-		case <-time.After(at - now):
-		case <-ctx.Done():
+		k.leaving.last = at
+	}
+	return at - now
+}
+
+// lastDeparture returns when the requests that wait with a connection will have left. No other starts
+// before then, or that queue would never shrink, and no pause can reach those who are in it.
+func (k *Keeper) lastDeparture() (at time.Duration) {
+	for a := k; a != nil; a = a.parent {
+		if a.leaving != nil {
+			at = max(at, a.leaving.last)
 		}
 	}
+	return at
 }

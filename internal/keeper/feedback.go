@@ -100,7 +100,10 @@ type owner Keeper
 // Opens implements line.Owner.
 func (o *owner) Opens(call *line.Call) (at time.Duration, reason string) {
 	k, f := (*Keeper)(o), &o.feedback
-	at, reason = k.nextStart(call.Caller.(*charge).calls), "its distance from the last call"
+	at, reason = k.lastDeparture(), "requests that were slow to get a connection"
+	if k.family.store.users != nil && o.Spaced(call) > at { // such a Store books nothing ahead
+		at, reason = o.Spaced(call), "its distance from the last call"
+	}
 	if f.probe.Opens() > at {
 		at, reason = f.probe.Opens(), "the answer to the first call after a pause"
 	}
@@ -108,6 +111,11 @@ func (o *owner) Opens(call *line.Call) (at time.Duration, reason string) {
 		at, reason = f.learner.Due(), "the rate that it has learned"
 	}
 	return at, reason
+}
+
+// Spaced implements line.Owner.
+func (o *owner) Spaced(call *line.Call) time.Duration {
+	return (*Keeper)(o).nextStart(call.Caller.(*charge).calls)
 }
 
 // Room implements line.Owner.

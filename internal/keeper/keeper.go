@@ -95,6 +95,10 @@ func (k *Keeper) CapsInFlight() bool {
 	return k != nil && (k.plan.inFlight > 0 || k.parent.CapsInFlight())
 }
 
+// HasMaxWait reports whether Acquire gives up after a time. A pool then cannot hand one item's
+// wait on to the next.
+func (k *Keeper) HasMaxWait() bool { return k.plan.maxWait > 0 }
+
 // Drops reports whether a pause outlasts MaxWait, so that Acquire would fail at once.
 func (k *Keeper) Drops() bool { return k.plan.maxWait > 0 && k.Paused() > k.plan.maxWait }
 
@@ -137,6 +141,7 @@ func (k *Keeper) SetLimits(limits map[string][]sluice.Limit) error {
 		t.Stopped = true
 	}
 	if !t.equal(k.own) {
+		k.family.private.DropHolds(k.terms.List[:len(k.own.List)])
 		k.setOwn(t)
 		k.rejoin()
 	}

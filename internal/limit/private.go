@@ -74,3 +74,12 @@ func (p *Private) Sweep(now time.Duration) (empty bool) {
 	p.sweepAt = 2 * (len(p.accounts) + len(p.pauses))
 	return p.sweepAt == 0
 }
+
+// DropHolds ends the holds on limits that are being replaced, since their waiters will not come back to them.
+func (p *Private) DropHolds(limits []reserve.Limit) {
+	for i := range limits {
+		if a, ok := p.accounts[limits[i].ID()]; ok {
+			a.Notes.Hold = Hold{}
+		}
+	}
+}

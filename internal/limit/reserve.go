@@ -140,10 +140,12 @@ func (r *reservation) heldAhead(a Account) int64 {
 	if h.Until <= r.now || h.Waiter == w.ID {
 		return 0
 	}
-	if h.Tier < w.Tier || h.Tier == w.Tier && h.Ticket <= r.ticket() {
-		return h.N
+	order := cmp.Or(cmp.Compare(h.Tier, w.Tier), cmp.Compare(h.Ticket, r.ticket()))
+	winsTie := w.Ticket != 0 && w.ID < h.Waiter
+	if order > 0 || order == 0 && winsTie {
+		return 0
 	}
-	return 0
+	return h.N
 }
 
 // refuse gives a waiter whose first call does not fit the hold of each count on which nobody is ahead of it.

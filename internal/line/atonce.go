@@ -19,7 +19,7 @@ func (l *Line) StartAtOnce(c *Call, store Instant) bool {
 		return false
 	}
 	m := l.loop.Read()
-	if l.opens(c) > m.Now {
+	if max(l.opens(c), l.spaced(c)) > m.Now {
 		return false
 	}
 	start, ok := store.ChargeAtOnce(m, c.Cost)
@@ -28,7 +28,7 @@ func (l *Line) StartAtOnce(c *Call, store Instant) bool {
 	}
 	c.arrived, c.heldUp, c.limits = m.Now, l.heldUp, l.config.Limits
 	for i, n := range c.Cost {
-		c.parts = append(c.parts, part{i, start, n})
+		c.parts = append(c.parts, part{i, receipt{start: start}, n})
 	}
 	l.start(c, m)
 	if len(l.inFlight.calls) == 1 {

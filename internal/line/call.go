@@ -59,9 +59,9 @@ type Caller interface {
 
 // A part is what a call still stands charged on one limit, from one booking.
 type part struct {
-	limit int
-	start time.Duration // on the Store's clock
-	n     int64
+	limit   int
+	receipt receipt
+	n       int64
 }
 
 // Reuse readies c for another wait, and keeps its memory.
@@ -102,7 +102,7 @@ func (l *Line) Correct(c *Call, i int, n int64) (changed int64) {
 		return n
 	}
 	if n > 0 {
-		l.correct(&c.limits.List[i], 0, n)
+		l.correct(&c.limits.List[i], receipt{}, n)
 		return n
 	}
 	return -l.refund(c, i, -n)
@@ -126,7 +126,7 @@ func (l *Line) refund(c *Call, i int, n int64) (given int64) {
 	for k := len(c.parts) - 1; k >= 0; k-- {
 		if p := &c.parts[k]; p.limit == i {
 			back := min(n-given, p.n)
-			l.correct(&c.limits.List[i], p.start, -back)
+			l.correct(&c.limits.List[i], p.receipt, -back)
 			p.n, given = p.n-back, given+back
 		}
 	}

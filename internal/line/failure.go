@@ -57,7 +57,7 @@ func (l *Line) failed(err error, now time.Duration) {
 	req := &l.trip.req
 	for _, c := range req.Corrections {
 		if c.N > 0 && l.trip.limits.Roles[c.Limit] != InFlight {
-			l.correct(&req.Limits[c.Limit], 0, c.N)
+			l.correct(&l.trip.limits.List[c.Limit], receipt{}, c.N)
 		}
 	}
 	l.news.pause = l.news.pause || req.Waiter.Pause > 0

@@ -75,8 +75,8 @@ func (l *Line) addRenewals(now time.Duration) {
 		l.inFlight.renewing = append(l.inFlight.renewing, c)
 		for _, p := range c.parts {
 			if c.limits.Roles[p.limit] == InFlight {
-				count := c.limits.List[p.limit].ID()
-				l.news.corrections = append(l.news.corrections, correction{count, p.start, -p.n}, correction{count, 0, p.n})
+				limit := &c.limits.List[p.limit]
+				l.news.corrections = append(l.news.corrections, correction{limit, p.receipt, -p.n}, correction{limit, receipt{}, p.n})
 			}
 		}
 	}
@@ -91,7 +91,7 @@ func (l *Line) renewed(at time.Duration) {
 	for _, c := range f.renewing {
 		for k := range c.parts {
 			if p := &c.parts[k]; c.limits.Roles[p.limit] == InFlight {
-				p.start = at
+				p.receipt.start = at
 			}
 		}
 	}

@@ -53,6 +53,9 @@ const (
 type Owner interface {
 	// Opens returns when c, which is next, may start, and what holds it up until then.
 	Opens(c *Call) (at time.Duration, reason string)
+	// Spaced returns when c is far enough from the last start, which may have been late. Unlike Opens,
+	// it does not put off asking the Store, which alone can give c its place among other Lines' callers.
+	Spaced(c *Call) time.Duration
 	// Room reports whether it sets a pace of its own, and if so the most callers, at least 1, that
 	// it would let start within span.
 	Room(span time.Duration) (most int, paces bool)
@@ -195,6 +198,14 @@ func (l *Line) opens(c *Call) time.Duration {
 	}
 	at, _ := l.config.Owner.Opens(c)
 	return max(at, l.pausedUntil)
+}
+
+// spaced returns when c may follow the last start.
+func (l *Line) spaced(c *Call) time.Duration {
+	if l.config.Owner == nil {
+		return 0
+	}
+	return l.config.Owner.Spaced(c)
 }
 
 // Serve looks at the waiters again, and tells the Store any news. Call it after a change.

@@ -13,9 +13,10 @@ import (
 type callers Line
 
 // Next implements admit.Callers. It runs after every change, and makes all of the Line's moves.
-func (cs *callers) Next(m pace.Moment) admit.Choice[waitq.Waiter[*Call]] {
+func (cs *callers) Next(pace.Moment) admit.Choice[waitq.Waiter[*Call]] {
 	l := (*Line)(cs)
 	for {
+		m := l.loop.Last() // asking the Store moves it on
 		l.giveBack(l.stock.countStale(m.Now))
 		w := l.first()
 		if w == nil {
@@ -28,7 +29,7 @@ func (cs *callers) Next(m pace.Moment) admit.Choice[waitq.Waiter[*Call]] {
 
 		c := w.Value
 		opens, stocked := l.opens(c), l.stock.covers(c)
-		due := max(opens, stocked)
+		due := max(opens, stocked, l.spaced(c))
 		if due <= m.Now {
 			if l.mayStart(w, m) {
 				return admit.Ready(w)

@@ -47,8 +47,10 @@ func (l *Line) order(m pace.Moment, first *Call) {
 		t.req.MaxWait = 0 // it may still use what is going to waste
 	}
 	l.setKeep(m.Now, first)
-	spare := l.orderSpare(m, unclaimed, l.demand.callsAt(idleUntil)-1, room)
-	l.widenMargins(spare)
+	t.delay = delay{l.orderSpare(m, unclaimed, l.demand.callsAt(idleUntil)-1, room), t.roundTrip}
+	for i := range t.req.Limits {
+		t.req.Limits[i].Margin += t.delay.on(&t.req.Limits[i])
+	}
 }
 
 // orderWaiters orders first and those behind it, up to room, and returns how many. It takes the
@@ -58,6 +60,9 @@ func (l *Line) orderWaiters(first *Call, unclaimed []int64, room int) (ordered i
 	for _, tier := range tiersFrom(first.Tier) {
 		for w := l.queues[tier].Front(); w != nil && ordered < room; w = w.Next() {
 			c := w.Value
+			if c.More > 0 { // those behind it are not next
+				return ordered + l.orderPieces(c, unclaimed, room-ordered)
+			}
 			if ordered > 0 || len(l.stock) == 0 || !holds(unclaimed, c.Cost) {
 				ordered++
 				if last := len(req.Calls) - 1; last >= 0 && slices.Equal(req.Calls[last].Cost, c.Cost) {
@@ -67,10 +72,18 @@ func (l *Line) orderWaiters(first *Call, unclaimed []int64, room int) (ordered i
 				}
 			}
 			subtract(unclaimed, c.Cost)
-			if c.More > 0 {
-				return ordered // those behind it are not next
-			}
 		}
+	}
+	return ordered
+}
+
+// orderPieces is orderWaiters for the pieces of one large cost.
+func (l *Line) orderPieces(c *Call, unclaimed []int64, room int) (ordered int) {
+	piece := c.Cost[0]
+	unclaimed[0] = max(unclaimed[0], 0) - piece - c.More
+	if missing := -unclaimed[0]; missing > 0 {
+		ordered = int(min((missing-1)/piece+1, int64(room)))
+		l.trip.req.Calls = append(l.trip.req.Calls, reserve.Call{Cost: []int64{piece}, Times: ordered, Urgent: true})
 	}
 	return ordered
 }
@@ -105,20 +118,23 @@ func (l *Line) setKeep(now time.Duration, first *Call) {
 	}
 }
 
-// widenMargins allows for what a call may lose before it starts, since a Margin is meant for the
-// way to the upstream. A spare call waits in stock, and the Store's answer takes time, which can
-// carry a call into the next fixed window. A bucket is left alone: that would cost it its rate.
-func (l *Line) widenMargins(spare bool) {
-	for i := range l.trip.req.Limits {
-		limit := &l.trip.req.Limits[i]
-		if limit.Margin == 0 || limit.Algorithm == reserve.TokenBucket {
-			continue
-		}
-		if spare {
-			limit.Margin += min(limit.Rate.Per/20, pace.MaxLate)
-		}
-		if limit.Algorithm == reserve.FixedWindow {
-			limit.Margin += l.trip.roundTrip
-		}
+// A delay is what the calls of one request may lose before they start. It is added to the Margins,
+// which are meant for the way to the upstream.
+type delay struct {
+	spare     bool          // a spare call waits in stock
+	roundTrip time.Duration // the Store's answer can carry a call into the next fixed window
+}
+
+// on returns what the delay adds to a limit's Margin. A bucket is left alone: that would cost it its rate.
+func (d delay) on(limit *reserve.Limit) (added time.Duration) {
+	if limit.Margin == 0 || limit.Algorithm == reserve.TokenBucket {
+		return 0
 	}
+	if d.spare {
+		added = min(limit.Rate.Per/20, pace.MaxLate)
+	}
+	if limit.Algorithm == reserve.FixedWindow {
+		added += d.roundTrip
+	}
+	return added
 }

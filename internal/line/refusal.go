@@ -28,13 +28,23 @@ type refusal struct {
 	retry    time.Duration // when to ask again for such a call; 0 if the refusal no longer stands
 	soonest  time.Duration // before which it is known not to fit
 
-	count reserve.ID // the one that it waits for, in a Family
+	count reserve.ID    // the one that it waits for, in a Family
+	worth time.Duration // how long that count takes to earn the cost; 0 if there is no such count
 }
 
 // standsFor reports whether the Store would only say the same of c.
 func (r *refusal) standsFor(c *Call) bool {
 	return r.retry != 0 && r.tier == int(max(c.Tier, First)) && r.headroom == c.Headroom && slices.Equal(r.cost, c.Cost)
 }
+
+// compare orders refusals by tier and ticket.
+func (r *refusal) compare(other *refusal) int {
+	return cmp.Or(cmp.Compare(r.tier, other.tier), cmp.Compare(r.ticket, other.ticket))
+}
+
+// forgetRefusal follows a change that may have made room, such as a refund. No refusal from before it
+// stands, even one that has yet to arrive.
+func (l *Line) forgetRefusal() { l.refusal.retry, l.trip.outdated = 0, true }
 
 // longestSilence is the longest that a waiter goes without asking. A private Store has no news that
 // the Family does not hear, and a user's Store has no refunds.
@@ -47,21 +57,28 @@ func (l *Line) longestSilence() time.Duration {
 
 // noteRefusal follows each reply. current says that the request's limits still apply.
 func (l *Line) noteRefusal(now time.Duration, current bool) {
-	t, before := &l.trip, l.refusal
-	l.refusal = refusal{}
-	if len(t.req.Calls) > 0 && len(t.reply.Starts) == 0 {
-		r := &l.refusal
-		r.ticket, r.tier = cmp.Or(t.req.Waiter.Ticket, t.reply.Now), t.req.Waiter.Tier
-		if current && len(l.news.corrections) == 0 {
-			r.cost = t.req.Calls[0].Cost
-			if !t.req.Calls[0].Urgent {
-				r.headroom = t.headroom
-			}
-			wait := t.limits.KnownWait(&t.reply)
-			r.soonest, r.retry = arith.Add(now, wait), now+l.retryIn(wait, t.reply.Now-r.ticket)
-		}
+	t, r := &l.trip, &l.refusal
+	defer l.config.Family.update(l, *r)
+	*r = refusal{}
+	if len(t.req.Calls) == 0 || len(t.reply.Starts) > 0 {
+		return
 	}
-	l.config.Family.update(l, before)
+	r.ticket, r.tier = cmp.Or(t.req.Waiter.Ticket, t.reply.Now), t.req.Waiter.Tier
+	if !current {
+		return
+	}
+	call, wait := t.req.Calls[0], t.limits.KnownWait(&t.reply)
+	r.cost, r.soonest = call.Cost, arith.Add(now, wait)
+	if !call.Urgent {
+		r.headroom = t.headroom
+	}
+	if !t.outdated {
+		r.retry = now + l.retryIn(wait, t.reply.Now-r.ticket)
+	}
+	if t.tightest >= 0 {
+		limit := &t.limits.List[t.tightest]
+		r.count, r.worth = limit.ID(), max(limit.Refill(call.Cost[t.tightest]), 1)
+	}
 }
 
 // retryIn returns when to ask again for a call that must wait so long, and has waited so long already.
@@ -70,7 +87,7 @@ func (l *Line) retryIn(wait, waited time.Duration) time.Duration {
 	switch {
 	case kind == Users: // it books nothing ahead
 		return min(max(wait, 1), l.longestSilence())
-	case l.trip.reply.Behind:
+	case l.trip.reply.Behind && !l.heldByOwnLimit():
 		// It must ask in order to take over the hold, and nobody knows how many are ahead. But a crowd
 		// that asks ever less often asks only a few times for each grant, however large it is, and
 		// somebody in it is always about to ask.
@@ -83,6 +100,13 @@ func (l *Line) retryIn(wait, waited time.Duration) time.Duration {
 	}
 	// Come back when the call is well within the next request's MaxWait.
 	return min(max(wait-3*l.span()/2, least), l.longestSilence())
+}
+
+// heldByOwnLimit reports whether a child's longest wait, in the latest reply, was not for its eldest ancestor's
+// limits. It could take over no hold on those, so it gains nothing by asking early.
+func (l *Line) heldByOwnLimit() bool {
+	limits, i := l.config.Limits.List, l.trip.tightest
+	return i >= 0 && limits[i].Level < limits[len(limits)-1].Level
 }
 
 // awaitsSlot reports whether the latest reply had too many calls in flight.

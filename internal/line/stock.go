@@ -14,8 +14,14 @@ type booking struct {
 	left     []int64
 	headroom float64       // that it had to leave unused
 	at       time.Duration // on our clock
-	start    time.Duration // on the Store's
+	receipt  receipt
 	stale    time.Duration // when it is too old: calls that drew on it would bunch up with later ones
+}
+
+// A receipt is what the Store needs to find a charge again, for a refund. A debt has the zero receipt.
+type receipt struct {
+	start time.Duration // on the Store's clock
+	delay delay
 }
 
 // suits reports whether c may draw on the booking. What was booked for an urgent call may be out of
@@ -60,7 +66,7 @@ func (s *stock) put(b booking) {
 	for i > 0 && (*s)[i-1].at > b.at {
 		i--
 	}
-	if i > 0 && (*s)[i-1].start == b.start && (*s)[i-1].headroom == b.headroom {
+	if i > 0 && (*s)[i-1].receipt == b.receipt && (*s)[i-1].headroom == b.headroom {
 		add((*s)[i-1].left, b.left)
 		return
 	}
@@ -75,7 +81,7 @@ func (l *Line) draw(c *Call) {
 		for k := 0; need > 0; k++ {
 			if b := &l.stock[k]; b.left[i] > 0 && b.suits(c) {
 				n := min(need, b.left[i])
-				c.parts = append(c.parts, part{i, b.start, n})
+				c.parts = append(c.parts, part{i, b.receipt, n})
 				b.left[i], need = b.left[i]-n, need-n
 			}
 		}
@@ -90,7 +96,7 @@ func (l *Line) draw(c *Call) {
 func (l *Line) giveBack(n int) {
 	for k := n - 1; k >= 0; k-- {
 		for i, left := range l.stock[k].left {
-			l.correct(&l.config.Limits.List[i], l.stock[k].start, -left)
+			l.correct(&l.config.Limits.List[i], l.stock[k].receipt, -left)
 		}
 	}
 	l.stock = l.stock[n:]

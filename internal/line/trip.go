@@ -47,18 +47,18 @@ type news struct {
 }
 
 type correction struct {
-	count reserve.ID
-	start time.Duration
-	n     int64
+	limit   *reserve.Limit // as it was when the call was charged
+	receipt receipt
+	n       int64
 }
 
 func (n *news) any() bool { return len(n.corrections) > 0 || n.pause || n.rates }
 
-// correct adds a correction to the news. A refund may make room, so an earlier refusal no longer stands.
-func (l *Line) correct(limit *reserve.Limit, start time.Duration, n int64) {
+// correct adds a correction to the news.
+func (l *Line) correct(limit *reserve.Limit, r receipt, n int64) {
 	if n != 0 {
-		l.news.corrections = append(l.news.corrections, correction{limit.ID(), start, n})
-		l.refusal.retry = 0
+		l.news.corrections = append(l.news.corrections, correction{limit, r, n})
+		l.forgetRefusal()
 	}
 }
 
@@ -70,6 +70,8 @@ type trip struct {
 	limits   *Limits       // that req was made under
 	headroom float64       // that its calls leave unused, unless they are Urgent
 	keepFor  time.Duration // how long they may be drawn on
+	delay    delay
+	outdated bool // room may have been made since it left
 
 	orderedAt time.Duration // when the Line last looked for calls to order
 	booked    int           // calls, by the latest request that booked any
@@ -102,7 +104,7 @@ func (l *Line) ask(m pace.Moment, first *Call, opens time.Duration) (again time.
 	}
 
 	l.begin(first, m.Now)
-	if orderAt <= m.Now {
+	if orderAt <= m.Now || l.refusal.ticket != 0 && !letGo { // a request with no calls gives up the ticket
 		l.order(m, first)
 	}
 	if len(l.trip.req.Calls) == 0 && !hasNews {
@@ -124,6 +126,9 @@ func (l *Line) nextOrder(first *Call, opens, now time.Duration) time.Duration {
 		at = max(at, end-l.span(), end-(end-l.trip.orderedAt)/2)
 	}
 	if len(l.stock) > 0 || first != nil && l.refusal.standsFor(first) {
+		if l.config.Family.asksFor(l) {
+			return arith.Never
+		}
 		at = max(at, l.refusal.retry)
 	}
 	return at
@@ -160,8 +165,9 @@ func (l *Line) addNews(now time.Duration) {
 	req := &l.trip.req
 	l.addRenewals(now)
 	for _, c := range l.news.corrections {
-		if i := slices.IndexFunc(req.Limits, func(l reserve.Limit) bool { return l.ID() == c.count }); i >= 0 {
-			req.Corrections = append(req.Corrections, reserve.Correction{Limit: i, Start: c.start, N: c.n})
+		if i := slices.IndexFunc(req.Limits, func(l reserve.Limit) bool { return l.ID() == c.limit.ID() }); i >= 0 {
+			shift := c.limit.Margin + c.receipt.delay.on(c.limit) - req.Limits[i].Margin
+			req.Corrections = append(req.Corrections, reserve.Correction{Limit: i, Start: c.receipt.start, N: c.n, Shift: shift})
 		}
 	}
 	if l.news.pause {
@@ -176,7 +182,7 @@ func (l *Line) addNews(now time.Duration) {
 // send sends the request, and reports whether it was answered at once.
 func (l *Line) send(first *Call) (answered bool) {
 	t, store := &l.trip, l.config.Store
-	t.limits = l.config.Limits
+	t.limits, t.outdated = l.config.Limits, false
 	switch {
 	case store.Kind == Users && len(t.req.Calls) > 0:
 		l.sendAsCaller(first)
@@ -187,7 +193,11 @@ func (l *Line) send(first *Call) (answered bool) {
 			l.returned(left, store.Reserve(context.Background(), &t.req, &t.reply))
 		}()
 	default:
-		l.receive(store.Reserve(context.Background(), &t.req, &t.reply))
+		err := store.Reserve(context.Background(), &t.req, &t.reply)
+		if store.Kind == InMemory {
+			l.loop.Peek() // starts count from the Store's reading of the clock, so ours must not be the earlier
+		}
+		l.receive(err)
 	}
 	return !t.out
 }
@@ -230,7 +240,7 @@ func (l *Line) receive(err error) {
 		booked := starts[:min(call.Times, len(starts))]
 		starts = starts[len(booked):]
 		for _, start := range booked {
-			l.stockUp(call, now+start-t.reply.Now, start, current)
+			l.stockUp(call, now+start-t.reply.Now, receipt{start, t.delay}, current)
 		}
 	}
 	if current && len(t.req.Calls) > 0 {
@@ -240,14 +250,14 @@ func (l *Line) receive(err error) {
 }
 
 // stockUp keeps a call that was booked, or gives it back if its limits are no longer current.
-func (l *Line) stockUp(call reserve.Call, at, start time.Duration, current bool) {
+func (l *Line) stockUp(call reserve.Call, at time.Duration, r receipt, current bool) {
 	if !current {
 		for i, n := range call.Cost {
-			l.correct(&l.trip.limits.List[i], start, -n)
+			l.correct(&l.trip.limits.List[i], r, -n)
 		}
 		return
 	}
-	b := booking{left: call.Cost, at: at, stale: at + l.trip.keepFor, start: start}
+	b := booking{left: call.Cost, at: at, stale: at + l.trip.keepFor, receipt: r}
 	if !call.Urgent {
 		b.headroom = l.trip.headroom
 	}

@@ -79,7 +79,9 @@ type Correction struct {
 //
 // A Waiter's request ends any hold of its own, and begins a new one if it books nothing.
 type Waiter struct {
-	ID     uint32        // random, and not 0
+	// ID is random, and not 0. The lower wins between equal Tickets, which one Redis script gives
+	// to many. Otherwise two waiters could each hold a count that the other needs, for ever.
+	ID     uint32
 	Tier   int           // above 0
 	Ticket time.Duration // the Now of its first refusal, or 0 if it has had none
 	Lease  time.Duration // how long to hold room for it, if it does not come back

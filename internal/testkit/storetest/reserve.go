@@ -32,6 +32,7 @@ func reserveContract() map[string]func(fixture) {
 		"ACostAboveTheQuotaNeedsItAll":     aCostAboveTheQuotaNeedsItAll,
 		"ADeadContextCostsNothing":         aDeadContextCostsNothing,
 		"RoomIsHeldByTierThenTicket":       roomIsHeldByTierThenTicket,
+		"EqualTicketsHaveAnOrder":          equalTicketsHaveAnOrder,
 		"AStuckChildHoldsNoneOfItsParents": aStuckChildHoldsNoneOfItsParents,
 		"AWaitersPeekChangesNothing":       aWaitersPeekChangesNothing,
 		"KeepIsLeftUnused":                 keepIsLeftUnused,
@@ -205,6 +206,16 @@ func roomIsHeldByTierThenTicket(f fixture) {
 	large.Calls = nil
 	f.book(large)
 	assert.Equal(f, 1, f.granted(small), "the large one has left")
+}
+
+func equalTicketsHaveAnOrder(f fixture) {
+	l := f.limit(10)
+	f.charge(l, 5)
+	low, high := ask(1, l, 10, 1), ask(2, l, 10, 1)
+	assert.False(f, f.book(high).Behind)
+	low.Waiter.Ticket = high.Waiter.Ticket
+	assert.False(f, f.book(low).Behind, "the lower ID takes the hold")
+	assert.True(f, f.book(high).Behind)
 }
 
 func aStuckChildHoldsNoneOfItsParents(f fixture) {

@@ -56,10 +56,14 @@ local function heldAhead(r, a)
     return 0
   elseif hold.expires <= now or hold.waiter == waiter.id then
     return 0
-  elseif hold.tier < waiter.tier or hold.tier == waiter.tier and hold.ticket <= ticket(r) then
-    return hold.n
+  elseif hold.tier ~= waiter.tier then
+    return hold.tier < waiter.tier and hold.n or 0
   end
-  return 0
+  local winsTie = waiter.ticket and waiter.id < hold.waiter
+  if hold.ticket > ticket(r) or hold.ticket == ticket(r) and winsTie then
+    return 0
+  end
+  return hold.n
 end
 
 -- Returns the most that may be in use for a call to pass, and the room that is held ahead of it.
