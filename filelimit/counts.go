@@ -1,6 +1,7 @@
 package filelimit
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"time"
@@ -24,8 +25,15 @@ type counts struct {
 // Reserve implements reserve.Store.
 func (c *counts) Reserve(ctx context.Context, req *reserve.Request, reply *reserve.Reply) error {
 	return c.update(ctx, func(s *state) (changed bool) {
+		if req.Plain() || req.Peek {
+			s.reserve(req, reply)
+			return len(reply.Starts) > 0
+		}
+		// Most requests of a crowd come from waiters who are behind another, and change nothing.
+		// If each waited for the disk, the first waiter would get the file too late for its turn.
+		before := encode(s)
 		s.reserve(req, reply)
-		return len(reply.Starts) > 0 || !req.Plain()
+		return !bytes.Equal(before, encode(s))
 	})
 }
 
@@ -48,11 +56,10 @@ func (c *counts) update(ctx context.Context, change func(*state) (changed bool))
 	if !change(s) && !steppedBack { // unless a step is written down, every call would find it anew, and no time would pass
 		return nil
 	}
-	s.forgetEnded()
+	text = encode(s)
 	if s.entries() > maxEntries {
 		return c.file.named(fmt.Errorf("%w: it may hold %d counts and pauses", sluice.ErrFull, maxEntries))
 	}
-	text = encode(s)
 	if len(text) > maxBytes {
 		return c.file.named(fmt.Errorf("%w: it may hold %d bytes", sluice.ErrFull, maxBytes))
 	}

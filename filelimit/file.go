@@ -34,6 +34,7 @@ type file struct {
 	path      string
 	inProcess chan struct{} // full while a caller of this Store has the lock, or is trying for it
 	onMachine *flock.Flock  // the system frees it when a process dies
+	lastHeld  time.Time     // when this Store last gave up the lock; guarded by inProcess
 	closed    chan struct{}
 	closing   sync.Once
 }
@@ -98,20 +99,24 @@ func (f *file) lock(ctx context.Context) error {
 	if err := cmp.Or(ctx.Err(), f.errIfClosed()); err != nil {
 		return err
 	}
+	arrived := time.Now()
 	select {
 	case f.inProcess <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	err := f.lockOnMachine(ctx)
+	err := f.lockOnMachine(ctx, arrived)
 	if err != nil {
 		<-f.inProcess
 	}
 	return err
 }
 
-func (f *file) lockOnMachine(ctx context.Context) error {
-	for start := time.Now(); time.Since(start) < lockPatience; time.Sleep(lockRetry) {
+// lockOnMachine waits for other processes. Its patience counts from when the caller arrived, or ten
+// callers who queue behind a stopped process would wait ten times as long. But it does not count the
+// time in which this Store's own callers had the file.
+func (f *file) lockOnMachine(ctx context.Context, arrived time.Time) error {
+	for {
 		if err := cmp.Or(ctx.Err(), f.errIfClosed()); err != nil {
 			return err
 		}
@@ -122,12 +127,16 @@ func (f *file) lockOnMachine(ctx context.Context) error {
 		if locked {
 			return nil
 		}
+		if min(time.Since(arrived), time.Since(f.lastHeld)) >= lockPatience {
+			return f.named(fmt.Errorf("another process has kept %s for %v", f.onMachine.Path(), lockPatience))
+		}
+		time.Sleep(lockRetry)
 	}
-	return f.named(fmt.Errorf("another process has kept %s for %v", f.onMachine.Path(), lockPatience))
 }
 
 func (f *file) unlock() {
 	_ = f.onMachine.Unlock() // if it fails, the lock is still ours, and the next call tries again
+	f.lastHeld = time.Now()
 	<-f.inProcess
 }
 

@@ -32,7 +32,9 @@ func damaged(cause error) error {
 
 func checksum(body []byte) string { return fmt.Sprintf("crc32:%08x", crc32.ChecksumIEEE(body)) }
 
+// encode forgets what has ended, and returns the text of the rest.
 func encode(s *state) []byte {
+	s.forgetEnded()
 	body, err := json.Marshal(documentOf(s))
 	if err != nil {
 		panic(err) // a document has only numbers, text and valid algorithms

@@ -138,7 +138,6 @@ func FuzzDecode(f *testing.F) {
 				Waiter:      reserve.Waiter{ID: 1, Tier: 1, Lease: time.Second},
 			}, new(reserve.Reply))
 		}
-		s.forgetEnded()
 		written := encode(s)
 		again, err := decode(written)
 		require.NoError(t, err, "%s", written)

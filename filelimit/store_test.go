@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/filelimit"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/internal/testkit/storetest"
 )
 
@@ -99,6 +102,26 @@ func TestARefusalOrAPeekWritesNothing(t *testing.T) {
 	assert.Equal(t, before, contents(t, path))
 }
 
+func TestAWaiterWhoIsBehindAnotherWritesNothing(t *testing.T) {
+	for _, a := range storetest.Algorithms() {
+		path, l := newPath(t), storetest.Limit(a, 10, 1000*time.Hour)
+		s := reserve.Of(open(t, path)).Store
+		ask := func(waiter uint32, cost int64) (reply reserve.Reply) {
+			require.NoError(t, s.Reserve(context.Background(), &reserve.Request{
+				Limits: []reserve.Limit{limit.Convert("k", &l)},
+				Calls:  []reserve.Call{{Cost: []int64{cost}, Times: 1}},
+				Waiter: reserve.Waiter{ID: waiter, Tier: 1, Lease: time.Hour},
+			}, &reply))
+			return reply
+		}
+		require.NotEmpty(t, ask(1, 1).Starts, a)
+		require.Empty(t, ask(1, 10).Starts, a)
+		before := contents(t, path)
+		assert.True(t, ask(2, 1).Behind, a)
+		assert.Equal(t, before, contents(t, path), a)
+	}
+}
+
 func TestAWaitForTheLockEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := newPath(t)
@@ -114,6 +137,13 @@ func TestAWaitForTheLockEnds(t *testing.T) {
 		defer cancel()
 		require.ErrorIs(t, fails(ctx, time.Second), context.DeadlineExceeded)
 		require.ErrorContains(t, fails(context.Background(), 5*time.Second), "limits.lock for 5s")
+		var crowd sync.WaitGroup
+		for range 10 {
+			crowd.Go(func() {
+				assert.ErrorContains(t, fails(context.Background(), 5*time.Second), "limits.lock for 5s", "and not five seconds each")
+			})
+		}
+		crowd.Wait()
 		time.AfterFunc(time.Second, s.Close)
 		require.ErrorIs(t, fails(context.Background(), time.Second), sluice.ErrClosed)
 
