@@ -24,13 +24,13 @@ func (c Config) prefix() string         { return cmp.Or(c.Prefix, "sluice:") }
 func (c Config) timeout() time.Duration { return cmp.Or(c.Timeout, 250*time.Millisecond) }
 
 func (c Config) validate(client redis.UniversalClient) error {
-	if client == nil || client == (*redis.Client)(nil) {
+	if client == nil {
 		return check.Invalid("client", "nil")
 	}
 	if strings.Contains(c.Prefix, "{}") {
 		return check.Invalid("Prefix", fmt.Sprintf("%.40q holds an empty hash tag", c.Prefix))
 	}
-	return check.NotNegative("Timeout", c.Timeout)
+	return cmp.Or(check.NotNilPointer("client", client), check.NotNegative("Timeout", c.Timeout))
 }
 
 // ReplicaConfig holds the settings of a [Replica].

@@ -120,6 +120,10 @@ func assertDenied(t *testing.T, client redis.UniversalClient, cause string) {
 		_, err := s.Take(bg, claim(sluice.TokenBucket, "k", 5, long))
 		return strings.Contains(err.Error(), cause)
 	})
+	redistest.Await(t, "a pipeline to name the cause", func() bool {
+		_, err := s.TakeAll(bg, []sluice.Claim{claim(sluice.TokenBucket, "a", 5, long), claim(sluice.TokenBucket, "b", 5, long)})
+		return strings.Contains(err.Error(), cause)
+	})
 }
 
 func TestWrongPasswordFailsWaitersAtOnce(t *testing.T) {

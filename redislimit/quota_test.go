@@ -1,12 +1,16 @@
 package redislimit_test
 
 import (
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/internal/testkit/redistest"
+	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/redislimit"
 )
 
@@ -19,4 +23,32 @@ func TestThreeProcessesShareAQuota(t *testing.T) {
 			}})
 		})
 	}
+}
+
+// A script may touch only one slot, so every count and pause of a family must have its root's hash tag.
+func aFamilyOfQuotasSharesItsLimits(t *testing.T, cluster redistest.Cluster) {
+	open := func(cfg quota.Config) *quota.Quota {
+		cfg.MaxWait = time.Hour // which is less than any wait here, so a call that must wait fails at once
+		q, err := quota.New(cfg)
+		require.NoError(t, err)
+		t.Cleanup(q.Close)
+		return q
+	}
+	type family struct{ model, free, grandchild *quota.Quota }
+	process := func() family {
+		s := newStore(t, cluster.Client(), redislimit.Config{Timeout: patient})
+		account := open(quota.Config{Store: s, Key: "account", Limits: quota.MustParse("7/1000h"), InFlight: 2})
+		model := open(quota.Config{Parent: account, Key: strings.Repeat("{model}", 100), Limits: quota.MustParse("3/1000h sliding-log")})
+		return family{model, open(quota.Config{Parent: account, Key: "{}"}), open(quota.Config{Parent: model, Key: "}"})}
+	}
+	a, b := process(), process()
+
+	for _, q := range []*quota.Quota{a.model, b.model, a.grandchild} {
+		require.NoError(t, wait(q))
+	}
+	require.ErrorIs(t, wait(b.grandchild), sluice.ErrDropped, "the model's limit is spent")
+	for _, q := range []*quota.Quota{a.free, b.free, a.free, b.free} {
+		require.NoError(t, wait(q))
+	}
+	require.ErrorIs(t, wait(a.free), sluice.ErrDropped, "the account's limit is spent")
 }

@@ -54,6 +54,7 @@ func TestCluster(t *testing.T) {
 	cluster := redistest.StartCluster(t)
 	client := cluster.Client()
 	t.Run("Contract", func(t *testing.T) { runContract(t, client) })
+	t.Run("AFamilyOfQuotasSharesItsLimits", func(t *testing.T) { aFamilyOfQuotasSharesItsLimits(t, cluster) })
 
 	t.Run("LostRepliesAreChargedOnce", func(t *testing.T) {
 		var lose atomic.Bool

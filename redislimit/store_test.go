@@ -51,21 +51,23 @@ func TestBadSettingsAreErrors(t *testing.T) {
 		_, err = redislimit.NewReplica(client, redislimit.ReplicaConfig{Config: cfg, Replicas: 1})
 		assertInvalid(t, err, field)
 	}
-	_, err := redislimit.New(nil, redislimit.Config{})
-	assertInvalid(t, err, "client")
+	for _, missing := range []redis.UniversalClient{nil, (*redis.Client)(nil), (*redis.ClusterClient)(nil), (*redis.Ring)(nil)} {
+		_, err := redislimit.New(missing, redislimit.Config{})
+		assertInvalid(t, err, "client")
+	}
 	for field, cfgs := range map[string][]redislimit.ReplicaConfig{
 		"Replicas":  {{}, {Replicas: -1}},
 		"SyncEvery": {{Replicas: 1, SyncEvery: -1}},
 		"Slack":     {{Replicas: 1, Slack: -0.1}, {Replicas: 1, Slack: 1.1}, {Replicas: 1, Slack: math.NaN()}},
 	} {
 		for _, cfg := range cfgs {
-			_, err = redislimit.NewReplica(client, cfg)
+			_, err := redislimit.NewReplica(client, cfg)
 			assertInvalid(t, err, field)
 		}
 	}
 
 	s := newStore(t, client, redislimit.Config{})
-	_, err = s.Take(bg, claim(sluice.SlidingLog, "k", 1, math.MaxInt64))
+	_, err := s.Take(bg, claim(sluice.SlidingLog, "k", 1, math.MaxInt64))
 	assertInvalid(t, err, "Rate")
 	if math.MaxInt > math.MaxInt32 {
 		_, err = s.Take(bg, claim(sluice.TokenBucket, "k", math.MaxInt, time.Second))
