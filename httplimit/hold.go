@@ -25,6 +25,8 @@ import (
 //   - Its rule has a Count, so refunds will probably make room long before the booked time.
 //   - Its rule has a LimitFor. Bookings under a tight limit would use up the room that a
 //     looser one has on the same count.
+//   - Many clients in its queue hang up. A start that is given up is lost if a later one is booked.
+//     So once the line was longer than its clients wait, every start would be, and nobody served.
 
 const (
 	// headStart is how early a request that takes turns books its start, if the Store can book.
@@ -72,7 +74,7 @@ func (h *held) wait(w http.ResponseWriter) (_ charges, err error) {
 		if err != nil && h.heldBy != nil {
 			h.heldBy.rule.dropped.Add(1)
 		}
-		h.leave()
+		h.leave(err != nil)
 		if h.body != nil {
 			h.body.Stop(w, err != nil || !h.charges.allowed())
 		}
@@ -102,7 +104,7 @@ func (h *held) standInQueue() bool {
 	if c == h.heldBy {
 		return true
 	}
-	h.leave()
+	h.leave(false)
 	h.place, c.Decision = h.m.queues.Join(c.Claim, c.Decision, h.timeLeft())
 	if h.place == nil {
 		return false
@@ -115,11 +117,11 @@ func (h *held) standInQueue() bool {
 	return true
 }
 
-func (h *held) leave() {
+func (h *held) leave(hungUp bool) {
 	if h.place == nil {
 		return
 	}
-	h.place.Leave()
+	h.place.Leave(hungUp)
 	h.heldBy.rule.waited.Add(int64(time.Since(h.since)))
 	h.heldBy.rule.waiting.Add(-1)
 	h.place, h.heldBy = nil, nil
@@ -169,8 +171,8 @@ func (h *held) awaitTurn(ctx context.Context) error {
 // reserves reports whether the request can book a start as far ahead as it may be held.
 func (h *held) reserves() bool {
 	r := h.heldBy.rule
-	plain := r.Count == nil && r.LimitFor == nil
-	return plain && len(h.charges) == 1 && h.m.canBook()
+	onePlainRule := len(h.charges) == 1 && r.Count == nil && r.LimitFor == nil
+	return onePlainRule && h.m.canBook() && !h.place.ManyHangUp()
 }
 
 // bookAhead returns how far ahead the request may book its start.

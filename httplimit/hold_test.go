@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/storetest"
 )
 
 // timeline sends requests in the background, one after another, and notes how and
@@ -390,4 +391,27 @@ func TestALooserLimitDoesNotWaitBehindATighterOneOnItsCount(t *testing.T) {
 		tl.send(1, "Urgent: 1")
 		assert.Equal(t, []string{"200 at 0s", "200 at 2s", "200 at 3s", "200 at 0s"}, tl.results())
 	})
+}
+
+// Twice as many come as the limit admits, so the line grows until its clients leave before their time.
+func TestClientsWhoGiveUpBeforeMaxWaitDoNotWasteTheLimit(t *testing.T) {
+	const perSecond, seconds = 10, 60
+	for _, a := range storetest.Algorithms() {
+		onEachStore(t, func(t *testing.T, c config) {
+			s := newSite(t, c, rule{Name: "r", Limit: storetest.Limit(a, perSecond, time.Second), MaxWait: 10 * time.Second})
+			var wg sync.WaitGroup
+			for range 2 * perSecond * seconds {
+				wg.Go(func() {
+					ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second+time.Millisecond)
+					defer cancel()
+					s.serve(request("GET /").WithContext(ctx))
+				})
+				time.Sleep(time.Second / (2 * perSecond))
+			}
+			admitted := s.Stats()["r"].Admitted
+			assert.GreaterOrEqual(t, admitted, uint64(perSecond*seconds*9/10), a)
+			assert.LessOrEqual(t, admitted, uint64(perSecond*(seconds+1)), a)
+			wg.Wait()
+		})
+	}
 }

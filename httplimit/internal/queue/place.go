@@ -50,6 +50,13 @@ func (p *Place) LastBooked() time.Time {
 	return p.queue.lastBooked
 }
 
+// ManyHangUp reports whether more than about one in ten of the queue's clients have lately hung up.
+func (p *Place) ManyHangUp() bool {
+	p.set.mu.Lock()
+	defer p.set.mu.Unlock()
+	return p.queue.hangUps > 2*hangUpWeight
+}
+
 // Report ends the turn with the Store's answer. If that admits the request, it starts after wait.
 // Otherwise it keeps its place in the line.
 func (p *Place) Report(d sluice.Decision, wait time.Duration) {
@@ -72,11 +79,16 @@ func (p *Place) Report(d sluice.Decision, wait time.Duration) {
 	p.endTurn()
 }
 
-// Leave gives up the place.
-func (p *Place) Leave() {
+// Leave gives up the place. hungUp says that the request's client did not wait for its answer.
+func (p *Place) Leave(hungUp bool) {
 	s, q := p.set, p.queue
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if hungUp {
+		q.hangUps = min(q.hangUps+hangUpWeight, 10*hangUpWeight)
+	} else {
+		q.hangUps = max(q.hangUps-1, 0)
+	}
 	p.leaveLine()
 	p.endTurn()
 	q.held--

@@ -39,6 +39,7 @@ type queue struct {
 	id
 	held       int
 	lastBooked time.Time // the latest start that any of them has booked
+	hangUps    int       // a score: each client who hangs up adds hangUpWeight, and each who stays takes off 1
 
 	line list.List // of the Places that take turns, in the order that they came
 	cost int64     // of those
@@ -54,7 +55,10 @@ type queue struct {
 	covered int64           // the cost that fits once last.RetryAfter has passed
 }
 
-const unknown = math.MaxInt
+const (
+	unknown      = math.MaxInt
+	hangUpWeight = 10
+)
 
 // Behind returns the refusal that c would get at the back of its queue, if it must go there
 // without asking. It need not if all those held are booked, and the Store knows of that.
