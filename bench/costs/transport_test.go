@@ -12,14 +12,16 @@ import (
 
 	"github.com/sluice/sluice/bench/internal/kit"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/quota"
 )
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
+// sluiceTransport has a plain limit, as most do, and so also spreads its requests.
 func sluiceTransport(b *testing.B, base http.RoundTripper) *httplimit.Transport {
-	t := kit.Must(httplimit.NewTransport(httplimit.TransportConfig{Base: base, Limit: looseBucket()}))
+	t := kit.Must(httplimit.NewTransport(httplimit.TransportConfig{Base: base, Limits: quota.MustParse("100,000,000/s")}))
 	b.Cleanup(t.Close)
 	return t
 }

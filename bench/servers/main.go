@@ -1,5 +1,5 @@
 // Servers runs Sluice's clients and x/time/rate against rate limiters that other people wrote, on
-// loopback and on the real clock. It takes three minutes, and skips nginx or haproxy if it is not on the PATH.
+// loopback and on the real clock. It takes twelve minutes, and skips nginx or haproxy if it is not on the PATH.
 //
 // A trial is named for its row, limit, server and client, as in "plain 50/s httprate Quota":
 //
@@ -42,7 +42,7 @@ func limits() []limit {
 		{"10/s", 10, time.Second, 20, 180},
 		{"50/s", 50, time.Second, 20, 180},
 		{"1,000/s", 1000, time.Second, 4, 66},
-		{"300/min", 300, time.Minute, 180, 180},
+		{"300/min", 300, time.Minute, 180, 720},
 	}
 }
 
