@@ -85,21 +85,32 @@ func (l *Link) Call(ctx context.Context, r *Request) error {
 	l.mu.Lock()
 	n := l.node(server)
 	n.add(r)
-	// A hand-off to a sender costs two wake-ups. So a lone caller who can never be
-	// cancelled makes the trip itself, if the server has been answering promptly.
-	var own *batch
-	if ctx.Done() == nil && l.punctual != nil && n.prompt && len(n.flights) == 0 {
-		if own = n.next(); own != nil {
-			l.wg.Add(1)
-			defer l.wg.Done()
-		}
-	}
+	own := n.takeForCaller(ctx)
 	n.dispatch()
 	l.mu.Unlock()
 	if own != nil {
+		defer l.wg.Done()
 		own.fly(l.punctual)
 	}
 	return l.wait(ctx, r)
+}
+
+// takeForCaller returns a batch whose round trip the caller is to make itself, or nil. The caller
+// is then in the Link's WaitGroup.
+//
+// A hand-off to a sender costs two wake-ups, which on loopback add half to a lone call. But a caller
+// cannot leave during its own trip. So it must be one that can never be cancelled, and the server
+// must have been answering promptly.
+func (n *node) takeForCaller(ctx context.Context) *batch {
+	mayBlock := ctx.Done() == nil && n.link.punctual != nil
+	if !mayBlock || !n.prompt || len(n.flights) > 0 {
+		return nil
+	}
+	b := n.next()
+	if b != nil {
+		n.link.wg.Add(1)
+	}
+	return b
 }
 
 // CallAll is Call for requests that share round trips. It returns an error for each.

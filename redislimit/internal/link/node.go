@@ -54,9 +54,11 @@ type batch struct {
 	cancel   context.CancelFunc
 	hurry    *time.Timer // while it waits behind a flight
 
-	overdue, sent, reported bool
-	doubtful                bool        // it left when the server had yet to answer, or had just failed to
-	landed                  atomic.Bool // in time; every request has its reply or its error
+	overdue  bool // it has waited long enough behind a flight
+	sent     bool
+	doubtful bool        // it left when the server had yet to answer, or had just failed to
+	reported bool        // it has been counted for or against the server
+	landed   atomic.Bool // in time; every request has its reply or its error
 }
 
 // add queues a request, or gives it an error and no batch.
@@ -99,10 +101,9 @@ func (n *node) dispatch() {
 // next puts the first batch in flight and returns it, if it may leave now.
 func (n *node) next() *batch {
 	for n.queue.Len() > 0 {
-		b, flights := *n.queue.At(0), len(n.flights)
+		b := *n.queue.At(0)
 		dead := len(b.requests) == 0 || b.ctx.Err() != nil
-		ready := flights == 0 || flights < maxFlights && (b.overdue || b.keys >= min(flights*overlap, MaxBatch))
-		if !dead && !ready {
+		if !dead && !n.mayLeave(b) {
 			b.hurryLater()
 			return nil
 		}
@@ -119,6 +120,14 @@ func (n *node) next() *batch {
 	return nil
 }
 
+// mayLeave reports whether a batch should leave now, or gather more requests behind those in flight.
+func (n *node) mayLeave(b *batch) bool {
+	flights := len(n.flights)
+	large := b.keys >= min(flights*overlap, MaxBatch) // as any batch is, if none is in flight
+	return flights < maxFlights && (large || b.overdue)
+}
+
+// hurryLater bounds how long a small batch waits behind those in flight.
 func (b *batch) hurryLater() {
 	if l := b.node.link; b.hurry == nil {
 		b.hurry = time.AfterFunc(l.Timeout/maxFlights, func() {

@@ -42,7 +42,8 @@ func (r *Replica) direct(ctx context.Context, req *reserve.Request, reply *reser
 	return err
 }
 
-// reserveShare answers such a request when one of its counts is cut off, and so treats them all.
+// reserveShare answers such a request in this process, when one of its counts is cut off. A call is
+// charged on all its counts or none, so the others are then cut off too.
 func (r *Replica) reserveShare(req *reserve.Request, accounts []*account, now time.Duration, reply *reserve.Reply) error {
 	for _, a := range accounts {
 		a.failures = max(a.failures, link.MaxFailures)
@@ -69,4 +70,5 @@ func refundsOf(req *reserve.Request, here bool) *reserve.Request {
 	return &kept
 }
 
+// madeHere reports whether a start is on the Replica's own clock. See [Replica.now].
 func madeHere(start time.Duration) bool { return start%time.Microsecond != 0 }

@@ -67,13 +67,15 @@ func (r *Replica) try(req *reserve.Request, reply *reserve.Reply, mayWait bool) 
 	if err := r.reserveOwn(&judged, accounts, now, reply); err != nil {
 		return nil, err
 	}
+	// The own counts know nothing of other processes, so tell the caller the worse of the two answers.
 	for i, view := range views {
 		if len(reply.Starts) > 0 {
 			view.Remaining -= req.Calls[0].Cost[i] + req.Limits[i].Keep
 			r.hasten(accounts[i])
 		}
 		c := &reply.Counts[i]
-		c.Remaining, c.Wait, c.Reset = max(min(c.Remaining, view.Remaining), 0), max(c.Wait, view.Wait), max(c.Reset, view.Reset)
+		c.Remaining = max(min(c.Remaining, view.Remaining), 0)
+		c.Wait, c.Reset = max(c.Wait, view.Wait), max(c.Reset, view.Reset)
 	}
 	return nil, nil
 }
@@ -84,16 +86,16 @@ func (r *Replica) consult(a *account, l *reserve.Limit, cost int64, now time.Dur
 		return reserve.Count{Remaining: l.Quota}, fits
 	}
 	credit, ceiling := leeway(l, r.cfg.Slack)
-	level := ceiling - a.owed - cost
+	level := ceiling - a.owed - cost // the most that may be in use in Redis
 	due, v := a.forecast.due(level), fits
-	if level < 0 {
+	if level < 0 { // what is owed leaves no room, so that must come back too
 		due = max(due, a.own.Due(0))
 	}
 	if due > now {
 		v = refused
 	}
 	view := reserve.Count{Remaining: ceiling - a.owed - a.forecast.at(now), Reset: max(due, a.forecast.last, now) - now}
-	if a.owed > 0 && a.owed+cost > credit {
+	if a.owed > 0 && a.owed+cost > credit { // out of Slack
 		v = max(v, waitsForSlack)
 		// No claim waits for an exchange that is far off, or likely to fail.
 		if r.rest() > r.redis.Timeout || r.failures > 0 || a.failures > 0 {

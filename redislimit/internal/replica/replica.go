@@ -80,17 +80,10 @@ func (r *Replica) Reserve(ctx context.Context, req *reserve.Request, reply *rese
 	switch {
 	case req.Reset:
 		return r.reset(ctx, req, reply)
-	case isClaim(req):
+	case script.IsClaim(req):
 		return r.decide(ctx, req, reply)
 	}
 	return r.direct(ctx, req, reply)
-}
-
-// isClaim reports whether a request is that of Take, TakeAll or Peek.
-func isClaim(req *reserve.Request) bool {
-	oneCall := len(req.Calls) == 1 && req.Calls[0].Times == 1
-	waits := req.MaxWait > 0 || len(req.Waiter.Scopes) > 0
-	return req.Plain() && oneCall && !waits
 }
 
 // now is on the Replica's own clock. It is never a whole microsecond, as every time from Redis is,

@@ -41,7 +41,7 @@ func (r *Replica) keepInSync() bool {
 	began, swept := r.now(), r.now()
 	// Connecting to a distant server may outlast the timeout, and must not pass for an outage.
 	r.redis.Connect()
-	for r.sleep(r.rest(), nil) && r.sleep(began+r.cfg.SyncEvery-r.now(), r.hurry) {
+	for r.awaitExchange(began + r.cfg.SyncEvery) {
 		began = r.now()
 		if began-swept >= r.cfg.SyncEvery {
 			swept = began
@@ -57,6 +57,11 @@ func (r *Replica) keepInSync() bool {
 // rest returns the least time between two exchanges. It gives callers a moment to use
 // the Slack just freed, or on a slow link every other exchange would leave empty.
 func (r *Replica) rest() time.Duration { return r.cfg.SyncEvery / haste }
+
+// awaitExchange waits until the next exchange is due, or is wanted sooner. It returns false on Close.
+func (r *Replica) awaitExchange(due time.Duration) bool {
+	return r.sleep(r.rest(), nil) && r.sleep(due-r.now(), r.hurry)
+}
 
 // sleep waits for d or for a signal, and returns false on Close.
 func (r *Replica) sleep(d time.Duration, early <-chan struct{}) bool {
@@ -158,39 +163,53 @@ func (r *Replica) dequeue(n int) []*account {
 
 // settle reports accounts to Redis, and returns how many got through.
 func (r *Replica) settle(accounts []*account) (settled int) {
-	var ready, failing []*account
+	accounts = r.probeFailing(accounts)
+	reports := make([]reserve.Request, len(accounts))
+	for i, a := range accounts {
+		reports[i] = a.report(r.now())
+	}
+	replies, errs := r.send(accounts, reports)
+	for i, a := range accounts {
+		if errs[i] == nil {
+			a.enter(&reports[i], &replies[i], r.now())
+			settled++
+		}
+	}
+	return settled
+}
+
+// probeFailing probes the accounts whose last round trip failed. It returns those that got
+// through, and all the others.
+func (r *Replica) probeFailing(accounts []*account) (ready []*account) {
+	var failing []*account
+	var probes []reserve.Request
 	for _, a := range accounts {
 		if a.failures > 0 {
-			failing = append(failing, a)
+			failing, probes = append(failing, a), append(probes, a.probe())
 		} else {
 			ready = append(ready, a)
 		}
 	}
-	r.send(failing, (*account).probe, func(a *account, _ *reserve.Request, _ *reserve.Reply) { ready = append(ready, a) })
-	report := func(a *account) reserve.Request { return a.report(r.now()) }
-	r.send(ready, report, func(a *account, req *reserve.Request, reply *reserve.Reply) {
-		a.enter(req, reply, r.now())
-		settled++
-	})
-	return settled
+	_, errs := r.send(failing, probes)
+	for i, a := range failing {
+		if errs[i] == nil {
+			ready = append(ready, a)
+		}
+	}
+	return ready
 }
 
-// send makes a request for each account, and calls answered for those that succeed. It lets go
-// of the lock while it waits for Redis.
-func (r *Replica) send(accounts []*account, request func(*account) reserve.Request, answered func(*account, *reserve.Request, *reserve.Reply)) {
-	reqs := make([]reserve.Request, len(accounts))
-	for i, a := range accounts {
-		reqs[i] = request(a)
-	}
+// send makes one request for each account, and queues those that fail for the next exchange.
+// It lets go of the lock while it waits for Redis.
+func (r *Replica) send(accounts []*account, reqs []reserve.Request) ([]reserve.Reply, []error) {
 	r.mu.Unlock()
 	replies, errs := r.redis.ReserveAll(context.Background(), reqs)
 	r.mu.Lock()
 	for i, a := range accounts {
-		if errs[i] == nil {
-			answered(a, &reqs[i], &replies[i])
-		} else {
+		if errs[i] != nil {
 			a.failures++
 			r.enqueue(a)
 		}
 	}
+	return replies, errs
 }

@@ -20,9 +20,8 @@ func severalKeys(req *reserve.Request) bool {
 
 // divisible reports whether a request is for one call on several limits, and nothing else.
 func divisible(req *reserve.Request) bool {
-	oneCall := len(req.Calls) == 1 && req.Calls[0].Times == 1
 	nothingElse := req.Waiter.ID == 0 && len(req.Corrections) == 0
-	return oneCall && nothingElse && len(req.Limits) > 1
+	return oneCall(req) && nothingElse && len(req.Limits) > 1
 }
 
 // reserveApart looks at all the counts, then charges them all, and refunds them if one was

@@ -94,14 +94,10 @@ func needsNoRedis(req *reserve.Request) bool {
 	return !counted && !req.Reset && len(req.Waiter.Scopes) == 0
 }
 
-// Used returns the tokens in use of the count under a key in Redis, which is of the same kind as name.
-func (c *Client) Used(ctx context.Context, name Name, key string) (int64, error) {
-	l := reserve.Limit{Algorithm: name.algorithm, Rate: sluice.Rate{Per: name.per}, Quota: 4 * MaxCount}
-	req, reply := reserve.Request{Limits: []reserve.Limit{l}, Peek: true}, reserve.Reply{}
-	r := encode(c.prefix, &req, options{})
-	r.Keys[0] = key
-	if err := c.finish(ctx, &req, options{}, r, c.Call(ctx, r), &reply); err != nil {
-		return 0, err
-	}
-	return l.Quota - reply.Counts[0].Remaining, nil
+// IsClaim reports whether a request is that of Take, TakeAll or Peek.
+func IsClaim(req *reserve.Request) bool {
+	waits := req.MaxWait > 0 || len(req.Waiter.Scopes) > 0
+	return req.Plain() && oneCall(req) && !waits
 }
+
+func oneCall(req *reserve.Request) bool { return len(req.Calls) == 1 && req.Calls[0].Times == 1 }

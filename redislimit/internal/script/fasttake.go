@@ -13,14 +13,12 @@ import (
 
 // isTake reports whether a request is for one call on one limit, now, with nothing out of the ordinary.
 func isTake(req *reserve.Request) bool {
-	if len(req.Limits) != 1 || len(req.Calls) != 1 || req.Calls[0].Times != 1 {
+	if !IsClaim(req) || req.Peek || len(req.Limits) != 1 {
 		return false
 	}
 	l, cost := &req.Limits[0], req.Calls[0].Cost[0]
 	plainLimit := l.Zone == nil && l.Margin == 0 && l.Keep == 0
-	plainCall := cost > 0 && cost <= l.Quota && !req.Peek
-	waits := req.MaxWait > 0 || len(req.Waiter.Scopes) > 0
-	return plainLimit && plainCall && !waits && req.Plain()
+	return plainLimit && cost > 0 && cost <= l.Quota
 }
 
 // take is Reserve for such a request.

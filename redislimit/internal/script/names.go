@@ -4,10 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sluice/sluice/internal/reserve"
 )
@@ -31,17 +29,18 @@ func fitForTag(key string) string {
 
 // countName returns the key in Redis of a limit's count.
 func countName(prefix string, l *reserve.Limit) string {
-	var kind string
-	if l.Algorithm == reserve.TokenBucket {
-		kind = "tb:"
-	} else {
-		code := [...]string{reserve.FixedWindow: "fw:", reserve.SlidingWindow: "sw:", reserve.SlidingLog: "sl:"}[l.Algorithm]
-		kind = code + strconv.FormatInt(int64(l.Rate.Per), 10) + ":"
+	kind := "tb:"
+	if l.Algorithm != reserve.TokenBucket {
+		kind = windowCode(l.Algorithm) + ":" + strconv.FormatInt(int64(l.Rate.Per), 10) + ":"
 	}
 	if l.Zone != nil {
 		kind += "@" + escaped(l.Zone.String()) // an escaped Name has no @
 	}
 	return prefix + "v1:" + kind + escaped(l.Name) + "{" + fitForTag(l.Key) + "}"
+}
+
+func windowCode(a reserve.Algorithm) string {
+	return [...]string{reserve.FixedWindow: "fw", reserve.SlidingWindow: "sw", reserve.SlidingLog: "sl"}[a]
 }
 
 func notesName(count string) string { return count + ":notes" }
@@ -61,27 +60,4 @@ func escaped(name string) string {
 		return ""
 	}
 	return url.QueryEscape(name) + ":"
-}
-
-// Name is the name in Redis of a count, or of something that is kept beside one.
-type Name struct {
-	Head   string // up to the hash tag
-	Key    string // as it stands in the hash tag
-	Beside bool   // it goes on after the hash tag
-
-	algorithm reserve.Algorithm
-	per       time.Duration
-}
-
-var namePattern = regexp.MustCompile(`(?s)^(v1:(?:tb|(fw|sw|sl):(\d+)):(?:[^:{]+:){0,2})\{([^}]+)\}(.*)`)
-
-// ParseName takes a key in Redis apart. It fails unless that belongs to a count under the prefix.
-func ParseName(prefix, name string) (_ Name, ok bool) {
-	m := namePattern.FindStringSubmatch(strings.TrimPrefix(name, prefix))
-	if m == nil {
-		return Name{}, false
-	}
-	algorithms := map[string]reserve.Algorithm{"": reserve.TokenBucket, "fw": reserve.FixedWindow, "sw": reserve.SlidingWindow, "sl": reserve.SlidingLog}
-	per, _ := strconv.ParseInt(m[3], 10, 64) // a bucket has none
-	return Name{Head: prefix + m[1], Key: m[4], Beside: m[5] != "", algorithm: algorithms[m[2]], per: time.Duration(per)}, true
 }

@@ -2,7 +2,7 @@
 //
 // A [Client] turns a reserve.Request into keys (names.go) and JSON (wire.go), and has package
 // link carry them to the Lua in lua/, which mirrors limit.Reserve. Where one script cannot reach
-// all the counts, it takes them one by one (apart.go).
+// all the counts, it takes them one by one (apart.go). A plain Take has a short cut (fasttake.go).
 package script
 
 import (
