@@ -47,32 +47,35 @@ func (m *Middleware) decide(ctx context.Context, cs charges, ahead time.Duration
 
 // take puts the charges to the Store in the cheapest way that will do, and records its answers.
 func (s *counts) take(ctx context.Context, cs charges, ahead time.Duration) (wait time.Duration, err error) {
-	mode := limit.Mode{MaxWait: ahead, Refundable: ahead > 0 || cs.refundable()}
-	if !mode.Refundable && len(cs) == 1 {
-		cs[0].Decision, err = s.Take(ctx, cs[0].Claim)
-		return 0, err
-	}
-	if !mode.Refundable {
-		ds, err := s.TakeAll(ctx, cs.appendClaims(make([]sluice.Claim, 0, len(cs))))
-		cs.record(ds, limit.Booking{})
-		return 0, err
-	}
-	if s.reserver == nil { // it embeds one of ours
+	refundable := ahead > 0 || cs.refundable()
+	switch {
+	case refundable && s.reserver != nil:
+		return s.book(ctx, cs, ahead)
+	case refundable: // a user's Store that embeds one of ours
 		tab := new(limit.Tab)
-		ds, err := s.TakeAll(tab.Open(ctx), cs.appendClaims(nil))
-		cs.record(ds, limit.Booking{})
 		for i := range cs {
 			cs[i].refund = func(ctx context.Context) error { return tab.Refund(ctx, i) }
 		}
+		ctx = tab.Open(ctx)
+	case len(cs) == 1:
+		cs[0].Decision, err = s.Take(ctx, cs[0].Claim)
 		return 0, err
 	}
+	ds, err := s.TakeAll(ctx, cs.appendClaims(make([]sluice.Claim, 0, len(cs))))
+	cs.record(ds, limit.Booking{})
+	return 0, err
+}
+
+// book is take on one of our own Stores, for charges that may start later or be refunded.
+func (s *counts) book(ctx context.Context, cs charges, ahead time.Duration) (wait time.Duration, err error) {
 	claims := cs.appendClaims(make([]sluice.Claim, 0, 2)) // on the stack
 	ds := make([]sluice.Decision, len(cs))
-	booking, err := limit.Decide(ctx, s.reserver, mode, claims, ds)
+	booking, err := limit.Decide(ctx, s.reserver, limit.Mode{MaxWait: ahead, Refundable: true}, claims, ds)
 	cs.record(ds, booking)
 	return booking.Wait, err
 }
 
+// takeShared is take on a Store that may fail. It notes the answers, and goes on from them in memory if it does.
 func (m *Middleware) takeShared(ctx context.Context, cs charges, ahead time.Duration) (time.Duration, error) {
 	sent := time.Now()
 	wait, err := m.store.take(ctx, cs, ahead)
@@ -122,6 +125,7 @@ func (m *Middleware) cancel(ctx context.Context, cs charges) {
 	}
 }
 
+// giveBack refunds a charge where it was made, even if the request has ended.
 func (m *Middleware) giveBack(ctx context.Context, c *charge) error {
 	ctx = context.WithoutCancel(ctx)
 	if c.storeFailed {

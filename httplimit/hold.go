@@ -165,7 +165,8 @@ func (h *held) awaitTurn(ctx context.Context) error {
 	if !h.m.canBook() { // whoever answers does not know what was booked before the Store failed
 		wait = max(wait, time.Until(h.place.LastBooked()))
 	}
-	return h.sleep(ctx, min(max(wait, 0), h.timeLeft())-h.bookAhead(), nil)
+	wait = min(max(wait, 0), h.timeLeft())
+	return h.sleep(ctx, wait-h.bookAhead(), nil) // it may ask as early as it may book
 }
 
 // reserves reports whether the request can book a start as far ahead as it may be held.

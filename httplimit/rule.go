@@ -97,12 +97,14 @@ type ruleSet struct {
 func compile(rules []Rule, store sluice.Store, inherited map[string]*counters, checkLimit func(sluice.Limit) error) (*ruleSet, error) {
 	s := &ruleSet{byName: map[string]*counters{}}
 	for i, r := range rules {
-		if err := cmp.Or(s.check(r, store), s.addPattern(i, r.Pattern), checkLimit(r.Limit), check.NotNegative("MaxWait", r.MaxWait)); err != nil {
+		err := cmp.Or(s.check(r, store), s.addPattern(i, r.Pattern), checkLimit(r.Limit), check.NotNegative("MaxWait", r.MaxWait))
+		if err != nil {
 			return nil, fmt.Errorf("rules[%d] %q: %w", i, r.Name, err)
 		}
 		s.byName[r.Name] = cmp.Or(inherited[r.Name], new(counters))
 		s.rules = append(s.rules, rule{r, s.byName[r.Name], storekey.For(r.Name), strconv.Itoa(r.Limit.Quota())})
-		s.hasFuncs = s.hasFuncs || r.Match != nil || r.Key != nil || r.LimitFor != nil || r.Cost != nil
+		chooses, prices := r.Match != nil || r.Key != nil, r.LimitFor != nil || r.Cost != nil
+		s.hasFuncs = s.hasFuncs || chooses || prices
 	}
 	return s, nil
 }

@@ -76,8 +76,9 @@ func characters(text string) (lines [][]rune) {
 // as "not" and YAML reads as a tag. The decoder drops a bare one, as in "! pro",
 // so it has to be found in the text.
 func checkTags(n *yaml.Node, lines [][]rune) error {
-	if n.Line <= len(lines) && n.Column <= len(lines[n.Line-1]) && lines[n.Line-1][n.Column-1] == '!' &&
-		(n.Style&yaml.TaggedStyle == 0 || !strings.HasPrefix(n.Tag, "!!")) {
+	inText := n.Line <= len(lines) && n.Column <= len(lines[n.Line-1])
+	standardTag := n.Style&yaml.TaggedStyle != 0 && strings.HasPrefix(n.Tag, "!!") // such as !!str
+	if inText && lines[n.Line-1][n.Column-1] == '!' && !standardTag {
 		return at(n, check.Invalid("value", `"!" `+doesNotNegate))
 	}
 	for _, child := range n.Content {

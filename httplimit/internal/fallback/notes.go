@@ -73,7 +73,11 @@ func (s *Store) Note(c sluice.Claim, d sluice.Decision, sent time.Time) {
 	if known && old.at >= sent.Sub(s.origin) && old.used > n.used {
 		return // the two calls overlapped, so either may be the later: keep the fuller
 	}
-	if known || len(sh.notes) < notesPerShard || len(sh.notes) < 2*notesPerShard && n.used > quota/2 {
+	room := notesPerShard
+	if n.used > quota/2 {
+		room *= 2
+	}
+	if known || len(sh.notes) < room {
 		sh.notes[id] = n
 	}
 }

@@ -107,8 +107,9 @@ func leadingIPv4(s string) (bits uint32, end int, ok bool) {
 	var octet uint32
 	dots, digits := 0, 0
 	for ; end < len(s) && s[end] != ':'; end++ {
-		switch c := s[end]; {
-		case '0' <= c && c <= '9' && (digits == 0 || octet > 0): // no leading zeros
+		c, leadingZero := s[end], digits > 0 && octet == 0
+		switch {
+		case '0' <= c && c <= '9' && !leadingZero:
 			octet, digits = octet*10+uint32(c-'0'), digits+1
 			if octet > 255 {
 				return 0, 0, false

@@ -36,7 +36,8 @@ func checkMethod(method string) error {
 		return errors.New(`invalid method: want only one; for several, write "when: {path: [POST /a, PUT /a]}"`)
 	}
 	methods := []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"}
-	if method == "" || method == "TRACK" || method == "BATCH" || slices.Contains(methods, method) {
+	lookAlikes := []string{"TRACK", "BATCH"} // real, though one letter from TRACE and PATCH
+	if method == "" || slices.Contains(methods, method) || slices.Contains(lookAlikes, method) {
 		return nil
 	}
 	for _, meant := range methods {
@@ -50,7 +51,8 @@ func checkMethod(method string) error {
 // mistyped reports whether typed is word cut short, with its letters in another
 // order, or with one letter added, missing or wrong.
 func mistyped(typed, word string) bool {
-	if strings.HasPrefix(word, typed) || slices.Equal(slices.Sorted(slices.Values([]byte(typed))), slices.Sorted(slices.Values([]byte(word)))) {
+	letters := func(s string) []byte { return slices.Sorted(slices.Values([]byte(s))) }
+	if strings.HasPrefix(word, typed) || slices.Equal(letters(typed), letters(word)) {
 		return true
 	}
 	for typed != "" && word != "" && typed[0] == word[0] {

@@ -49,20 +49,26 @@ func ParsePattern(text string) (Pattern, error) {
 
 // MatchesAll reports whether p matches every request.
 func (p *Pattern) MatchesAll() bool {
-	return p.method == "" && p.host == "" && len(p.segments) == 0 && p.subtree
+	everyPath := len(p.segments) == 0 && p.subtree
+	return everyPath && p.method == "" && p.host == ""
 }
 
+// allows reports whether r has the method of p, in any letter case, and its host.
 func (p *Pattern) allows(r *http.Request) bool {
-	return (p.method == "" || p.method == r.Method || strings.EqualFold(p.method, r.Method) ||
-		p.method == http.MethodGet && strings.EqualFold(r.Method, http.MethodHead)) &&
-		(p.host == "" || p.host == hostname(r.Host))
+	methodFits := p.allowsMethod(r.Method) || p.allowsMethod(strings.ToUpper(r.Method))
+	return methodFits && (p.host == "" || p.host == hostname(r.Host))
+}
+
+func (p *Pattern) allowsMethod(method string) bool {
+	headForGet := method == http.MethodHead && p.method == http.MethodGet
+	return p.method == "" || p.method == method || headForGet
 }
 
 // matchesExactly reports whether r matches with its path sent byte for byte as p was
 // written. It is for patterns that lift a limit, where in doubt a request must
 // not match: "/static/../admin" is not below "/static/".
 func (p *Pattern) matchesExactly(r *http.Request) bool {
-	if !p.allows(r) || p.method != "" && r.Method != p.method && r.Method != http.MethodHead {
+	if !p.allows(r) || !p.allowsMethod(r.Method) {
 		return false
 	}
 	rest, more := strings.CutPrefix(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()), "/")
@@ -128,7 +134,8 @@ func CleanPath(p string) string {
 func isClean(p string) bool {
 	var previous byte
 	for _, c := range []byte(p) {
-		if c == ';' || c == '\\' || previous == '/' && (c == '/' || c == '.') {
+		oddSegment := previous == '/' && (c == '/' || c == '.')
+		if oddSegment || c == ';' || c == '\\' {
 			return false
 		}
 		previous = c

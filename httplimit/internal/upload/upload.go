@@ -42,8 +42,10 @@ type Body struct {
 // ReadAhead replaces r.Body, unless there is no need or no use. Then it returns nil.
 // The caller must call [Body.Stop] and [Body.Release].
 func (b Budget) ReadAhead(r *http.Request) *Body {
+	hidesHangUp := r.ProtoMajor == 1 && r.Body != nil && r.ContentLength != 0
 	// A read would send "100 Continue", which tells the client that its turn has come.
-	if r.Body == nil || r.ProtoMajor != 1 || r.ContentLength == 0 || r.ContentLength > maxBody || r.Header.Get("Expect") != "" {
+	awaitsContinue := r.Header.Get("Expect") != ""
+	if !hidesHangUp || awaitsContinue || r.ContentLength > maxBody {
 		return nil
 	}
 	ctx, stop := context.WithCancel(r.Context())
