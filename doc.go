@@ -9,6 +9,7 @@
 //   - [github.com/sluice/sluice/meter] computes limits from the clock, for one key or millions.
 //   - [github.com/sluice/sluice/httplimit] limits HTTP servers and paces HTTP clients.
 //   - [github.com/sluice/sluice/redislimit] shares a limit among machines.
+//   - [github.com/sluice/sluice/filelimit] keeps a limit between runs, in a file.
 //   - [github.com/sluice/sluice/promstats] exports [Stats] to Prometheus.
 //
 // # Blocking and order
