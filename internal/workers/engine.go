@@ -110,6 +110,7 @@ type Engine struct {
 	ask     *ask                 // the call of the Limiter, or its unused answer
 	reports container.Ring[report]
 	fast    fastPath
+	callers spareCallers
 
 	phase  phase
 	err    error  // why it stopped

@@ -15,8 +15,7 @@ import (
 // A caller is a goroutine that is blocked: in Submit until there is room, or in Do until its
 // job has ended. The Engine accepts the job on its behalf, so that nobody slips in first.
 type caller struct {
-	answered chan struct{}
-	err      error // the answer
+	answer chan error // has room for it
 
 	// Only in Do.
 	ctx         context.Context
@@ -43,13 +42,13 @@ func (j *job) answer(err error) {
 	if c := j.caller; c != nil {
 		j.caller = nil
 		j.queue.pausedBy.deadlines.Remove(&c.inDeadlines)
-		c.err = err
-		close(c.answered)
+		c.answer <- err
 	}
 }
 
 func (e *Engine) do(ctx context.Context, tier int, key string, j *job) error {
-	c := &caller{answered: make(chan struct{}), ctx: ctx}
+	c := e.callers.get()
+	c.ctx = ctx
 	if ctx.Done() != nil {
 		c.ctx, c.cancel = context.WithCancelCause(ctx) // so that the Engine can cancel the handler too
 		defer c.cancel(nil)
@@ -75,16 +74,16 @@ func (e *Engine) submit(ctx context.Context, tier int, key string, j *job, block
 	if err != nil || c == nil {
 		return err
 	}
+	defer e.callers.put(c)
 	if ctx.Done() != nil {
 		select {
-		case <-c.answered:
-			return c.err
+		case err := <-c.answer:
+			return err
 		case <-ctx.Done():
 			e.giveUp(j, ctx.Err())
 		}
 	}
-	<-c.answered
-	return c.err
+	return <-c.answer
 }
 
 // enter accepts j, lines it up for room, or says why it can do neither.
@@ -111,7 +110,7 @@ func (e *Engine) enter(t *tier, key string, j *job, block, fromHandler bool) err
 		e.accept(j)
 	case block:
 		if j.caller == nil {
-			j.caller = &caller{answered: make(chan struct{})}
+			j.caller = e.callers.get()
 		}
 		q.blocked.Push(&j.node)
 	case !e.paced && e.makeRoom(q):
