@@ -41,11 +41,11 @@ func (e *Engine) batchOf(jobs []*job, first *job) []*job {
 }
 
 // fill appends to batch, which is empty, first and the jobs that follow it, up to size in all. If
-// first is fresh, the retries are not to go yet.
+// first is fresh, it was chosen over the retries, and they stay behind.
 func (e *Engine) fill(batch []*job, first *job, size int) []*job {
 	batch = append(batch, first)
 	join := func(j *job) (hasRoom bool) {
-		if len(batch) < size && j != first && e.hopeless(j) == nil {
+		if len(batch) < size && j != first && e.cannotWait(j) == nil {
 			batch = append(batch, j)
 		}
 		return len(batch) < size
@@ -63,17 +63,16 @@ func (e *Engine) fill(batch []*job, first *job, size int) []*job {
 // stays as it is while it is out. If more items have come by the time that it is granted, it goes
 // back for a larger one. That happens only once, or a steady trickle might never start.
 func (e *Engine) askForBatch(want *ask) {
-	size := e.cfg.Batch.Size
-	if a := e.ask; a != nil {
-		if !a.answered {
-			want.batch, want.request.Cost = a.batch, a.request.Cost
-			return
-		}
-		if a.refilled || a.denied != nil {
-			size = len(a.batch)
-		}
-		want.refilled = a.grant != nil
+	a, size := e.ask, e.cfg.Batch.Size
+	switch {
+	case a == nil:
+	case !a.answered:
+		want.batch, want.request.Cost = a.batch, a.request.Cost
+		return
+	case a.refilled, a.isDenied(): // it may lose the jobs that have left, but may not grow
+		size = len(a.batch)
 	}
+	want.refilled = a.isGranted()
 	want.batch, want.request.Cost = e.affordable(e.fill(nil, want.first, size))
 }
 
@@ -123,8 +122,9 @@ func wholeOutcome(each []outcome) outcome {
 			return o
 		}
 	}
-	if o := longestRefusal(each); o.refused() {
-		return o
+	refusal := longestRefusal(each)
+	if refusal.refused() {
+		return refusal
 	}
 	return each[0]
 }

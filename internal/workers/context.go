@@ -45,10 +45,11 @@ type doContext struct {
 
 // Value implements context.Context.
 func (c *doContext) Value(key any) any {
-	if v := c.caller.Value(key); v != nil {
-		return v
+	v := c.caller.Value(key)
+	if v == nil {
+		v = c.engine.Value(key)
 	}
-	return c.engine.Value(key)
+	return v
 }
 
 // contextFor returns the context for c's handler. It runs without the lock.
@@ -57,7 +58,8 @@ func (e *Engine) contextFor(c *call) context.Context {
 	for _, j := range c.jobs {
 		c.handler.attempt = max(c.handler.attempt, j.tries)
 	}
-	if caller := c.jobs[0].caller; caller != nil && e.cfg.Batch == nil {
+	caller := c.jobs[0].caller
+	if caller != nil && e.cfg.Batch == nil {
 		ends := e.ctx
 		if caller.cancel != nil {
 			ends = caller.ctx

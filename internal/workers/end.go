@@ -13,10 +13,10 @@ import (
 type phase int
 
 const (
-	open     phase = iota
-	draining       // only its own handlers may submit
-	closing        // and nothing more starts
-	stopped        // and its handlers are cancelled, or have all returned
+	open         phase = iota
+	draining           // only its own handlers may submit
+	shuttingDown       // and nothing more starts
+	stopped            // and its handlers are cancelled, or have all returned
 )
 
 // advance moves on to a later phase, and turns away the callers who are now waiting in vain.
@@ -52,7 +52,7 @@ func (e *Engine) stop(err error) {
 
 // fail stops the Engine because of an error. During a Shutdown it lets the other handlers finish.
 func (e *Engine) fail(err error) {
-	if e.phase == closing {
+	if e.phase == shuttingDown {
 		e.err = cmp.Or(e.err, err)
 	} else {
 		e.stop(err)
@@ -72,7 +72,8 @@ func (e *Engine) stopIfFinished() {
 	e.stop(nil)
 }
 
-// join runs once the Engine's context has ended, for whatever reason.
+// join runs once the Engine's context has ended, for whatever reason. It cancels the handlers whose
+// context is a caller's and not the Engine's, and waits for every goroutine.
 func (e *Engine) join() {
 	e.lock() // which stops it
 	var cancels []context.CancelCauseFunc
@@ -107,7 +108,7 @@ func (e *Engine) Drain(ctx context.Context) error {
 }
 
 // Shutdown starts nothing more, waits for the running handlers, and returns any failure.
-func (e *Engine) Shutdown(ctx context.Context) error { return e.end(ctx, "Shutdown", closing) }
+func (e *Engine) Shutdown(ctx context.Context) error { return e.end(ctx, "Shutdown", shuttingDown) }
 
 func (e *Engine) end(ctx context.Context, call string, to phase) error {
 	handler := e.handlerOf(ctx)
@@ -136,12 +137,12 @@ func (e *Engine) close() []*job {
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	todo := e.left
-	e.left = nil
+	todo := e.unfinished
+	e.unfinished = nil
 	for q := range e.queues {
 		e.unpack(q, q.bare)
 		for _, j := range q.waitingJobs() {
-			e.take(j)
+			e.dequeue(j)
 			todo = append(todo, j)
 		}
 	}
@@ -150,7 +151,8 @@ func (e *Engine) close() []*job {
 
 // causeOf returns the error of a context that has ended, joined with its cause if that differs.
 func causeOf(ctx context.Context) error {
-	if cause := context.Cause(ctx); cause != ctx.Err() { //nolint:errorlint // errors.Is would run user code under the lock
+	cause := context.Cause(ctx)
+	if cause != ctx.Err() { //nolint:errorlint // errors.Is would run user code under the lock
 		return errors.Join(ctx.Err(), cause)
 	}
 	return ctx.Err()

@@ -13,7 +13,17 @@
 // made between lock, which reads the clock, and unlock, which starts a worker if the change
 // has let a job start. A worker runs jobs for as long as one may start, and then ends.
 //
-// Read run.go first.
+// Read submit.go for how an item comes in, run.go for how it starts, and outcome.go for how it ends.
+//
+// # Words
+//
+//	job      one item, and what the Engine knows of it
+//	caller   a goroutine that is blocked in Submit or Do
+//	call     one call of the handler, for a job or a batch; it holds one worker
+//	pacer    the rate and the pause of one key, or of the whole Engine
+//	ask      the one call of the Limiter that is under way
+//	report   a job that OnError or OnDrop is to hear of
+//	timer    a job or a queue that is waiting for a time; the one real timer is the alarm
 package workers
 
 import (
@@ -82,7 +92,7 @@ type Scheduler interface {
 type Start struct {
 	Waited time.Duration // since the item was accepted
 	Easy   bool          // the Limiter is a Quota, and the item waited neither for that nor for its turn
-	Worth  keeper.Worth
+	Worth  keeper.Worth  // how much of that Quota it took
 }
 
 // Engine runs accepted items on workers that it starts on demand.
@@ -101,25 +111,25 @@ type Engine struct {
 	alarm  pace.Alarm
 	timers container.Heap[time.Duration, timer]
 
-	tiers   []tier
-	pacer   pacer                // of all jobs together
-	seq     int64                // jobs accepted so far
-	running container.List[*job] // those whose handler has yet to return
-	busy    int                  // workers that a handler or OnError holds
-	waking  bool                 // a new worker has yet to look for a job
-	ask     *ask                 // the call of the Limiter, or its unused answer
-	reports container.Ring[report]
-	fast    fastPath
-	callers spareCallers
+	tiers    []tier
+	pacer    pacer                // of all jobs together
+	seq      int64                // jobs accepted so far
+	running  container.List[*job] // those whose handler has yet to return
+	busy     int                  // workers that a handler or OnError holds
+	spawning bool                 // a new worker has yet to look for a job
+	ask      *ask                 // the call of the Limiter, or its unused answer
+	reports  container.Ring[report]
+	fast     fastPath
+	callers  spareCallers
 
-	phase  phase
-	err    error  // why it stopped
-	cutOff bool   // it stopped with items unstarted
-	left   []*job // failed or interrupted, for Close
+	phase      phase
+	err        error  // why it stopped
+	cutOff     bool   // it stopped with items unstarted
+	unfinished []*job // failed or interrupted, for Close
 }
 
 // A timer is a job or a queue that is waiting for a time.
-type timer interface{ ring(*Engine) }
+type timer interface{ fire(*Engine) }
 
 func newEngine(ctx context.Context, cfg Config, items itemType) (*Engine, error) {
 	if err := cmp.Or(
@@ -130,7 +140,8 @@ func newEngine(ctx context.Context, cfg Config, items itemType) (*Engine, error)
 		return nil, err
 	}
 	e := &Engine{cfg: cfg, items: items, quota: quotaOf(cfg.Limiter), done: make(chan struct{})}
-	e.paced = cmp.Or(cfg.Rate != sluice.Rate{}, cfg.Limiter != nil, cfg.Scheduler != nil, cfg.PerKey != nil)
+	limitedOverall := cfg.Rate != sluice.Rate{} || cfg.Limiter != nil
+	e.paced = limitedOverall || cfg.Scheduler != nil || cfg.PerKey != nil
 	e.clock = pace.NewClock(pace.Unix())
 	e.clock.SetRate(cfg.Rate)
 	e.alarm = pace.NewAlarmFunc(e.wake)
@@ -153,6 +164,7 @@ func (e *Engine) lock() {
 	e.catchUp()
 }
 
+// catchUp stops the Engine if its context has ended, and reads the clock.
 func (e *Engine) catchUp() {
 	if e.phase < stopped && e.ctx.Err() != nil {
 		e.stop(causeOf(e.ctx))
@@ -163,11 +175,11 @@ func (e *Engine) catchUp() {
 // unlock starts a worker if a job may start, and unlocks the Engine. A goroutine for each job
 // would cost more than a short handler, so it starts one at a time, and that one starts the next.
 func (e *Engine) unlock() {
-	if !e.waking && e.next() != nil {
-		e.waking = true
+	if !e.spawning && e.next() != nil {
+		e.spawning = true
 		e.wg.Go(func() {
 			e.lock()
-			e.waking = false
+			e.spawning = false
 			e.work()
 		})
 	}
@@ -214,7 +226,8 @@ func (e *Engine) SetReadAhead(n int) {
 	})
 }
 
-// SetTiers calls change, which may change the Scheduler, and applies the tiers that it returns.
+// SetTiers calls change under the lock, so that it may change the Scheduler, and applies the
+// tiers that it returns.
 func (e *Engine) SetTiers(change func(pace.Moment) []Tier) error {
 	return e.update(func() {
 		for i, t := range change(e.clock.Last()) {

@@ -19,7 +19,8 @@ import (
 //   - A batch that is not charged to a Quota is one start, whatever it holds. So bare items ride
 //     along with its first job, and get jobs of their own only if something fails.
 //
-// Whatever else needs them as jobs calls unpack.
+// Whatever else needs them as jobs calls unpack. The bare items are always the latest accepted, so
+// the seq of each follows from the Engine's.
 
 // fastPath is an Engine's state for this file.
 type fastPath struct {
@@ -59,7 +60,7 @@ func (it *Items[T]) popRiders(n int) any {
 
 func (e *Engine) initFastPath() {
 	if !e.paced || e.cfg.Batch != nil && e.quota == nil {
-		e.fast.queue = e.queue(&e.tiers[0], "")
+		e.fast.queue = e.queueOf(&e.tiers[0], "")
 	}
 }
 
@@ -90,15 +91,14 @@ func (e *Engine) lockForBare(ctx context.Context) bool {
 // unless this item could change the answer.
 func (e *Engine) unlockForBare() {
 	q, b := e.fast.queue, e.cfg.Batch
-	mayStart := !e.waking && e.busy < e.cfg.Workers
-	if mayStart || b != nil {
+	workerFree := !e.spawning && e.busy < e.cfg.Workers
+	if workerFree || b != nil {
 		e.clock.Read()
 	}
 	e.countBare(q)
-	if b != nil && q.ready() > 1 && q.ready() != b.Size {
-		mayStart = mayStart && !q.tier.hasRoom()
-	}
-	if mayStart {
+	// An item in the middle of a batch changes nothing, unless it fills the queue and so ends a Linger.
+	midBatch := b != nil && q.ready() > 1 && q.ready() != b.Size
+	if workerFree && (!midBatch || !q.tier.hasRoom()) {
 		e.unlock()
 	} else {
 		e.mu.Unlock()
@@ -117,6 +117,7 @@ func (e *Engine) acceptBare(j *job) bool {
 	return true
 }
 
+// countBare is accept, for an item that has been pushed on the ring.
 func (e *Engine) countBare(q *queue) {
 	e.seq++
 	q.bare++
@@ -149,32 +150,31 @@ func (e *Engine) runNextBare(c *call) bool {
 		return false
 	}
 	e.mu.Lock()
-	switch {
-	case q.bare == 0, q.bare != q.waiting(): // a job is next, or may be soon
-	case e.pacer.resume > e.now(), e.pacer.probe.Refusing(), e.pacer.probe.Alone():
-	case e.phase >= closing, e.ctx.Err() != nil, e.busy > e.cfg.Workers:
-	default:
-		e.items.popBare(j)
-		q.bare--
-		j.seq = e.seq - int64(q.bare)
-		q.tier.stats.Completed++
-		q.tier.stats.Waiting--
-		c.handler.running = false
-		c.handler, c.started, c.round = e.spareContext(), untimed, e.pacer.probe.Start(e.now())
-		if q.bare == 0 || q.blocked.Len() > 0 {
-			e.catchUp()
-			e.changed(q)
-		}
-		e.mu.Unlock()
-		return true
+	defer e.mu.Unlock()
+	onlyBare := q.bare > 0 && q.bare == q.waiting()
+	refused := e.pacer.resume > e.now() || e.pacer.probe.Refusing() || e.pacer.probe.Alone()
+	workerEnds := e.phase >= shuttingDown || e.ctx.Err() != nil || e.busy > e.cfg.Workers
+	if !onlyBare || refused || workerEnds {
+		return false
 	}
-	e.mu.Unlock()
-	return false
+	e.items.popBare(j)
+	q.bare--
+	j.seq = e.seq - int64(q.bare)
+	q.tier.stats.Completed++
+	q.tier.stats.Waiting--
+	c.handler.running = false
+	c.handler, c.started, c.round = e.spareContext(), untimed, e.pacer.probe.Start(e.now())
+	if q.bare == 0 || q.blocked.Len() > 0 {
+		e.catchUp()
+		e.changed(q)
+	}
+	return true
 }
 
 // untimed is the start of a call that did not read the clock.
 const untimed = arith.Never
 
+// spareContext returns the context of a bare item's first try.
 func (e *Engine) spareContext() *handlerContext {
 	if len(e.fast.contexts) == 0 {
 		e.fast.contexts = make([]handlerContext, 64)

@@ -18,24 +18,18 @@ func (e *Engine) tellLimits(c *call) adapt.Verdict {
 		return e.tellRefusal(c)
 	}
 	succeeded, p := c.outcome.err == nil, c.queue.pausedBy
-	for _, l := range [...]*lesson{&c.overall, &c.ofKey} {
-		switch {
-		case l.learner == nil:
-		case succeeded:
-			l.learner.Accepted(e.now(), l.call)
-		default:
-			l.learner.Ignore(l.call)
-		}
-	}
+	c.overall.end(succeeded, e.now())
+	c.ofKey.end(succeeded, e.now())
 	if succeeded {
 		p.probe.Succeeded(c.round)
 	} else {
 		p.probe.Ended(c.round)
 	}
-	if o := longestRefusal(c.each); o.refused() { // a part of a batch
-		e.pause(p, e.obeyed(o.again.After))
+	part := longestRefusal(c.each) // a batch may have been refused in part
+	if part.refused() {
+		e.pause(p, e.obeyed(part.again.After))
 		if e.quota != nil {
-			e.quota.Pause(o.again.After)
+			e.quota.Pause(part.again.After)
 		}
 	}
 	switch {
@@ -60,25 +54,26 @@ func (e *Engine) tellRefusal(c *call) adapt.Verdict {
 			After: named, Narrow: e.cfg.PauseKey, FreshWaiting: e.freshWaiting(q), History: &j.refusals.overall,
 		})
 	}
-	if l := c.overall; l.learner != nil {
-		allWait := pause
+	if c.overall.controller != nil {
+		overallPause := pause
 		if e.cfg.PauseKey {
-			allWait = 0
+			overallPause = 0
 		}
-		verdict = l.learner.Refused(e.now(), l.call, allWait, &j.refusals.overall)
+		verdict = c.overall.controller.Refused(e.now(), c.overall.call, overallPause, &j.refusals.overall)
 	}
-	if l := c.ofKey; l.learner != nil {
-		verdict = l.learner.Refused(e.now(), l.call, pause, &j.refusals.ofKey)
+	if c.ofKey.controller != nil {
+		verdict = c.ofKey.controller.Refused(e.now(), c.ofKey.call, pause, &j.refusals.ofKey)
 	}
 
-	// With no time named, an adaptive limit falls, and a Quota finds the pause by itself.
-	adapts := c.overall.learner != nil || c.ofKey.learner != nil || !verdict.UsesAttempt
+	// If no time was named, the probe has to guess one. But there is no need where an adaptive limit
+	// has just lowered its rate, or where a Quota makes the guess.
+	adapts := c.overall.controller != nil || c.ofKey.controller != nil || !verdict.UsesAttempt
 	if named > 0 || adapts || e.quotaProbes() {
 		q.pausedBy.probe.Ended(c.round)
 	} else {
 		rate := cmp.Or(q.limits.Rate, e.cfg.Rate)
-		if s := e.cfg.Scheduler; s != nil {
-			rate = s.Rate()
+		if e.cfg.Scheduler != nil {
+			rate = e.cfg.Scheduler.Rate()
 		}
 		pause = min(q.pausedBy.probe.Refused(c.round, rate, e.freshWaiting(q)), e.cfg.Retry.Longest())
 	}
@@ -131,7 +126,7 @@ func (e *Engine) freshWaiting(q *queue) bool {
 		return q.untried() > 0 && !q.limits.Ordered
 	}
 	for i := range e.tiers {
-		if t := &e.tiers[i]; t.stats.Waiting > t.retries {
+		if e.tiers[i].stats.Waiting > e.tiers[i].retries {
 			return true
 		}
 	}

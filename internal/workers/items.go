@@ -142,7 +142,8 @@ func CostOf[T any](l sluice.Limiter) (func(T) map[string]int, error) {
 }
 
 func hasCosts(l sluice.Limiter, item reflect.Type) (bool, error) {
-	switch k := quotaOf(l); {
+	k := quotaOf(l)
+	switch {
 	case k == nil:
 		return false, nil
 	case item.Kind() == reflect.Interface, item.Implements(reflect.TypeFor[quota.Coster]()):

@@ -17,17 +17,17 @@ type job struct {
 	queue  *queue
 
 	node    container.Node[*job] // in one of its queue's lists, or among the running
-	inAgain container.HeapIndex
-	timer   container.HeapIndex
+	inAgain container.HeapIndex  // its place in its queue's again
+	timer   container.HeapIndex  // and in the Engine's timers
 
 	seq       int64         // its place in the order accepted
 	accepted  time.Duration // when that was
 	nextSince time.Duration // when the Limiter was first to be asked for this try, or 0
 	due       time.Duration // while it is delayed
 
-	tries    int32 // calls of the handler
-	attempts int32 // those that count toward Attempts
-	refusals *refusals
+	tries    int32     // calls of the handler
+	attempts int32     // those that count toward Attempts
+	refusals *refusals // nil until it is first refused
 }
 
 func sortBySeq(jobs []*job) []*job {
@@ -37,10 +37,10 @@ func sortBySeq(jobs []*job) []*job {
 
 // accept adds a new job at the back of its queue.
 func (e *Engine) accept(j *job) {
-	q := j.queue
 	if e.acceptBare(j) {
 		return
 	}
+	q := j.queue
 	e.seq++
 	j.seq, j.accepted = e.seq, e.now()
 	q.fresh.Push(&j.node)
@@ -57,8 +57,8 @@ func (e *Engine) beginWait(j *job) {
 	e.setTimer(j)
 }
 
-// take removes a waiting job from its queue.
-func (e *Engine) take(j *job) {
+// dequeue removes a waiting job from its queue.
+func (e *Engine) dequeue(j *job) {
 	t := j.queue.tier
 	j.node.Remove()
 	j.queue.again.Remove(&j.inAgain)
@@ -78,17 +78,17 @@ func (e *Engine) countWait(t *tier, accepted time.Duration) {
 	}
 }
 
-// setTimer has a waiting job rung when its delay or its MaxWait ends.
+// setTimer has a waiting job fire when its delay or its MaxWait ends.
 func (e *Engine) setTimer(j *job) {
 	at := j.expires()
 	if j.queue.delayed.Has(&j.node) {
 		at = min(at, j.due)
 	}
-	e.ringAt(at, j.seq, &j.timer, j)
+	e.schedule(at, j.seq, &j.timer, j)
 }
 
-// ringAt sets, moves or, with Never, stops a timer. Those of one instant ring in the order of seq.
-func (e *Engine) ringAt(at time.Duration, seq int64, index *container.HeapIndex, t timer) {
+// schedule sets, moves or, with Never, stops a timer. Those of one instant fire in the order of seq.
+func (e *Engine) schedule(at time.Duration, seq int64, index *container.HeapIndex, t timer) {
 	if at == arith.Never {
 		e.timers.Remove(index)
 	} else {
@@ -104,8 +104,8 @@ func (j *job) expires() time.Duration {
 	return arith.Never
 }
 
-// ring sheds j, or ends its delay.
-func (j *job) ring(e *Engine) {
+// fire sheds j, or ends its delay.
+func (j *job) fire(e *Engine) {
 	if j.expires() <= e.now() {
 		e.shed(j)
 		return

@@ -43,18 +43,22 @@ func (q *queue) atCap() bool {
 	return q.limits.Workers > 0 && q.busy >= q.limits.Workers
 }
 
-// placeKey gives q a turn if its key lets its first job start. Otherwise it has q rung when
-// that may change, or when the key may be forgotten.
-func (e *Engine) placeKey(q *queue) {
+// relistKey gives q a turn if its key lets its first job start. Otherwise it sets q's timer for
+// when that may change, or for when the key may be forgotten.
+func (e *Engine) relistKey(q *queue) {
 	t, now := q.tier, e.now()
-	wants, mayStart, wake := q.hasNext() && !q.atCap(), false, arith.Never
+	wants := q.hasNext() && !q.atCap()
+	mayStart, wake := false, arith.Never
 	if wants {
+		// The Engine has one clock, whose lateness may be that of another key. One that has been idle
+		// was kept waiting by no late timer, and so gets no late tokens.
 		if now-q.idleSince >= pace.Grace(q.limits.Rate) {
-			q.pacer.bucket.Advance(now, 0, 0) // no late timer kept this key waiting, so it gets no late tokens
+			q.pacer.bucket.Advance(now, 0, 0)
 		}
 		q.idleSince = arith.Never
-		switch due := q.pacer.due(now); {
-		case q.pacer.resume > now:
+		due := q.pacer.due(now)
+		switch {
+		case q.pacer.resume > now: // it is unserved from then, though its token may come later
 			wake = q.pacer.resume
 		case due > now:
 			wake = due
@@ -65,7 +69,7 @@ func (e *Engine) placeKey(q *queue) {
 		q.idleSince = min(q.idleSince, now)
 		wake = e.forgetAt(q)
 	}
-	e.ringAt(wake, 0, &q.timer, q)
+	e.schedule(wake, 0, &q.timer, q)
 	t.turns.Include(&q.inTurns, mayStart)
 	t.reserveTurns.Include(&q.inReserveTurns, mayStart && (q.busy == 0 || q.limits.Workers > 0))
 	t.unserved.Include(&q.inUnserved, wants && q.busy == 0 && !q.pacer.paused(now))
@@ -96,10 +100,10 @@ func (e *Engine) forgetAt(q *queue) time.Duration {
 	return arith.Add(at.Truncate(time.Second), time.Second)
 }
 
-// ring gives q its turn, or forgets it.
-func (q *queue) ring(e *Engine) {
+// fire gives q its turn, or forgets it.
+func (q *queue) fire(e *Engine) {
 	if e.forgetAt(q) > e.now() {
-		e.place(q)
+		e.relist(q)
 		return
 	}
 	t := q.tier
@@ -135,7 +139,7 @@ func (e *Engine) Override(key string, o KeyLimits) error {
 // Pause starts none of a key's items for d.
 func (e *Engine) Pause(key string, d time.Duration) {
 	_ = e.update(func() { // once it has stopped, it starts none anyway
-		q := e.queue(&e.tiers[0], key)
+		q := e.queueOf(&e.tiers[0], key)
 		e.pause(q.pausedBy, d)
 		e.changed(q)
 	})
@@ -167,7 +171,8 @@ func (e *Engine) remove(key string, match func(*job) bool) (removed []*job) {
 func (e *Engine) Rate(key string) float64 {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if q := e.tiers[0].queues[key]; q != nil {
+	q := e.tiers[0].queues[key]
+	if q != nil {
 		return q.pacer.rate()
 	}
 	var unknown keyState

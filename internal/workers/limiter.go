@@ -17,7 +17,7 @@ import (
 // urgent one does, the ask is cancelled, which costs nothing, and a new one is made.
 type ask struct {
 	request  keeper.Request // if the Limiter is a Quota
-	first    *job           // that it is for; nil unless the Limiter is a Quota
+	first    *job           // that it is for, if the Limiter is a Quota
 	batch    []*job         // that the request covers, if the Engine makes batches
 	refilled bool           // it replaces one that was granted for another batch
 	cancel   context.CancelFunc
@@ -26,6 +26,9 @@ type ask struct {
 	grant    *keeper.Grant // if the Limiter is a Quota
 	denied   error         // the Quota will not grant this request, which fails its jobs
 }
+
+func (a *ask) isGranted() bool { return a != nil && a.answered && a.denied == nil }
+func (a *ask) isDenied() bool  { return a != nil && a.denied != nil }
 
 // quotaOf returns the engine of l if it is a Quota, and otherwise nil.
 func quotaOf(l sluice.Limiter) *keeper.Keeper {
@@ -36,24 +39,21 @@ func quotaOf(l sluice.Limiter) *keeper.Keeper {
 // quotaDrops reports that the Limiter is a Quota whose pause outlasts its MaxWait.
 func (e *Engine) quotaDrops() bool { return e.quota != nil && e.quota.Drops() }
 
-// permitted reports whether the Limiter has let j start. If not, it sees to it that the
-// Limiter is being asked for j, or if j is nil, for nobody.
-func (e *Engine) permitted(j *job) bool {
-	a := e.ask
+// askLimiter makes the ask one for j, or if j is nil, gives it up.
+func (e *Engine) askLimiter(j *job) {
 	if j == nil {
 		e.dropAsk()
-		return false
+		return
 	}
 	want := e.askFor(j)
-	if a != nil && e.serves(a, &want) {
-		a.first, a.batch = want.first, want.batch
-		return a.answered && a.denied == nil
+	if e.ask != nil && e.serves(e.ask, &want) {
+		e.ask.first, e.ask.batch = want.first, want.batch
+		return
 	}
 	e.dropAsk()
-	if e.ask == nil {
+	if e.ask == nil { // otherwise the cancelled one has yet to return, and calls next when it does
 		e.beginAsk(want)
 	}
-	return false
 }
 
 // askFor returns what the Limiter must grant for j to start.
@@ -63,7 +63,7 @@ func (e *Engine) askFor(j *job) ask {
 	}
 	j.nextSince = cmp.Or(j.nextSince, e.now())
 	a := ask{first: j, request: keeper.Request{Cost: j.cost, Retry: j.tries > 0, Waited: e.now() - j.nextSince}}
-	if s := e.cfg.Scheduler; s != nil && s.LeavesHeadroom(j.queue.tier.rank, e.now()) {
+	if e.cfg.Scheduler != nil && e.cfg.Scheduler.LeavesHeadroom(j.queue.tier.rank, e.now()) {
 		a.request.Lower, a.request.Headroom = true, e.cfg.Headroom
 	}
 	if e.cfg.Batch != nil {
@@ -83,7 +83,8 @@ func (e *Engine) serves(a, want *ask) bool {
 
 // dropAsk gives up any ask. One that is cancelled stays until the Limiter has returned.
 func (e *Engine) dropAsk() {
-	switch a := e.ask; {
+	a := e.ask
+	switch {
 	case a == nil:
 	case !a.answered:
 		a.cancel()
@@ -97,6 +98,7 @@ func (e *Engine) dropAsk() {
 }
 
 // beginAsk calls the Limiter on a goroutine, which then becomes the worker that uses the answer.
+// So no time passes between the grant and the start.
 func (e *Engine) beginAsk(a ask) {
 	// Without New's deadline, which some limiters would fail on ahead of time.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(e.ctx))
@@ -125,27 +127,19 @@ func (e *Engine) beginAsk(a ask) {
 				e.ask = nil
 			default:
 				e.ask = nil
-				e.limiterFailed(err)
+				if e.cfg.OutliveLimiter {
+					e.advance(shuttingDown)
+				}
+				e.fail(err)
 			}
 			e.work()
 		})
 	})
 }
 
-func (e *Engine) limiterFailed(err error) {
-	if e.cfg.OutliveLimiter {
-		e.advance(closing)
-	}
-	e.fail(err)
-}
-
-// failDenied fails the jobs whose request the Quota has denied, and reports whether there were any.
-// They are charged to no limit.
-func (e *Engine) failDenied() bool {
+// failDenied fails the jobs of an ask that the Quota has denied. They are charged to no limit.
+func (e *Engine) failDenied() {
 	a := e.ask
-	if a == nil || a.denied == nil {
-		return false
-	}
 	e.ask = nil
 	q, reports, jobs := a.first.queue, e.reports.Len(), a.batch
 	if jobs == nil {
@@ -154,15 +148,14 @@ func (e *Engine) failDenied() bool {
 	// The first failure may stop the Engine, which turns away every caller whose job is still waiting.
 	// So that no job ends twice, they all leave the queue before any fails.
 	for _, j := range jobs {
-		e.take(j)
+		e.dequeue(j)
 	}
 	q.tier.stats.Running += len(jobs)
 	for _, j := range jobs {
-		e.settle(j, a.denied)
+		e.endJob(j, a.denied)
 	}
-	e.holdWorkers(q, 1)
+	e.holdWorkers(q, 1) // as a call would, since OnError may keep it
 	e.freeWorker(q, reports)
-	return true
 }
 
 // useAnswer spends the Limiter's answer, if there is a Limiter, on a call that begins with j.

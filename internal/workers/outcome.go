@@ -18,7 +18,8 @@ type outcome struct {
 // refused reports that the handler returned a RetryAfter.
 func (o outcome) refused() bool { return o.again != nil && !o.again.Backoff }
 
-// outcomeOf unwraps err, and reads the cost of any next try. Both run the user's code.
+// outcomeOf unwraps err, and reads the cost of any next try. Both run the user's code, so call it
+// without the lock.
 func (e *Engine) outcomeOf(j *job, err error) outcome {
 	if err == nil {
 		return outcome{}
@@ -30,7 +31,7 @@ func (e *Engine) outcomeOf(j *job, err error) outcome {
 	return outcome{err, again}
 }
 
-// finish ends a call of the handler.
+// finish ends a call of the handler: it tells the limits, and ends each job or puts it back.
 func (e *Engine) finish(c *call) {
 	q := c.queue
 	c.handler.running = false
@@ -48,16 +49,16 @@ func (e *Engine) finish(c *call) {
 			o = c.each[i]
 		}
 		if o.again == nil {
-			e.settle(j, o.err)
-		} else if err := e.tryAgain(j, o, verdict); err != nil {
-			e.settle(j, err)
+			e.endJob(j, o.err)
+		} else {
+			e.tryAgain(j, o, verdict)
 		}
 	}
 	e.freeWorker(q, reports)
 }
 
-// settle ends a job that counts as running: with nil, or with its final error.
-func (e *Engine) settle(j *job, err error) {
+// endJob ends a job that counts as running: with nil, or with its final error.
+func (e *Engine) endJob(j *job, err error) {
 	stats := &j.queue.tier.stats
 	j.node.Remove()
 	switch {
@@ -67,40 +68,43 @@ func (e *Engine) settle(j *job, err error) {
 		stats.Failed++
 	case e.cfg.OnError == nil:
 		stats.Failed++
-		e.left = append(e.left, j)
+		e.unfinished = append(e.unfinished, j)
 		e.fail(err)
 	default:
-		e.report(report{job: j, err: err})
+		e.report(report{job: j, err: err}) // it counts as running until OnError has heard
 		return
 	}
 	stats.Running--
 	j.answer(err)
 }
 
-// tryAgain obeys a RetryAfter or a Backoff. It returns nil if it has put the job back, and
-// otherwise the job's final error.
-func (e *Engine) tryAgain(j *job, o outcome, verdict adapt.Verdict) error {
+// tryAgain obeys a RetryAfter or a Backoff: it puts the job back, or ends it if it gets no other try.
+func (e *Engine) tryAgain(j *job, o outcome, verdict adapt.Verdict) {
 	q := j.queue
 	if verdict.UsesAttempt || o.again.Backoff {
 		j.attempts++
 	}
 	wait, final := e.cfg.Retry.Wait(o.err, o.again, int(j.attempts))
-	switch hopeless := e.hopeless(j); {
-	case e.phase == stopped, e.phase == closing && j.fromDo():
-		return retry.Final("as the pool stopped", o.err, sluice.ErrClosed)
-	case final != nil:
-		return final
-	case hopeless != nil:
-		return retry.Final("as its caller could wait no longer", o.err, hopeless)
-	case o.again.Backoff:
+	callerErr := e.cannotWait(j)
+	switch {
+	case e.phase == stopped, e.phase == shuttingDown && j.fromDo():
+		final = retry.Final("as the pool stopped", o.err, sluice.ErrClosed)
+	case final == nil && callerErr != nil:
+		final = retry.Final("as its caller could wait no longer", o.err, callerErr)
+	}
+	if final != nil {
+		e.endJob(j, final)
+		return
+	}
+
+	if o.again.Backoff {
 		j.due = arith.Add(e.now(), wait)
 		q.delayed.Push(&j.node)
-	default:
+	} else {
 		e.unpack(q, verdict.Behind)
 		q.putBack(j, verdict.Behind)
 	}
 	q.tier.stats.Running--
 	e.beginWait(j)
 	e.watchDeadline(j)
-	return nil
 }

@@ -41,7 +41,8 @@ func (p *pacer) set(r sluice.Rate, burst int, adaptive bool, now time.Duration) 
 
 // rate returns the starts a second that p now allows, or 0 if it has no rate.
 func (p *pacer) rate() float64 {
-	switch r := p.bucket.Rate; {
+	r := p.bucket.Rate
+	switch {
 	case r.N == 0:
 		return 0
 	case p.learned == nil:
@@ -58,28 +59,39 @@ func (p *pacer) paused(now time.Duration) bool {
 // due returns when a job may start, or Never if time alone will not do.
 func (p *pacer) due(now time.Duration) time.Duration {
 	due := max(p.resume, p.probe.Opens(), p.bucket.TokenAt(p.burst))
-	if p.learned != nil && due <= now {
+	if p.learned != nil && due <= now { // the learned rate is below the stated one, so it is asked last
 		return p.learned.Due()
 	}
 	return due
 }
 
-// A lesson is one call, as an adaptive pacer noted it. For any other pacer it is zero.
-type lesson struct {
-	learner *adapt.Controller
-	call    adapt.Call
+// An adaptiveCall is one call, as an adaptive pacer noted it. For any other pacer it is zero.
+type adaptiveCall struct {
+	controller *adapt.Controller
+	call       adapt.Call
+}
+
+// end ends a call that was not refused.
+func (a adaptiveCall) end(succeeded bool, now time.Duration) {
+	switch {
+	case a.controller == nil:
+	case succeeded:
+		a.controller.Accepted(now, a.call)
+	default:
+		a.controller.Ignore(a.call)
+	}
 }
 
 // charge charges for one start.
-func (p *pacer) charge(m pace.Moment) lesson {
+func (p *pacer) charge(m pace.Moment) adaptiveCall {
 	if p.resume > p.bucket.At {
 		p.bucket.Advance(p.resume, 0, 0) // no token was late during the pause
 	}
 	p.bucket.Take(m.Now, 0, m.Late)
 	if p.learned == nil {
-		return lesson{}
+		return adaptiveCall{}
 	}
-	return lesson{p.learned, p.learned.Start(m.Now, m.Late)}
+	return adaptiveCall{p.learned, p.learned.Start(m.Now, m.Late)}
 }
 
 // pause holds p back for d, and turns away the callers who cannot wait so long. It never
@@ -94,7 +106,7 @@ func (e *Engine) pause(p *pacer, d time.Duration) {
 		if e.running.Has(&j.node) {
 			continue // it is looked at again if it asks for another try
 		}
-		if err := e.hopeless(j); err != nil {
+		if err := e.cannotWait(j); err != nil {
 			e.turnAway(j, err)
 		}
 	}

@@ -36,23 +36,24 @@ type queue struct {
 	blocked container.List[*job]        // not yet accepted
 	fresh   container.List[*job]        // not yet tried
 	bare    int                         // more of those, behind them; see fastpath.go
-	again   container.Heap[int64, *job] // to be tried again, before the fresh jobs whose seq is above their key
+	again   container.Heap[int64, *job] // to be tried again, by their place; see putBack
 	delayed container.List[*job]        // waiting out a Backoff
 	busy    int                         // workers that its jobs hold
 
-	pausedBy *pacer // the one that a refusal pauses: the key's own, or the Engine's
-	took     retry.Took
+	pausedBy *pacer     // the one that a refusal pauses: the key's own, or the Engine's
+	took     retry.Took // by its slower recent calls
 
 	inTurns, inWantRoom container.Node[*queue]
 	keyState
 }
 
-// queue finds or makes a key's queue. Pass it to changed afterwards, or it is never forgotten.
-func (e *Engine) queue(t *tier, key string) *queue {
-	if q := t.queues[key]; q != nil {
-		return q
+// queueOf finds or makes a key's queue. Pass it to changed afterwards, or it is never forgotten.
+func (e *Engine) queueOf(t *tier, key string) *queue {
+	q := t.queues[key]
+	if q == nil {
+		q = e.newQueue(t, key, e.cfg.PerKey)
 	}
-	return e.newQueue(t, key, e.cfg.PerKey)
+	return q
 }
 
 func (e *Engine) newQueue(t *tier, key string, limits *KeyLimits) *queue {
@@ -98,23 +99,24 @@ func (q *queue) hasNext() bool {
 	return q.ready() > 0 && (!q.limits.Ordered || q.delayed.Len() == 0)
 }
 
-// first returns the job that starts next. There must be one.
-func (e *Engine) first(q *queue) *job {
+// firstJob returns the job that starts next. There must be one.
+func (e *Engine) firstJob(q *queue) *job {
 	if q.fresh.Len() == 0 {
 		e.unpack(q, 1)
 	}
 	fresh := q.fresh.Front()
-	switch {
-	case q.again.Len() == 0:
+	if q.again.Len() == 0 {
 		return fresh
-	case fresh == nil, q.limits.Ordered:
-	case fresh.seq <= q.again.MinKey(), e.wantsFresh(q):
+	}
+	mayOvertake := fresh != nil && !q.limits.Ordered
+	if mayOvertake && (fresh.seq <= q.again.MinKey() || e.wantsFresh(q)) {
 		return fresh
 	}
 	return *q.again.Min()
 }
 
-// putBack returns a job that has been tried to its place, or to one behind so many fresh jobs.
+// putBack lines up a job for another try. Its place is the seq that a fresh job must be above, to
+// start after it. That is its own, unless an adaptive limit wants some fresh jobs to go first.
 func (q *queue) putBack(j *job, behind int) {
 	place := j.seq
 	for fresh := range q.fresh.All {
@@ -135,8 +137,10 @@ func (q *queue) admits() bool {
 
 func (q *queue) hasRoom() bool { return q.limits.Queue == 0 || q.waiting() < q.limits.Queue }
 
-// hasRoom counts the drops that OnDrop has yet to hear of too, so that they cannot pile up. It
-// leaves out the first Queue of them, so that OnDrop has room to submit them again.
+// hasRoom reports that t may accept another job.
+//
+// If dropped jobs gave up their room at once, they would pile up without bound behind a slow OnDrop.
+// If they all kept it, OnDrop could never submit one again. So only those past the first Queue keep it.
 func (t *tier) hasRoom() bool {
 	if t.readAhead > 0 && t.stats.Waiting-t.retries >= t.readAhead {
 		return false
@@ -144,23 +148,23 @@ func (t *tier) hasRoom() bool {
 	return t.stats.Waiting+max(t.unreported-t.Queue, 0) < t.Queue
 }
 
-// changed must follow any change to q.
+// changed must follow any change to q. It brings the tier's lists up to date, and gives away any room.
 func (e *Engine) changed(q *queue) {
-	e.place(q)
+	e.relist(q)
 	e.letIn(q.tier)
 }
 
-// place puts q in the lists where it now belongs.
-func (e *Engine) place(q *queue) {
+// relist puts q in the lists where it now belongs.
+func (e *Engine) relist(q *queue) {
 	t := q.tier
 	if e.cfg.PerKey != nil {
-		e.placeKey(q)
+		e.relistKey(q)
 	} else {
 		t.turns.Include(&q.inTurns, q.hasNext())
 	}
 	t.wantRoom.Include(&q.inWantRoom, q.blocked.Len() > 0 && q.hasRoom())
-	if s := e.cfg.Scheduler; s != nil {
-		s.SetLoad(t.rank, t.turns.Len() > 0, t.stats.Running, e.clock.Last())
+	if e.cfg.Scheduler != nil {
+		e.cfg.Scheduler.SetLoad(t.rank, t.turns.Len() > 0, t.stats.Running, e.clock.Last())
 	}
 }
 
@@ -174,7 +178,7 @@ func (e *Engine) letIn(t *tier) {
 			j.answer(nil)
 		}
 		e.accept(j)
-		q.inWantRoom.Remove() // place puts it at the back
-		e.place(q)
+		q.inWantRoom.Remove() // relist puts it at the back
+		e.relist(q)
 	}
 }

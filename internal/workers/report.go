@@ -18,18 +18,22 @@ func (e *Engine) shed(j *job) {
 	e.turnAway(j, sluice.ErrDropped)
 }
 
+// report lines r up for its callback.
 func (e *Engine) report(r report) {
 	e.reports.Push(r)
 	if e.reports.Len() == 1 {
-		e.wg.Go(func() { e.callBack(r) })
+		e.wg.Go(func() { e.deliver(r) })
 	}
 }
 
-// freeWorker gives back the worker of jobs that have just ended, before which there were so many
-// reports. If they have added some, the last keeps the worker until OnError has heard of it. So
-// a slow OnError slows the pool down, and failures cannot pile up.
+// freeWorker gives back the worker of jobs that have just ended. reportsBefore is how many reports
+// there were until then.
+//
+// Failures would pile up without bound behind a slow OnError. So if the jobs have added reports,
+// the last of those keeps the worker until OnError has heard of it.
 func (e *Engine) freeWorker(q *queue, reportsBefore int) {
-	if n := e.reports.Len(); n > reportsBefore {
+	n := e.reports.Len()
+	if n > reportsBefore {
 		e.reports.At(n - 1).holdsWorker = true
 		e.changed(q)
 	} else {
@@ -37,8 +41,9 @@ func (e *Engine) freeWorker(q *queue, reportsBefore int) {
 	}
 }
 
-// callBack makes the first of the reports, and starts on the next.
-func (e *Engine) callBack(r report) {
+// deliver calls OnError or OnDrop for r, the first of the reports, and then starts on the next.
+// Each has a goroutine of its own, since the callback may call runtime.Goexit.
+func (e *Engine) deliver(r report) {
 	j, heard, err := r.job, false, r.err
 	Catch(func() {
 		switch {
@@ -57,12 +62,12 @@ func (e *Engine) callBack(r report) {
 		e.reported(e.reports.Pop(), heard, err)
 		if e.reports.Len() > 0 {
 			next := *e.reports.At(0)
-			e.wg.Go(func() { e.callBack(next) })
+			e.wg.Go(func() { e.deliver(next) })
 		}
 	})
 }
 
-// reported ends a report. Any err stops the Engine.
+// reported ends a report. heard says that OnError was called, and any err stops the Engine.
 func (e *Engine) reported(r report, heard bool, err error) {
 	q := r.job.queue
 	if err != nil {
@@ -78,7 +83,7 @@ func (e *Engine) reported(r report, heard bool, err error) {
 		q.tier.stats.Failed++
 	}
 	if err != nil {
-		e.left = append(e.left, r.job)
+		e.unfinished = append(e.unfinished, r.job)
 	}
 	if r.holdsWorker {
 		e.holdWorkers(q, -1)

@@ -24,7 +24,7 @@ type call struct {
 	started        time.Duration
 	round          retry.Round
 	grant          *keeper.Grant
-	overall, ofKey lesson
+	overall, ofKey adaptiveCall
 }
 
 // work is a worker. Call it with the lock held; it returns without.
@@ -38,17 +38,21 @@ func (e *Engine) work() {
 	e.mu.Unlock()
 }
 
-// next returns the job that may start now, and charges nothing. If there is none, it sees to it
-// that the Engine looks again when there may be.
+// next returns the job that may start now, and charges nothing. If there is none, the alarm, the
+// Limiter's answer or somebody's unlock will call it again when there may be.
 func (e *Engine) next() *job {
-	e.ringTimers()
+	e.fireTimers()
 	j, due := e.choose()
-	for e.cfg.Limiter != nil && !e.permitted(j) {
-		if !e.failDenied() {
-			j = nil
-			break
+	if e.cfg.Limiter != nil {
+		e.askLimiter(j)
+		for e.ask.isDenied() {
+			e.failDenied()
+			j, due = e.choose()
+			e.askLimiter(j)
 		}
-		j, due = e.choose()
+		if !e.ask.isGranted() {
+			j = nil
+		}
 	}
 	if j == nil && e.phase > open {
 		e.stopIfFinished()
@@ -57,20 +61,20 @@ func (e *Engine) next() *job {
 	return j
 }
 
-// ringTimers does whatever the time has brought.
-func (e *Engine) ringTimers() {
-	for e.phase < closing && e.timers.MinKey() <= e.now() {
+// fireTimers does whatever the time has brought.
+func (e *Engine) fireTimers() {
+	for e.phase < shuttingDown && e.timers.MinKey() <= e.now() {
 		if e.mayStartOnDeadline() {
 			return
 		}
 		if e.timers.MinKey() <= e.now() { // choose may have turned that job away
-			e.timers.Pop().ring(e)
+			e.timers.Pop().fire(e)
 		}
 	}
 }
 
-// mayStartOnDeadline reports that the first timer would shed a job which has waited just its
-// MaxWait and no longer, at an instant when some job may start.
+// mayStartOnDeadline reports that the first timer must wait for a start. At 1/s with a MaxWait of
+// 1 s, a job's token and its deadline come in one instant, and it has not waited too long.
 func (e *Engine) mayStartOnDeadline() bool {
 	j, isJob := (*e.timers.Min()).(*job)
 	if !isJob || j.expires() != e.now() || e.cfg.Limiter != nil {
@@ -83,10 +87,10 @@ func (e *Engine) mayStartOnDeadline() bool {
 // choose returns the first job of the next key of the next tier, if a worker is free and the rates
 // allow a start. It also returns when time alone may change that answer, or Never.
 func (e *Engine) choose() (*job, time.Duration) {
-	for e.phase < closing && e.busy < e.cfg.Workers {
+	for e.phase < shuttingDown && e.busy < e.cfg.Workers {
 		rank, due := 0, arith.Never
-		if s := e.cfg.Scheduler; s != nil {
-			rank, due = s.Next(e.now(), e.cfg.Workers)
+		if e.cfg.Scheduler != nil {
+			rank, due = e.cfg.Scheduler.Next(e.now(), e.cfg.Workers)
 		}
 		if rank < 0 {
 			return nil, due
@@ -95,8 +99,9 @@ func (e *Engine) choose() (*job, time.Duration) {
 		if q == nil {
 			return nil, min(due, e.timers.MinKey()) // when a key may have its token
 		}
-		j := e.freshInstead(e.first(q))
-		if at := e.startsAt(j); at > e.now() {
+		j := e.freshInstead(e.firstJob(q))
+		at := e.startsAt(j)
+		if at > e.now() {
 			return nil, at
 		}
 		err := e.passOver(j)
@@ -120,12 +125,14 @@ func (e *Engine) startsAt(j *job) time.Duration {
 // setAlarm sets the one real timer. It also tells the clock when a start is due, so that the
 // tokens that come while that timer or a worker is late are not lost.
 func (e *Engine) setAlarm(startsNow bool, due time.Duration) {
-	at := min(due, e.timers.MinKey())
-	if e.phase >= closing {
+	at := e.timers.MinKey()
+	switch {
+	case startsNow: // a worker is on its way, and needs no alarm
+		due = e.now()
+	case e.phase >= shuttingDown:
 		at = arith.Never
-	}
-	if startsNow {
-		at, due = e.timers.MinKey(), e.now()
+	default:
+		at = min(at, due)
 	}
 	e.clock.Expect(due)
 	e.alarm.Batch(e.clock.Last(), at)
@@ -135,18 +142,17 @@ func (e *Engine) setAlarm(startsNow bool, due time.Duration) {
 // its batch. Only the worker that is about to run it does so, and thus the token comes last.
 func (e *Engine) start(c *call, first *job) {
 	q, m := first.queue, e.clock.Last()
-	*c = call{}
-	c.queue, c.started = q, m.Now
+	*c = call{queue: q, started: m.Now}
 	c.jobs = e.batchOf(c.one[:0], first)
 	c.overall, c.ofKey = e.pacer.charge(m), q.pacer.charge(m)
 	c.round = q.pausedBy.probe.Start(m.Now)
-	var facts Start
-	c.grant, facts = e.useAnswer(first)
-	if s := e.cfg.Scheduler; s != nil {
-		s.Start(q.tier.rank, e.cfg.Workers, facts, m)
+	var start Start
+	c.grant, start = e.useAnswer(first)
+	if e.cfg.Scheduler != nil {
+		e.cfg.Scheduler.Start(q.tier.rank, e.cfg.Workers, start, m)
 	}
 	for _, j := range c.jobs {
-		e.take(j)
+		e.dequeue(j)
 		e.running.Push(&j.node)
 		if j.tries > 0 {
 			q.tier.stats.Retried++

@@ -39,13 +39,16 @@ func (j *job) hasDeadline() bool { return !j.deadline().IsZero() }
 
 // answer wakes j's caller, if one is blocked.
 func (j *job) answer(err error) {
-	if c := j.caller; c != nil {
-		j.caller = nil
-		j.queue.pausedBy.deadlines.Remove(&c.inDeadlines)
-		c.answer <- err
+	c := j.caller
+	if c == nil {
+		return
 	}
+	j.caller = nil
+	j.queue.pausedBy.deadlines.Remove(&c.inDeadlines)
+	c.answer <- err
 }
 
+// do submits j, and returns its final error.
 func (e *Engine) do(ctx context.Context, tier int, key string, j *job) error {
 	c := e.callers.get()
 	c.ctx = ctx
@@ -94,11 +97,11 @@ func (e *Engine) enter(t *tier, key string, j *job, block, fromHandler bool) err
 	case j.fromDo() && fromHandler:
 		return errFromHandler("Do")
 	}
-	q := e.queue(t, key)
+	q := e.queueOf(t, key)
 	defer e.changed(q)
 	j.queue = q
 	if j.fromDo() {
-		if err := e.hopeless(j); err != nil {
+		if err := e.cannotWait(j); err != nil {
 			t.stats.Refused++
 			return err
 		}
@@ -126,9 +129,11 @@ func errFromHandler(call string) error {
 	return check.Invalid(call, "it would deadlock when called from one of the same pool's handlers")
 }
 
-// makeRoom reports whether q has room once the free workers have taken their jobs. A submitter
-// is quicker than a new goroutine, and would otherwise get ErrFull from an idle pool. It is not for a
-// paced pool, where only a worker may start a job, so that the token comes last.
+// makeRoom starts jobs on the free workers until q has room, and reports whether it has.
+//
+// A loop of TrySubmit is quicker than a new goroutine, and would otherwise get ErrFull from a pool
+// whose workers are idle. A paced pool does without: there only the worker that is about to run a
+// job may start it, so that the token comes last.
 func (e *Engine) makeRoom(q *queue) bool {
 	for !q.admits() {
 		j := e.next()
@@ -160,20 +165,21 @@ func (e *Engine) turnAway(j *job, err error) {
 	if q.blocked.Has(&j.node) {
 		j.node.Remove()
 	} else {
-		e.take(j)
+		e.dequeue(j)
 		q.tier.stats.Dropped++
 	}
 	j.answer(err)
 	e.changed(q)
 }
 
-// hopeless returns the error of a caller of Do who has left, though it may not have woken yet,
+// cannotWait returns the error of a caller of Do who has left, though it may not have woken yet,
 // or whose deadline falls within a pause. For any other job it returns nil.
-func (e *Engine) hopeless(j *job) error {
+func (e *Engine) cannotWait(j *job) error {
 	if !j.fromDo() || j.caller.cancel == nil {
 		return nil
 	}
-	if err := j.caller.ctx.Err(); err != nil || !j.hasDeadline() {
+	err := j.caller.ctx.Err()
+	if err != nil || !j.hasDeadline() {
 		return err
 	}
 	left, pause := time.Until(j.caller.deadline), j.queue.pausedBy.resume-e.now()
@@ -200,15 +206,14 @@ func (e *Engine) watchDeadline(j *job) {
 
 // passOver returns why the first job of a queue should not be started, if there is a reason.
 func (e *Engine) passOver(j *job) error {
-	if err := e.hopeless(j); err != nil {
+	if err := e.cannotWait(j); err != nil {
 		return err
 	}
 	q := j.queue
 	othersWait := q.ready()+q.blocked.Len() > 1
-	if j.hasDeadline() && j.tries == 0 && othersWait {
-		if q.took.Dooms(j.caller.deadline, e.now()-j.caller.arrived) {
-			return retry.ErrDoomed
-		}
+	mayBePassedOver := j.hasDeadline() && j.tries == 0 && othersWait
+	if mayBePassedOver && q.took.Dooms(j.caller.deadline, e.now()-j.caller.arrived) {
+		return retry.ErrDoomed
 	}
 	return nil
 }
