@@ -76,19 +76,25 @@ func BenchmarkTokenchanWait(b *testing.B) {
 	}
 }
 
-// BenchmarkMeterAllow is granted every time.
+// BenchmarkMeterAllow is granted every time. A Meter takes no lock, unless its bucket needs weeks to fill.
 func BenchmarkMeterAllow(b *testing.B) {
-	run := func(by string, allow func() bool) {
-		b.Run("by="+by, func(b *testing.B) {
-			for b.Loop() {
-				if !allow() {
-					b.Fatal("refused")
+	for _, c := range []struct {
+		fills     string
+		perSecond int
+	}{{"minutes", 10_000_000}, {"years", 1}} {
+		run := func(by string, allow func() bool) {
+			b.Run("fills="+c.fills+"/by="+by, func(b *testing.B) {
+				for b.Loop() {
+					if !allow() {
+						b.Fatal("refused")
+					}
 				}
-			}
-		})
+			})
+		}
+		limit := sluice.Limit{Algorithm: sluice.TokenBucket, Rate: sluice.PerSecond(c.perSecond), Burst: plenty}
+		run("sluice", kit.Must(meter.New(limit)).Allow)
+		run("xtime", rate.NewLimiter(rate.Limit(c.perSecond), plenty).Allow)
 	}
-	run("sluice", kit.Must(meter.New(looseBucket())).Allow)
-	run("xtime", rate.NewLimiter(1, plenty).Allow)
 }
 
 // looseBucket admits every call, and refills so slowly that no Store forgets a key.
