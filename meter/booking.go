@@ -67,7 +67,8 @@ func (g *ledger) refundPart(b *booking, later int64, now time.Duration) {
 	// If the later times were rounded up, they count on up to a nanosecond's refill more, which is
 	// N/Per of a token. Keep back whole tokens to cover that, and return the change.
 	var kept, change int64
-	if count, per := int64(g.limit.Rate.N), int64(g.limit.Rate.Per); per%count != 0 {
+	count, per := int64(g.limit.Rate.N), int64(g.limit.Rate.Per)
+	if per%count != 0 {
 		kept, change = count/per, count%per
 		if change > 0 {
 			kept, change = kept+1, per-change

@@ -43,7 +43,8 @@ func newFastPath(l *sluice.Limit, now time.Duration) *fastPath {
 		gcd, rest = rest, gcd%rest
 	}
 	nano, token := int64(l.Rate.N)/gcd, int64(l.Rate.Per)/gcd
-	if l.Algorithm != sluice.TokenBucket || nano == 0 || nano > maxSteps/int64(time.Second) || int64(l.Burst) > maxSteps/token {
+	overflows := nano > maxSteps/int64(time.Second) || int64(l.Burst) > maxSteps/token
+	if l.Algorithm != sluice.TokenBucket || nano == 0 || overflows {
 		return nil
 	}
 	fp := &fastPath{
@@ -68,7 +69,7 @@ func (m *Meter) takeFast(n int64) (ok, decided bool) {
 	// A word is usable if its tally has room. That of a closed word is full.
 	usable := func(word int64) bool { return word&maxTally+tally < maxTally }
 	for word := fp.word.Load(); usable(word); {
-		now := m.line.Now()
+		now := m.loop.Now()
 		if now > fp.end {
 			break
 		}

@@ -40,7 +40,7 @@ func TestLastWaiterToLeaveStopsTheAlarm(t *testing.T) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		require.ErrorIs(t, m.WaitN(ctx, 2), context.DeadlineExceeded)
-		assert.False(t, m.line.Armed(), "it was still armed")
+		assert.False(t, m.loop.Armed(), "it was still armed")
 	})
 }
 
@@ -51,11 +51,11 @@ func TestCallerWhoWorksBetweenWaitsKeepsItsLateTokens(t *testing.T) {
 		require.NoError(t, err)
 		require.True(t, m.Allow())
 		m.lock()
-		m.line.Expect(m.ledger.due(1))
+		m.loop.Expect(m.ledger.due(1))
 		m.mu.Unlock()
 		time.Sleep(time.Second/600 + time.Millisecond)
 		m.lock()
-		m.line.Expect(arith.Never)
+		m.loop.Expect(arith.Never)
 		m.unlock()
 		for range 6 {
 			require.NoError(t, m.Wait(context.Background()))

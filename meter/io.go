@@ -67,7 +67,8 @@ func (s stream) piece(n int) int {
 func (s stream) pay(n int) (int, error) {
 	for {
 		size := s.piece(n)
-		if err := s.meter.WaitN(s.ctx, size); !errors.Is(err, sluice.ErrTooLarge) {
+		err := s.meter.WaitN(s.ctx, size)
+		if !errors.Is(err, sluice.ErrTooLarge) {
 			return size, err
 		}
 		// SetLimit has made the window smaller than that piece.
@@ -121,11 +122,13 @@ func (w *writer) Write(p []byte) (written int, err error) {
 
 // next returns how many of n bytes may be written, once they are paid for.
 func (w *writer) next(n int) (int, error) {
-	if err := w.ctx.Err(); err != nil || n == 0 {
+	err := w.ctx.Err()
+	if err != nil || n == 0 {
 		return 0, err
 	}
 	for have := w.unused.Load(); have > 0; have = w.unused.Load() {
-		if size := min(int64(n), have); w.unused.CompareAndSwap(have, have-size) {
+		size := min(int64(n), have)
+		if w.unused.CompareAndSwap(have, have-size) {
 			return int(size), nil
 		}
 	}

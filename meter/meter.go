@@ -31,7 +31,7 @@ type Meter struct {
 
 	mu     sync.Mutex
 	ledger ledger
-	line   admit.Blocking[request]
+	loop   admit.Blocking[request]
 	queue  waitq.Queue[request]
 	queued uint64 // the tokens that those in the queue want
 	stats  sluice.Stats
@@ -47,9 +47,9 @@ func New(l sluice.Limit) (*Meter, error) {
 		return nil, err
 	}
 	m := &Meter{ledger: newLedger(l)}
-	m.line.Init(&m.mu, (*callers)(m))
-	m.line.SetRate(l.Rate)
-	m.fast.Store(newFastPath(&l, m.line.Now()))
+	m.loop.Init(&m.mu, (*callers)(m))
+	m.loop.SetRate(l.Rate)
+	m.fast.Store(newFastPath(&l, m.loop.Now()))
 	return m, nil
 }
 
@@ -57,9 +57,9 @@ func New(l sluice.Limit) (*Meter, error) {
 func (m *Meter) lock() time.Duration {
 	m.mu.Lock()
 	m.closeFastPath()
-	at := m.line.Read()
+	at := m.loop.Read()
 	if m.queue.Len() > 0 {
-		m.line.Serve()
+		m.loop.Serve()
 	} else {
 		m.ledger.advance(at.Now, 0, at.Late)
 	}
@@ -71,7 +71,7 @@ func (m *Meter) lock() time.Duration {
 // Reserve and Cancel cannot use the fast path, and a run of them would only open it and close it
 // again. So they unlock mu alone, and leave the opening to the next caller who can use it.
 func (m *Meter) unlock() {
-	if m.queue.Len() == 0 && m.line.Last().Late == 0 {
+	if m.queue.Len() == 0 && m.loop.Last().Late == 0 {
 		m.openFastPath()
 	}
 	m.mu.Unlock()
@@ -96,7 +96,7 @@ func (m *Meter) take(n int64) bool {
 
 // grant charges n now. It is for the first waiter, if there is one.
 func (m *Meter) grant(n int64) {
-	m.ledger.charge(m.line.Last().Now, n-m.ledger.saved)
+	m.ledger.charge(m.loop.Last().Now, n-m.ledger.saved)
 	m.ledger.saved = 0
 	m.stats.Admitted += uint64(n)
 }
@@ -188,19 +188,21 @@ func (m *Meter) SetLimit(l sluice.Limit) error {
 	if l == m.ledger.limit && !m.ledger.paused {
 		return nil
 	}
-	if refundable := m.ledger.setLimit(l, now); !refundable {
+	refundable := m.ledger.setLimit(l, now)
+	if !refundable {
 		m.generation++
 	}
 	m.fast.Store(newFastPath(&l, now))
-	m.line.Restart()
-	m.line.SetRate(l.Rate)
+	m.loop.Restart()
+	m.loop.SetRate(l.Rate)
 	for w := range m.queue.All() {
-		if req := &w.Value; m.ledger.neverFits(req.n) {
+		req := &w.Value
+		if m.ledger.neverFits(req.n) {
 			m.endWait(req, now)
 			w.Wake(check.TooLarge(uint64(req.n), m.ledger.quota()))
 		}
 	}
-	m.line.Serve()
+	m.loop.Serve()
 	return nil
 }
 

@@ -49,8 +49,8 @@ func (m *Meter) reserve(r *Reservation, n int) (*Reservation, error) {
 	if !m.ledger.paused && cost > m.ledger.quota() {
 		return nil, check.TooLarge(uint64(n), m.ledger.quota())
 	}
-	if first := m.queue.Front(); first != nil {
-		m.ledger.setAside(now, first.Value.n, m.line.Last().Late)
+	if m.queue.Len() > 0 {
+		m.ledger.setAside(now, m.queue.Front().Value.n, m.loop.Last().Late)
 	}
 	if !m.ledger.book(&r.booking, now, cost) {
 		return nil, errNoTime
@@ -70,7 +70,7 @@ func (r *Reservation) Delay() time.Duration {
 	if !r.ahead {
 		return 0
 	}
-	return max(r.booking.at-r.meter.line.Now(), 0)
+	return max(r.booking.at-r.meter.loop.Now(), 0)
 }
 
 // Cancel says that the tokens will not be used, and gives back what it safely can.
@@ -87,7 +87,8 @@ func (r *Reservation) Cancel() {
 	if b.n == 0 || now-cancelWithin > b.at || r.generation != m.generation {
 		return
 	}
-	if later := m.charged() - r.charged; later == 0 {
+	later := m.charged() - r.charged
+	if later == 0 {
 		m.ledger.undo(b)
 		m.undone += uint64(b.n)
 	} else {

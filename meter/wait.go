@@ -28,8 +28,8 @@ func (m *Meter) Wait(ctx context.Context) error { return m.WaitN(ctx, 1) }
 // having taken nothing. On a TokenBucket n may be more than Burst; on a window,
 // more than N is [sluice.ErrTooLarge].
 func (m *Meter) WaitN(ctx context.Context, n int) error {
-	if err := ctx.Err(); err != nil || n <= 0 {
-		return cmp.Or(err, check.NotNegative("n", n))
+	if ctx.Err() != nil || n <= 0 {
+		return cmp.Or(ctx.Err(), check.NotNegative("n", n))
 	}
 	if ok, _ := m.takeFast(int64(n)); ok {
 		return nil
@@ -44,13 +44,13 @@ func (m *Meter) WaitN(ctx context.Context, n int) error {
 		return check.TooLarge(uint64(n), m.ledger.quota())
 	}
 	m.queued += uint64(n)
-	return m.line.Wait(ctx, &m.queue, request{int64(n), now})
+	return m.loop.Wait(ctx, &m.queue, request{int64(n), now})
 }
 
-// serveWaiters tells the line, if anybody is in it, that the ledger has changed.
+// serveWaiters tells the loop, if anybody is waiting, that the ledger has changed.
 func (m *Meter) serveWaiters() {
 	if m.queue.Len() > 0 {
-		m.line.Serve()
+		m.loop.Serve()
 	}
 }
 
@@ -60,7 +60,7 @@ func (m *Meter) endWait(req *request, now time.Duration) {
 	m.stats.Waited += now - req.arrived
 }
 
-// callers is a Meter as its line sees it. The type keeps these methods out of the Meter's API.
+// callers is a Meter as its loop sees it. The type keeps these methods out of the Meter's API.
 type callers Meter
 
 // Next implements admit.Callers.

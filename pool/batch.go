@@ -65,8 +65,9 @@ func (b Batch) check() error {
 
 // split returns the error of each of n items, given their handler's.
 func split(err error, n int) []error {
-	switch each, ok := entriesOf(err); {
-	case !ok:
+	each, byItem := entriesOf(err)
+	switch {
+	case !byItem: // err is that of every item
 	case len(each) == n:
 		return each
 	case len(each) == 0:

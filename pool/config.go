@@ -46,7 +46,8 @@ type Config struct {
 }
 
 func (cfg *Config) check() error {
-	switch paced := cfg.Rate != (sluice.Rate{}); {
+	paced := cfg.Rate != sluice.Rate{}
+	switch {
 	case cfg.Adaptive && (!paced || cfg.Limiter != nil):
 		return check.Invalid("Adaptive", "it needs a Rate as its ceiling, and no Limiter")
 	case paced && cfg.Limiter != nil:

@@ -35,15 +35,14 @@ type PerKey struct {
 // check checks p, given the limits that it inherits. checkRate decides whether a
 // rate of 0 is a pause or a mistake.
 func (p PerKey) check(checkRate check.RateCheck, inherited PerKey) error {
-	if (p.Ordered || inherited.Ordered) && p.Workers > 1 {
+	paced := cmp.Or(p.Rate, inherited.Rate) != sluice.Rate{}
+	switch {
+	case (p.Ordered || inherited.Ordered) && p.Workers > 1:
 		return check.Invalid("PerKey.Workers", "an Ordered key runs one item at a time")
-	}
-	if cmp.Or(p.Rate, inherited.Rate) == (sluice.Rate{}) {
-		if p.Adaptive {
-			return check.Invalid("PerKey.Adaptive", "it needs a PerKey.Rate as its ceiling")
-		} else if p.Burst != 0 {
-			return check.Invalid("PerKey.Burst", "it needs a PerKey.Rate")
-		}
+	case !paced && p.Adaptive:
+		return check.Invalid("PerKey.Adaptive", "it needs a PerKey.Rate as its ceiling")
+	case !paced && p.Burst != 0:
+		return check.Invalid("PerKey.Burst", "it needs a PerKey.Rate")
 	}
 	return cmp.Or(
 		check.Optional(checkRate, "PerKey.Rate", p.Rate),

@@ -45,6 +45,7 @@ type mapping[In, Out any] struct {
 	moved    signal                        // the loop has gone on to the next
 }
 
+// A slot is one item and its result.
 type slot[In, Out any] struct {
 	index int64
 	in    In
@@ -54,6 +55,7 @@ type slot[In, Out any] struct {
 	next  atomic.Pointer[slot[In, Out]] // nil until in is set
 }
 
+// run is the caller's loop. It returns the error to yield last, if any.
 func (m *mapping[In, Out]) run(ctx context.Context, cfg Config, in iter.Seq[In], yield func(Out, error) bool) error {
 	if in == nil || m.f == nil {
 		return check.Invalid("sequence or function", "nil")
@@ -74,13 +76,19 @@ func (m *mapping[In, Out]) run(ctx context.Context, cfg Config, in iter.Seq[In],
 		m.current.Store(s)
 		m.moved.raise()
 	}
+	return m.end(s, source)
+}
+
+// end stops the pool and the reader, once the loop can get no further than s. It returns why, with
+// the items from s on, or nil if the source simply ended.
+func (m *mapping[In, Out]) end(s *slot[In, Out], source *reader) error {
 	err := s.err
 	if err == nil {
-		err = engine.Drain(context.Background())
+		err = m.pool.Engine.Drain(context.Background()) // it has stopped already, and says why
 	}
 	m.pool.Close()
 	source.join(stragglerWait)
-	if err == nil && source.panicked != nil { // only the reader's end leaves no error
+	if err == nil && source.panicked != nil { // with no error, the reader has ended, so this is safe to read
 		err = source.panicked
 	}
 	if err == nil {
@@ -93,6 +101,7 @@ func (m *mapping[In, Out]) run(ctx context.Context, cfg Config, in iter.Seq[In],
 	return &unfinishedError[In]{err, left}
 }
 
+// start makes the pool, and a chain of one empty slot.
 func (m *mapping[In, Out]) start(ctx context.Context, cfg Config) error {
 	m.finished, m.moved = make(signal, 1), make(signal, 1)
 	m.failedAt.Store(math.MaxInt64)
@@ -114,7 +123,7 @@ func (m *mapping[In, Out]) start(ctx context.Context, cfg Config) error {
 }
 
 func (m *mapping[In, Out]) handle(ctx context.Context, s *slot[In, Out]) error {
-	if s.index > m.failedAt.Load() {
+	if s.index > m.failedAt.Load() { // the loop will never get this far
 		return nil
 	}
 	out, err := m.f(ctx, s.in)
@@ -142,7 +151,7 @@ func (m *mapping[In, Out]) failed(failure *sluice.ItemError) error {
 			fatal = panicked
 		}
 		s.err = cmp.Or[error](fatal, failure)
-		if fatal != nil {
+		if fatal != nil { // only the earlier items go on
 			m.failedAt.Store(s.index)
 			m.pool.Engine.Seal()
 			m.pool.Remove("", func(other *slot[In, Out]) bool { return other.index > s.index })
@@ -152,6 +161,7 @@ func (m *mapping[In, Out]) failed(failure *sluice.ItemError) error {
 	return nil
 }
 
+// finish marks s done, and wakes the loop if that is waiting for it.
 func (m *mapping[In, Out]) finish(s *slot[In, Out]) {
 	s.done.Store(true)
 	if m.current.Load() == s {

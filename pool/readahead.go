@@ -22,10 +22,10 @@ type readAhead struct {
 	// The rest belongs to the goroutine that reads the source.
 	engine   *workers.Engine // nil if Queue is set
 	finished func() uint64   // counts the items that are done with
-	most     float64
-	shortest time.Duration // between two reviews
+	most     float64         // that the limit may be
+	shortest time.Duration   // between two reviews
 
-	reviewed     time.Time
+	reviewed     time.Time // when it last was
 	finishedThen uint64
 	readSince    int64
 }
@@ -57,7 +57,10 @@ func (r *readAhead) set(limit int64) {
 func (r *readAhead) count() {
 	limit := r.limit.Load()
 	r.readSince++
-	if r.engine == nil || limit >= 64 && r.readSince%16 != 0 { // the clock would cost a tiny item dearly
+	if r.engine == nil {
+		return
+	}
+	if limit >= 64 && r.readSince%16 != 0 { // the items are tiny, and the clock would cost them dearly
 		return
 	}
 	elapsed := time.Since(r.reviewed)
@@ -70,6 +73,7 @@ func (r *readAhead) count() {
 	if elapsed >= time.Second {
 		least = 1
 	}
-	r.set(max(int64(min(perSecond, float64(2*limit), r.most)), least))
+	wanted := min(perSecond, float64(2*limit), r.most)
+	r.set(max(int64(wanted), least))
 	r.reviewed, r.finishedThen, r.readSince = r.reviewed.Add(elapsed), finished, 0
 }

@@ -31,14 +31,16 @@ func (s *scheduler) Next(now time.Duration, workers int) (tier int, due time.Dur
 	token := s.used.TokenAt(s.Burst)
 	tier, due = nobody, arith.Never
 	for i := range s.contenders(workers) {
-		if at := max(s.readyAt(i), token); at > now {
+		at := max(s.readyAt(i), token)
+		if at > now {
 			due = min(due, at)
 			continue
 		}
 		if tier == nobody || s.overtakes(i, tier, now) {
 			tier = i
 		}
-		if owed := s.tiers[i].floor.owedAt(); owed > now {
+		owed := s.tiers[i].floor.owedAt() // from then, it may overtake the one that is chosen now
+		if owed > now {
 			due = min(due, owed)
 		}
 	}
@@ -64,12 +66,13 @@ func (s *scheduler) LeavesHeadroom(i int, now time.Duration) bool {
 // whenever their turns coincide.
 func (s *scheduler) overtakes(low, high int, now time.Duration) bool {
 	if s.coversEveryMax {
-		if l, h := s.nextToken(low), s.nextToken(high); min(l, h) >= now {
-			return l < h
+		lowNext, highNext := s.nextToken(low), s.nextToken(high)
+		if min(lowNext, highNext) >= now {
+			return lowNext < highNext
 		}
 	}
 	lowOwed, highOwed := s.tiers[low].credit >= oneStart, s.tiers[high].credit >= oneStart
-	if high == 0 && s.underLimiter && !s.first.isBusy() {
+	if high == 0 && s.underLimiter && !s.first.isBusy() { // see firstTier
 		lowOwed = false
 	}
 	switch {

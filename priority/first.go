@@ -25,8 +25,8 @@ func (f *firstTier) foundNoWorker() bool { return f.workers > 0 && f.running >= 
 // started notes a start, and reports whether it was easy: it kept no other tier from anything.
 //
 // Say its item waited 3 s. If the next comes within another 3 s, the tier is waiting most of the time.
-func (f *firstTier) started(s workers.Start, crew int, now time.Duration) (easy bool) {
-	f.workers, f.busyUntil = crew, 0
+func (f *firstTier) started(s workers.Start, workerCount int, now time.Duration) (easy bool) {
+	f.workers, f.busyUntil = workerCount, 0
 	if !s.Easy {
 		f.busyUntil = now + s.Waited + pace.MaxLate
 	}

@@ -16,7 +16,7 @@ import (
 // starts full, and is safe for concurrent use.
 type Gate struct {
 	mu     sync.Mutex
-	line   admit.Blocking[arrival]
+	loop   admit.Blocking[arrival]
 	tiers  gateTiers
 	closed bool
 }
@@ -41,7 +41,7 @@ func NewGate(l Limits) (*Gate, error) {
 		return nil, err
 	}
 	g := &Gate{tiers: gateTiers{sched: s, newcomer: nobody, all: make([]gateTier, len(s.Tiers))}}
-	g.line.Init(&g.mu, &g.tiers)
+	g.loop.Init(&g.mu, &g.tiers)
 	g.setRate()
 	return g, nil
 }
@@ -49,8 +49,8 @@ func NewGate(l Limits) (*Gate, error) {
 // setRate must follow each change of Total.
 func (g *Gate) setRate() {
 	total := g.tiers.sched.Total
-	g.line.SetRate(total)
-	g.tiers.small = arith.Earned(total, 2*pace.HandOff)
+	g.loop.SetRate(total)
+	g.tiers.smallUpTo = arith.Earned(total, 2*pace.HandOff)
 }
 
 // Wait blocks until the tier is granted a token. It fails, having used none, with
@@ -67,7 +67,7 @@ func (g *Gate) Wait(ctx context.Context, tier string) error {
 		g.mu.Unlock()
 		return err
 	}
-	t, m := &g.tiers.all[i], g.line.Read()
+	t, m := &g.tiers.all[i], g.loop.Read()
 	switch {
 	case g.closed:
 		err = sluice.ErrClosed
@@ -78,7 +78,7 @@ func (g *Gate) Wait(ctx context.Context, tier string) error {
 		err = sluice.ErrFull
 	default:
 		g.tiers.nobodyWaits = false
-		return g.line.Wait(ctx, &t.Queue, arrival{i, m.Now})
+		return g.loop.Wait(ctx, &t.Queue, arrival{i, m.Now})
 	}
 	g.mu.Unlock()
 	return err
@@ -86,7 +86,7 @@ func (g *Gate) Wait(ctx context.Context, tier string) error {
 
 // try charges a caller who joins the back of a tier, if it would be served at once.
 func (g *Gate) try(tier int) bool {
-	t, m := &g.tiers, g.line.Last()
+	t, m := &g.tiers, g.loop.Last()
 	if t.nobodyWaits && m.Late == 0 {
 		ok := t.sched.hasToken(tier, m.Now)
 		if ok {
@@ -98,12 +98,12 @@ func (g *Gate) try(tier int) bool {
 		return true
 	}
 	t.newcomer = tier // Next charges it, and resets this, if its turn comes now
-	g.line.Serve()
+	g.loop.Serve()
 	if t.newcomer == nobody {
 		return true
 	}
 	t.newcomer = nobody
-	g.line.Serve() // so that the scheduler and the alarm forget it
+	g.loop.Serve() // so that the scheduler and the alarm forget it
 	return false
 }
 
@@ -116,7 +116,7 @@ func (g *Gate) Allow(tier string) bool {
 	if err != nil {
 		return false
 	}
-	g.line.Read()
+	g.loop.Read()
 	ok := !g.closed && g.try(i)
 	if !ok {
 		g.tiers.all[i].stats.Refused++
@@ -149,9 +149,9 @@ func (g *Gate) SetLimits(l Limits) error {
 	if g.closed {
 		return sluice.ErrClosed
 	}
-	err := g.tiers.sched.replan(l, g.line.Read())
+	err := g.tiers.sched.replan(l, g.loop.Read())
 	g.setRate()
-	g.line.Serve()
+	g.loop.Serve()
 	return err
 }
 
@@ -179,7 +179,7 @@ func (g *Gate) Close() {
 		g.tiers.all[i].WakeAll(sluice.ErrClosed)
 		g.tiers.all[i].backBy = 0
 	}
-	g.line.Serve()
+	g.loop.Serve()
 	g.mu.Unlock()
-	g.line.Join()
+	g.loop.Join()
 }

@@ -19,9 +19,9 @@ const longestRun = 1 << 9
 type gateTiers struct {
 	sched       *scheduler
 	all         []gateTier
-	newcomer    int   // the tier of a caller who has not joined its line, until it is charged
+	newcomer    int   // the tier of a caller who has not joined its queue, until it is charged
 	nobodyWaits bool  // no tier counts as waiting
-	small       int64 // the most tokens in a small batch
+	smallUpTo   int64 // the most tokens in a small batch
 }
 
 // Next implements admit.Callers.
@@ -76,6 +76,7 @@ func (g *gateTiers) charge(tier int, m pace.Moment) {
 	g.all[tier].stats.Admitted++
 }
 
+// updateLoads tells the scheduler which tiers count as waiting.
 func (g *gateTiers) updateLoads(m pace.Moment) {
 	hold := g.smallBatch(m) > 0
 	g.nobodyWaits = true
@@ -99,16 +100,14 @@ func (g *gateTiers) continuesRun(tier int, m pace.Moment) bool {
 	batch := min(g.smallBatch(m), longestRun)
 	isBack := g.all[tier].Len() == 0 && m.Now < g.all[tier].backBy
 	byDeadline := s.coversEveryMax || s.capped // see overtakes
-	if batch == 0 || !isBack || byDeadline || !s.hasToken(tier, m.Now) {
+	mayRun := batch > 0 && isBack && !byDeadline
+	if !mayRun || !s.hasToken(tier, m.Now) {
 		return false
 	}
 	// Past its Min of the batch, a tier goes on only while no other would go before it.
 	owed := own.credit+s.shares[tier]*batch >= oneStart
-	for i := 0; i < len(g.all) && !owed; i++ {
-		waiting := g.all[i].Len() > 0 || m.Now < g.all[i].backBy
-		if waiting && (i < tier || i > tier && s.tiers[i].credit >= oneStart) {
-			return false
-		}
+	if !owed && g.anotherGoesFirst(tier, m.Now) {
+		return false
 	}
 	before := own.credit
 	g.charge(tier, m)
@@ -116,6 +115,18 @@ func (g *gateTiers) continuesRun(tier int, m pace.Moment) bool {
 		own.credit = min(own.credit, before+s.shares[tier]-oneStart)
 	}
 	return true
+}
+
+// anotherGoesFirst reports that a higher tier is waiting, or a lower one that is owed a start.
+func (g *gateTiers) anotherGoesFirst(tier int, now time.Duration) bool {
+	for i := range g.all {
+		waiting := g.all[i].Len() > 0 || now < g.all[i].backBy
+		goesFirst := i < tier || i > tier && g.sched.tiers[i].credit >= oneStart
+		if waiting && goesFirst {
+			return true
+		}
+	}
+	return false
 }
 
 // smallBatch returns how many tokens a late timer has left, or 0 if that is over 2 ms' worth.
@@ -130,7 +141,7 @@ func (g *gateTiers) smallBatch(m pace.Moment) int64 {
 		return 0
 	}
 	have := int64(s.Burst) - s.used.Advance(m.Now, 0, m.Late)
-	if have < 0 || have > g.small {
+	if have < 0 || have > g.smallUpTo {
 		return 0
 	}
 	return have

@@ -25,7 +25,7 @@ func TestLateTokensAreKeptForACallerOnItsWayBack(t *testing.T) {
 	} {
 		s, err := newScheduler(Limits{Total: sluice.PerSecond(10_000), Tiers: []Tier{{Name: "high"}, {Name: "low"}}}, false)
 		require.NoError(t, err)
-		g := &gateTiers{sched: s, all: []gateTier{{backBy: c.backBy}, {}}, newcomer: 1, small: 20}
+		g := &gateTiers{sched: s, all: []gateTier{{backBy: c.backBy}, {}}, newcomer: 1, smallUpTo: 20}
 		g.Next(pace.Moment{Now: now, Late: c.late})
 		assert.Equal(t, c.lent, g.newcomer == nobody, name)
 	}
@@ -34,7 +34,7 @@ func TestLateTokensAreKeptForACallerOnItsWayBack(t *testing.T) {
 func TestRunsOfABatchKeepTheShares(t *testing.T) {
 	s, err := newScheduler(Limits{Total: sluice.PerSecond(100_000), Tiers: []Tier{{Name: "high"}, {Name: "low", Min: sluice.PerSecond(20_000)}}}, false)
 	require.NoError(t, err)
-	g := &gateTiers{sched: s, all: make([]gateTier, 2), newcomer: nobody, small: 200}
+	g := &gateTiers{sched: s, all: make([]gateTier, 2), newcomer: nobody, smallUpTo: 200}
 	for tick := range time.Duration(50) {
 		m := pace.Moment{Now: time.Second + tick*pace.Tick, Late: pace.Tick}
 		for tier := range g.all {

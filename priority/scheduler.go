@@ -75,6 +75,7 @@ func (s *scheduler) replan(l Limits, m pace.Moment) error {
 	return nil
 }
 
+// apply makes p the plan, and brings each bucket over to its new rate and Burst.
 func (s *scheduler) apply(p plan, now time.Duration) {
 	s.used.Change(p.Total, p.Burst-s.Burst, now, 0)
 	for i := range s.tiers {
@@ -91,10 +92,11 @@ func (s *scheduler) apply(p plan, now time.Duration) {
 }
 
 func (s *scheduler) find(name string) (int, error) {
-	if i := slices.Index(s.names, name); i >= 0 {
-		return i, nil
+	i := slices.Index(s.names, name)
+	if i < 0 {
+		return 0, check.Invalid("tier", fmt.Sprintf("there is none named %q", name))
 	}
-	return 0, check.Invalid("tier", fmt.Sprintf("there is none named %q", name))
+	return i, nil
 }
 
 // Rate implements workers.Scheduler.
@@ -115,7 +117,8 @@ func (l load) wants(workers int) bool { return l.waiting && (workers == 0 || l.r
 // bucket, since the time so far counts under the old ceiling.
 func (s *scheduler) SetLoad(i int, waiting bool, running int, m pace.Moment) {
 	t, cfg, l := &s.tiers[i], &s.Tiers[i], load{waiting, running}
-	if wanted := t.wants(cfg.Workers); t.waiting != l.waiting || wanted != l.wants(cfg.Workers) {
+	wanted := t.wants(cfg.Workers)
+	if t.waiting != l.waiting || wanted != l.wants(cfg.Workers) {
 		if !wanted && m.Late > 0 && m.Now-t.used.At >= pace.Grace(cfg.Max) {
 			m.Late = 0 // it was other tiers that a late timer kept waiting
 		}
@@ -147,13 +150,14 @@ func (s *scheduler) readyAt(i int) time.Duration {
 
 // Start charges tier i for the start that Next has just allowed.
 //
-// An easy start took nothing from the other tiers, and so earns them nothing.
-func (s *scheduler) Start(i, crew int, start workers.Start, m pace.Moment) {
+// A start that waited for nothing (it is Easy) took nothing from the other tiers, and so earns
+// them no credit.
+func (s *scheduler) Start(i, workerCount int, start workers.Start, m pace.Moment) {
 	if i == 0 {
-		start.Easy = s.first.started(start, crew, m.Now)
+		start.Easy = s.first.started(start, workerCount, m.Now)
 	}
 	if !start.Easy {
-		s.earn(m.Now, s.contenders(crew))
+		s.earn(m.Now, s.contenders(workerCount))
 	}
 	t := &s.tiers[i]
 	t.credit = max(t.credit-oneStart, min(t.credit, 0)) // a start above its Min is no debt

@@ -46,7 +46,8 @@ func (t *tally) add() {
 
 func (t *tally) sum() uint64 {
 	sum := t.alone.Load()
-	if s := t.stripes.Load(); s != nil {
+	s := t.stripes.Load()
+	if s != nil {
 		for i := range s.counts {
 			sum += s.counts[i].n.Load()
 		}

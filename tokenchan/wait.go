@@ -17,8 +17,8 @@ func (b *Bucket) Wait(ctx context.Context) error { return b.WaitN(ctx, 1) }
 // wait behind it, while receives from C take turns with it. If it fails, it puts
 // back as many of the tokens it had collected as the bucket can hold.
 func (b *Bucket) WaitN(ctx context.Context, n int) error {
-	if err := ctx.Err(); err != nil || n <= 0 {
-		return cmp.Or(err, check.NotNegative("n", n))
+	if ctx.Err() != nil || n <= 0 {
+		return cmp.Or(ctx.Err(), check.NotNegative("n", n))
 	}
 	if n == 1 && b.takeStored() {
 		return nil

@@ -2,8 +2,8 @@
 // It uses nearly all of the quota without being refused, retries the rows that fail, and saves
 // those that are left when it stops, so that a rerun finishes the job.
 //
-// Read backfill.go first. To make it yours, change client.go to call your API, and delete
-// api.go, which stands in for it.
+// Read backfill.go first: it has all of the pacing, and progress.go only prints its figures. To
+// make it yours, change client.go to call your API, and delete api.go, which stands in for it.
 package main
 
 import (

@@ -86,8 +86,11 @@ func parseFlags(args []string) (o options, urls []string) {
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	o, urls := parseFlags(args)
-	if o.pages < 1 || o.depth < 0 || o.conns < 0 || o.body < 1 || o.timeout <= 0 {
-		return errors.New("-pages, -body and -timeout must be above 0, and -depth and -conns 0 or more")
+	if o.pages < 1 || o.body < 1 || o.timeout <= 0 {
+		return errors.New("-pages, -body and -timeout must be above 0")
+	}
+	if o.depth < 0 || o.conns < 0 {
+		return errors.New("-depth and -conns must be 0 or more")
 	}
 	var demo map[string]demoSite
 	if len(urls) == 0 {

@@ -92,7 +92,8 @@ func (t Tokens) Stored() int64 { return t.tokens.count.Load() + int64(len(t.c)) 
 // TakeLent takes as many tokens as the counter has, up to most. If it has fewer
 // than least, it takes none.
 func (t Tokens) TakeLent(least, most int64) int64 {
-	for ts := t.tokens; ; {
+	ts := t.tokens
+	for {
 		have := ts.count.Load()
 		if have < least {
 			return 0
@@ -113,7 +114,8 @@ func (t Tokens) TakeLent(least, most int64) int64 {
 // Poll takes up to n tokens without blocking. Unless the feeder is Asleep, it can
 // miss one that TakeUnsent would find.
 func (t Tokens) Poll(n int64) int64 {
-	if got := t.TakeLent(1, n); got > 0 {
+	got := t.TakeLent(1, n)
+	if got > 0 {
 		return got
 	}
 	c, handOver := t.Channels()
@@ -199,7 +201,8 @@ func (s *Sender[T]) letDoRun() {
 // lend puts all but one of the unsent tokens in the counter, until the next advance.
 // full says that the bucket is, so that a taker must wake the feeder.
 func (s *Sender[T]) lend(full bool) {
-	if ts := s.tokens; s.hasToken() && s.unsent.Tokens > 1 {
+	ts := s.tokens
+	if s.hasToken() && s.unsent.Tokens > 1 {
 		ts.lent = s.unsent.Tokens - 1
 		ts.wasFull.Store(full)
 		ts.count.Store(ts.lent)
@@ -208,7 +211,8 @@ func (s *Sender[T]) lend(full bool) {
 
 // reclaim empties the counter, and returns how many tokens were taken from it.
 func (s *Sender[T]) reclaim() (taken int64) {
-	if ts := s.tokens; ts != nil && ts.lent > 0 {
+	ts := s.tokens
+	if ts != nil && ts.lent > 0 {
 		taken, ts.lent = ts.lent-ts.count.Swap(0), 0
 	}
 	return taken

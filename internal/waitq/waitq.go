@@ -132,7 +132,8 @@ func (p *Pool[T]) Join(q *Queue[T], v T) *Waiter[T] {
 // w leaves its queue and left is called, with mu held.
 func (p *Pool[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left func(T)) (err error) {
 	mu.Unlock()
-	if done := ctx.Done(); done == nil {
+	done := ctx.Done()
+	if done == nil {
 		err = <-w.result
 	} else {
 		select {

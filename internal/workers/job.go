@@ -98,10 +98,10 @@ func (e *Engine) schedule(at time.Duration, seq int64, index *container.HeapInde
 
 // expires returns when j has waited for its tier's MaxWait, or Never.
 func (j *job) expires() time.Duration {
-	if wait := j.queue.tier.MaxWait; wait > 0 {
-		return arith.Add(j.accepted, wait)
+	if j.queue.tier.MaxWait == 0 {
+		return arith.Never
 	}
-	return arith.Never
+	return arith.Add(j.accepted, j.queue.tier.MaxWait)
 }
 
 // fire sheds j, or ends its delay.

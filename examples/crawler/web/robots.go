@@ -164,7 +164,8 @@ func (r Robots) Allows(path string) bool {
 	best := rule{allow: true}
 	for _, rule := range r.rules {
 		longer := rule.length - best.length
-		if (longer > 0 || longer == 0 && rule.allow) && matches(rule.pattern, path) {
+		wins := longer > 0 || longer == 0 && rule.allow
+		if wins && matches(rule.pattern, path) {
 			best = rule
 		}
 	}

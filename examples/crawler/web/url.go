@@ -28,8 +28,9 @@ func Resolve(base *url.URL, ref string) (*url.URL, error) {
 	case len(u.String()) > maxURL:
 		return nil, fmt.Errorf("%.40q... is over %d bytes", ref, maxURL)
 	}
-	if port := u.Port(); port == "" || port == "80" && u.Scheme == "http" || port == "443" && u.Scheme == "https" {
-		u.Host = strings.TrimSuffix(u.Host, ":"+port)
+	switch u.Scheme + ":" + u.Port() {
+	case "http:", "http:80", "https:", "https:443":
+		u.Host = strings.TrimSuffix(u.Host, ":"+u.Port())
 	}
 	u.Host, u.User = strings.ToLower(u.Host), nil
 	if u.Path == "" {
@@ -64,6 +65,7 @@ func strictRef(baseScheme, ref string) string {
 // never escaped, the characters of keep stay as they are written, and all others
 // are escaped, in upper case.
 func normalEscapes(s, keep string) string {
+	const unreserved = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~"
 	var out []byte
 	for i := 0; i < len(s); i++ {
 		c, escaped := s[i], false
@@ -72,11 +74,9 @@ func normalEscapes(s, keep string) string {
 				c, escaped, i = byte(n), true, i+2
 			}
 		}
-		switch {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', strings.IndexByte("-._~", c) >= 0,
-			!escaped && strings.IndexByte(keep, c) >= 0:
+		if strings.IndexByte(unreserved, c) >= 0 || !escaped && strings.IndexByte(keep, c) >= 0 {
 			out = append(out, c)
-		default:
+		} else {
 			out = fmt.Appendf(out, "%%%02X", c)
 		}
 	}
