@@ -45,8 +45,8 @@ func ForKey(s Store, key string, l Limit) (*KeyLimiter, error) {
 	}
 	k := &KeyLimiter{limit: l}
 	store := line.UsersStore(takeFrom(s, Claim{Key: key, Limit: l}))
-	if hook := reserve.Of(s); hook.Store != nil {
-		store = line.StoreOf(hook)
+	if inside := reserve.Of(s); inside.Store != nil {
+		store = line.StoreOf(inside)
 	}
 	limit := reserve.NewLimit(key, reserve.Algorithm(l.Algorithm), l.Rate, l.Quota(), l.Zone)
 	k.line.Init(&k.mu, line.Config{

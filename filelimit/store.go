@@ -40,7 +40,7 @@ func Open(path string) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{counts: &counts{file: f, now: wallClock}}
-	s.hook = hook{Store: s.counts, Owner: s}
+	s.hook = reserve.Inside{Store: s.counts, Owner: s}.Hook()
 	// Read and write once, so that a bad file or folder is found before the work begins.
 	if err := s.counts.update(context.Background(), func(*state) (changed bool) { return true }); err != nil {
 		return nil, err

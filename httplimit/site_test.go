@@ -124,7 +124,7 @@ type remote struct {
 
 func newRemote(t *testing.T, roundTrip time.Duration) *remote {
 	r := &remote{flakyStore: newStore(t, 0)}
-	r.Hook, r.delay = reserve.Hook{Store: r, Owner: r}, roundTrip
+	r.Hook, r.delay = reserve.Inside{Store: r, Owner: r}.Hook(), roundTrip
 	return r
 }
 

@@ -45,7 +45,7 @@ func NewStore(cfg StoreConfig) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{counts: memstore.New(cmp.Or(cfg.MaxKeys, defaultMaxKeys))}
-	s.hook = hook{Store: s.counts, Owner: s, InMemory: true, Room: s.counts.Room}
+	s.hook = reserve.Inside{Store: s.counts, Owner: s, InMemory: true, Room: s.counts.Room}.Hook()
 	return s, nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/redislimit/internal/replica"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
@@ -46,7 +47,7 @@ func NewReplica(client redis.UniversalClient, cfg ReplicaConfig) (*Replica, erro
 		Replicas:  int64(cfg.Replicas),
 	})
 	r := &Replica{local: local, tally: tally{store: local}}
-	r.hook = hook{Store: &r.tally, Owner: r, Room: local.Room}
+	r.hook = reserve.Inside{Store: &r.tally, Owner: r, Room: local.Room}.Hook()
 	return r, nil
 }
 

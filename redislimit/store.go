@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
@@ -32,7 +33,7 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 
 func newStore(client *script.Client) *Store {
 	s := &Store{client: client, tally: tally{store: client}}
-	s.hook = hook{Store: &s.tally, Owner: s}
+	s.hook = reserve.Inside{Store: &s.tally, Owner: s}.Hook()
 	return s
 }
 

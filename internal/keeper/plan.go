@@ -68,13 +68,13 @@ func storeOf(c Config) (store, error) {
 	if err := check.NotNilPointer("Store", c.Store); err != nil {
 		return store{}, err
 	}
-	hook := reserve.Within(c.Store)
+	inside := reserve.Within(c.Store)
 	if c.AnyStore {
-		hook = reserve.Of(c.Store)
+		inside = reserve.Of(c.Store)
 	}
 	switch {
-	case hook.Store != nil:
-		return store{ours: hook}, nil
+	case inside.Store != nil:
+		return store{ours: inside}, nil
 	case c.AnyStore && c.InFlight == 0:
 		return store{users: c.Store}, nil
 	}

@@ -12,7 +12,7 @@ import (
 
 // store is where a family's counts are: in one of our Stores, in a user's, or with neither, in the family.
 type store struct {
-	ours  reserve.Hook
+	ours  reserve.Inside
 	users sluice.Store
 }
 

@@ -28,12 +28,12 @@ const (
 	Users                // it is a user's own: see [UsersStore]
 )
 
-// StoreOf returns the Store behind a Hook.
-func StoreOf(h reserve.Hook) Store {
-	if h.InMemory {
-		return Store{h.Store, InMemory}
+// StoreOf returns one of our Stores as a Line sees it.
+func StoreOf(in reserve.Inside) Store {
+	if in.InMemory {
+		return Store{in.Store, InMemory}
 	}
-	return Store{h.Store, Distant}
+	return Store{in.Store, Distant}
 }
 
 // Blocks reports whether the Store's Reserve may take time.

@@ -2,37 +2,43 @@ package reserve
 
 import "reflect"
 
-// Hook gives a sluice.Store the operation, with no exported method. The Store embeds it
-// under the unexported alias hook.
-type Hook struct {
+// Inside is what one of our Stores has beyond sluice.Store.
+type Inside struct {
 	Store    Store
-	Owner    any  // the sluice.Store that embeds it
+	Owner    any  // the sluice.Store itself
 	InMemory bool // Reserve never blocks
 	// Room returns how many more counts the Store can hold, and how many in all. It is nil
 	// for a Store that holds none in this process.
 	Room func() (free, total int)
 }
 
-type hooked interface{ reserveHook() *Hook }
+// Hook gives a sluice.Store its Inside, with no exported method or field. The Store embeds it
+// under the unexported alias hook.
+type Hook struct{ inside Inside }
 
-func (h *Hook) reserveHook() *Hook { return h }
+// Hook returns the Hook for the Owner to embed.
+func (in Inside) Hook() Hook { return Hook{in} }
 
-// Within returns the Hook of one of our Stores, or of the one that a user's Store embeds.
-// Otherwise it returns the zero Hook.
-func Within(store any) Hook {
+type hooked interface{ reserveInside() Inside }
+
+func (h *Hook) reserveInside() Inside { return h.inside }
+
+// Within returns the Inside of one of our Stores, or of the one that a user's Store embeds.
+// Otherwise it returns the zero Inside.
+func Within(store any) Inside {
 	h, ok := store.(hooked)
 	if !ok || hookIsNil(store) {
-		return Hook{}
+		return Inside{}
 	}
-	return *h.reserveHook()
+	return h.reserveInside()
 }
 
 // Of is Within, but not for a user's Store, whose own Take may do something else.
-func Of(store any) Hook {
-	if h := Within(store); h.Owner == store {
-		return h
+func Of(store any) Inside {
+	if in := Within(store); in.Owner == store {
+		return in
 	}
-	return Hook{}
+	return Inside{}
 }
 
 // hookIsNil reports whether store is a nil pointer, or embeds one of ours that is nil, as a

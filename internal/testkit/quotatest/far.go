@@ -40,7 +40,7 @@ type hook = reserve.Hook
 // NewFar puts s a round trip away.
 func NewFar(s sluice.Store, roundTrip time.Duration) *Far {
 	f := &Far{Store: s, RoundTrip: roundTrip}
-	f.hook = reserve.Hook{Store: f, Owner: f}
+	f.hook = reserve.Inside{Store: f, Owner: f}.Hook()
 	return f
 }
 
