@@ -395,7 +395,7 @@ func TestALooserLimitDoesNotWaitBehindATighterOneOnItsCount(t *testing.T) {
 
 // Twice as many come as the limit admits, so the line grows until its clients leave before their time.
 func TestClientsWhoGiveUpBeforeMaxWaitDoNotWasteTheLimit(t *testing.T) {
-	const perSecond, seconds = 10, 60
+	const perSecond, seconds = 4, 60
 	for _, a := range storetest.Algorithms() {
 		onEachStore(t, func(t *testing.T, c config) {
 			s := newSite(t, c, rule{Name: "r", Limit: storetest.Limit(a, perSecond, time.Second), MaxWait: 10 * time.Second})

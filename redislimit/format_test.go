@@ -135,7 +135,7 @@ func TestTheSecondReleasesScriptSharesALimit(t *testing.T) {
 	server, script := redistest.Start(t), redis.NewScript(withClock+string(source))
 	eachAlgorithm(t, func(t *testing.T, a sluice.Algorithm) {
 		s, pass := clocked(t, server, server.Client())
-		c, random, now := claim(a, "k", size, per), rand.New(rand.NewPCG(1, 2)), pass(0)
+		c, random := claim(a, "k", size, per), rand.New(rand.NewPCG(1, 2))
 		count := []string{"", "sluice:v1:tb:{k}", "sluice:v1:fw:1000000000:{k}", "sluice:v1:sw:1000000000:{k}", "sluice:v1:sl:1000000000:{k}"}[a]
 		old := func(args string, keys ...string) []int64 { // its reply, less the time and the length
 			reply, err := script.Run(bg, server.Admin, append([]string{count}, keys...), args).Int64Slice()
@@ -149,7 +149,7 @@ func TestTheSecondReleasesScriptSharesALimit(t *testing.T) {
 		var starts []time.Time
 		var admitted [4]int
 		for range 600 {
-			now = pass(time.Duration(random.IntN(40)) * time.Millisecond)
+			now := pass(time.Duration(random.IntN(40)) * time.Millisecond)
 			who, before := random.IntN(4), len(starts)
 			switch who {
 			case 0:

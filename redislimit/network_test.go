@@ -114,7 +114,7 @@ func assertDenied(t *testing.T, client redis.UniversalClient, cause string) {
 	for range 4 { // also once it has stopped sending
 		err := wait(newQuota(t, s, "k", "10/s"))
 		require.ErrorAs(t, err, new(*reserve.DeniedError))
-		assert.ErrorContains(t, err, cause)
+		require.ErrorContains(t, err, cause)
 	}
 	redistest.Await(t, "Take to name the cause", func() bool { // on a busy machine, one may time out first
 		_, err := s.Take(bg, claim(sluice.TokenBucket, "k", 5, long))
