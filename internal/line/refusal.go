@@ -91,8 +91,8 @@ func (l *Line) retryIn(wait, waited time.Duration) time.Duration {
 		// It must ask in order to take over the hold, and nobody knows how many are ahead. But a crowd
 		// that asks ever less often asks only a few times for each grant, however large it is, and
 		// somebody in it is always about to ask.
-		half := min(max(waited/2, soon), poll)
-		return half - rand.N(half/2)
+		half := max(waited/2, soon)
+		return min(half-rand.N(half/2), poll)
 	case l.awaitsSlot() && kind == Private:
 		least = Lease // the Family hears when a call ends
 	case l.awaitsSlot():
