@@ -63,6 +63,17 @@ func (l *List[T]) Include(n *Node[T], in bool) {
 	}
 }
 
+// Listed reports whether n is in a list.
+func (n *Node[T]) Listed() bool { return n.list != nil }
+
+// Next returns the value behind n, or the zero T.
+func (n *Node[T]) Next() (v T) {
+	if n.next != nil {
+		v = n.next.Value
+	}
+	return v
+}
+
 // Remove takes n out of its list, if any.
 func (n *Node[T]) Remove() {
 	l := n.list

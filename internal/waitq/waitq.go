@@ -9,6 +9,8 @@ import (
 	"errors"
 	"iter"
 	"sync"
+
+	"github.com/sluice/sluice/internal/container"
 )
 
 // ErrNudged is what Wait returns after a Nudge. The waiter has kept its place.
@@ -16,55 +18,34 @@ var ErrNudged = errors.New("waitq: nudged")
 
 // Waiter is one blocked caller.
 type Waiter[T any] struct {
-	Value      T
-	result     chan error // has room for a nudge and the result, so no send blocks
-	nudged     bool
-	queue      *Queue[T] // nil once woken
-	prev, next *Waiter[T]
+	Value  T
+	result chan error // has room for a nudge and the result, so no send blocks
+	nudged bool
+	node   container.Node[*Waiter[T]] // in no list once woken
 }
 
-// Queue is a line of waiters. The zero Queue is empty.
-type Queue[T any] struct {
-	front, back *Waiter[T]
-	n           int
-}
+// Queue is the waiters for one thing, in order. The zero Queue is empty.
+type Queue[T any] struct{ list container.List[*Waiter[T]] }
 
 // Len returns the number of waiters.
-func (q *Queue[T]) Len() int { return q.n }
+func (q *Queue[T]) Len() int { return q.list.Len() }
 
 // Front returns the waiter who came first, or nil.
-func (q *Queue[T]) Front() *Waiter[T] { return q.front }
+func (q *Queue[T]) Front() *Waiter[T] { return q.list.Front() }
 
 // All yields the waiters in order. The loop may wake the one that it is given.
-func (q *Queue[T]) All() iter.Seq[*Waiter[T]] {
-	return func(yield func(*Waiter[T]) bool) {
-		for w := q.front; w != nil; {
-			next := w.next
-			if !yield(w) {
-				return
-			}
-			w = next
-		}
-	}
-}
+func (q *Queue[T]) All() iter.Seq[*Waiter[T]] { return q.list.All }
 
 // Push puts w at the back, taking it out of any queue that it is in.
 func (q *Queue[T]) Push(w *Waiter[T]) {
-	w.Leave()
-	w.queue, w.prev = q, q.back
-	if q.back == nil {
-		q.front = w
-	} else {
-		q.back.next = w
-	}
-	q.back = w
-	q.n++
+	w.node.Value = w
+	q.list.Push(&w.node)
 }
 
 // WakeAll wakes every waiter with err.
 func (q *Queue[T]) WakeAll(err error) {
-	for q.front != nil {
-		q.front.Wake(err)
+	for q.Len() > 0 {
+		q.Front().Wake(err)
 	}
 }
 
@@ -87,31 +68,14 @@ func (w *Waiter[T]) Nudge() {
 func (w *Waiter[T]) Resume() { w.nudged = false }
 
 // Next returns the waiter behind w, or nil.
-func (w *Waiter[T]) Next() *Waiter[T] { return w.next }
+func (w *Waiter[T]) Next() *Waiter[T] { return w.node.Next() }
 
 // Queued reports whether w is in a queue.
-func (w *Waiter[T]) Queued() bool { return w.queue != nil }
+func (w *Waiter[T]) Queued() bool { return w.node.Listed() }
 
 // Leave takes w out of its queue, if any. Its Wait then goes on until Wake, whatever
 // becomes of its context.
-func (w *Waiter[T]) Leave() {
-	q := w.queue
-	if q == nil {
-		return
-	}
-	if w.prev == nil {
-		q.front = w.next
-	} else {
-		w.prev.next = w.next
-	}
-	if w.next == nil {
-		q.back = w.prev
-	} else {
-		w.next.prev = w.prev
-	}
-	w.queue, w.prev, w.next = nil, nil, nil
-	q.n--
-}
+func (w *Waiter[T]) Leave() { w.node.Remove() }
 
 // Pool recycles waiters, so that blocking does not allocate. Each owner has its
 // own, since a channel cannot pass from one synctest bubble to another.
@@ -141,7 +105,7 @@ func (p *Pool[T]) Wait(ctx context.Context, mu *sync.Mutex, w *Waiter[T], left f
 		case <-done:
 			gaveUp := ctx.Err()
 			mu.Lock()
-			if w.queue != nil {
+			if w.Queued() {
 				w.Wake(gaveUp)
 				left(w.Value)
 			}
