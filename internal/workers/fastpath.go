@@ -150,11 +150,11 @@ func (e *Engine) runNextBare(c *call) bool {
 		return false
 	}
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	onlyBare := q.bare > 0 && q.bare == q.waiting()
 	refused := e.pacer.resume > e.now() || e.pacer.probe.Refusing() || e.pacer.probe.Alone()
 	workerEnds := e.phase >= shuttingDown || e.ctx.Err() != nil || e.busy > e.cfg.Workers
 	if !onlyBare || refused || workerEnds {
+		e.mu.Unlock()
 		return false
 	}
 	e.items.popBare(j)
@@ -168,6 +168,7 @@ func (e *Engine) runNextBare(c *call) bool {
 		e.catchUp()
 		e.changed(q)
 	}
+	e.mu.Unlock() // a defer would add a twentieth to a tiny item
 	return true
 }
 
