@@ -38,7 +38,6 @@ import (
 	"github.com/sluice/sluice/internal/keeper"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/retry"
-	"github.com/sluice/sluice/internal/spin"
 )
 
 // DefaultQueue is how many items may wait where the user has set no Queue.
@@ -106,7 +105,7 @@ type Engine struct {
 	wg     sync.WaitGroup // all of its goroutines
 	done   chan struct{}  // closed when they have been joined
 
-	mu     spin.Mutex
+	mu     mutex
 	clock  pace.Clock
 	alarm  pace.Alarm
 	timers container.Heap[time.Duration, timer]
@@ -160,7 +159,7 @@ func checkWorkers(n int) error { return check.Range("Workers", n, 1, check.MaxCa
 
 // lock locks the Engine, and brings it up to date with its context and the clock.
 func (e *Engine) lock() {
-	e.mu.Mutex.Lock() // spinning pays only on the fast path, which holds the lock for nanoseconds
+	e.mu.lockWithoutSpinning()
 	e.catchUp()
 }
 

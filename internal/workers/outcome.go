@@ -75,7 +75,7 @@ func (e *Engine) endJob(j *job, err error) {
 		return
 	}
 	stats.Running--
-	j.answer(err)
+	e.answer(j, err)
 }
 
 // tryAgain obeys a RetryAfter or a Backoff: it puts the job back, or ends it if it gets no other try.

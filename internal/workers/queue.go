@@ -175,7 +175,7 @@ func (e *Engine) letIn(t *tier) {
 		j := q.blocked.Front()
 		j.node.Remove()
 		if !j.fromDo() {
-			j.answer(nil)
+			e.answer(j, nil)
 		}
 		e.accept(j)
 		q.inWantRoom.Remove() // relist puts it at the back

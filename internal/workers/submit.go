@@ -15,7 +15,8 @@ import (
 // A caller is a goroutine that is blocked: in Submit until there is room, or in Do until its
 // job has ended. The Engine accepts the job on its behalf, so that nobody slips in first.
 type caller struct {
-	answer chan error // has room for it
+	answer  chan error // has room for it
+	pending pendingAnswer
 
 	// Only in Do.
 	ctx         context.Context
@@ -38,14 +39,14 @@ func (j *job) deadline() (t time.Time) {
 func (j *job) hasDeadline() bool { return !j.deadline().IsZero() }
 
 // answer wakes j's caller, if one is blocked.
-func (j *job) answer(err error) {
+func (e *Engine) answer(j *job, err error) {
 	c := j.caller
 	if c == nil {
 		return
 	}
 	j.caller = nil
 	j.queue.pausedBy.deadlines.Remove(&c.inDeadlines)
-	c.answer <- err
+	e.mu.sendLater(c, err)
 }
 
 // do submits j, and returns its final error.
@@ -168,7 +169,7 @@ func (e *Engine) turnAway(j *job, err error) {
 		e.dequeue(j)
 		q.tier.stats.Dropped++
 	}
-	j.answer(err)
+	e.answer(j, err)
 	e.changed(q)
 }
 
