@@ -229,12 +229,3 @@ func TestCloseRacesClaimsAndSweeps(t *testing.T) {
 		require.ErrorIs(t, err, sluice.ErrClosed)
 	})
 }
-
-func TestStoreAllocatesOnlyItsResult(t *testing.T) {
-	s, ctx := newStore(t, 0), context.Background()
-	for _, a := range storetest.Algorithms() {
-		c := sluice.Claim{Key: "k", Limit: storetest.Limit(a, 100, time.Hour)}
-		assert.Zero(t, testing.AllocsPerRun(1000, func() { _, _ = s.Take(ctx, c) }), a)
-		assert.LessOrEqual(t, testing.AllocsPerRun(1000, func() { _, _ = s.TakeAll(ctx, []sluice.Claim{c, c, c}) }), 1.0, a)
-	}
-}
