@@ -40,7 +40,7 @@ type TransportConfig struct {
 	// [quota.Config]. 0 means the default given there, and a negative one none.
 	Margin time.Duration
 	// Adaptive makes the limit a ceiling, and learns each host's real one from its
-	// refusals and its latency.
+	// refusals and its latency. With Route, each route learns alone, and none learns the host's.
 	Adaptive bool
 	// Store shares the counts and pauses with other processes. Nil: they stay in
 	// this Transport. While a Store fails, nothing is sent. The caller closes it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -230,6 +231,46 @@ func TestAUsersStoreGetsItsRequestsSpreadToo(t *testing.T) {
 		o.fetch(slices.Repeat([]string{"http://a/"}, 40)...)
 		assert.Regexp(t, `^a/ at 2\.16`, o.arrived()[39])
 		assert.Positive(t, store.calls.Load(), "its own Take is called")
+	})
+}
+
+func TestASweepForgetsNoSpacingOnAUsersStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := newOrigin(t, transportConfig{Limits: quota.MustParse("6/min"), Store: newStore(t, 0)})
+		o.fetch("http://a/")
+		time.Sleep(29 * time.Second)
+		o.fetch("http://a/")
+		time.Sleep(2 * time.Second) // past the sweep
+		o.fetch("http://a/")
+		assert.Regexp(t, `^a/ at 39\.5`, o.arrived()[2])
+	})
+}
+
+func TestRoutesTakeTurnsOnAUsersStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		sent := map[string]int{}
+		client := newClient(t, transportConfig{
+			Limits: quota.MustParse("50/s burst 10"), Store: newStore(t, 0), Route: byPath(nil),
+			Base: answer(func(r *http.Request) *http.Response {
+				time.Sleep(rand.N(50 * time.Millisecond))
+				mu.Lock()
+				defer mu.Unlock()
+				sent[r.URL.Path]++
+				return accept(r)
+			}),
+		})
+		var wg sync.WaitGroup
+		for i := range 5 {
+			wg.Go(func() { statuses(t, client, 12, 200, func(int) string { return fmt.Sprint("http://a/", i) }) })
+		}
+		time.Sleep(10 * time.Second)
+		mu.Lock()
+		for i := range 5 {
+			assert.Greater(t, sent[fmt.Sprint("/", i)], 40, "of 500")
+		}
+		mu.Unlock()
+		wg.Wait()
 	})
 }
 

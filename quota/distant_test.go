@@ -3,6 +3,7 @@ package quota_test
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -156,5 +157,44 @@ func TestARefundBesideSpareCallsLeavesOthersTokensAlone(t *testing.T) {
 		}
 		require.NoError(t, use(90_000))
 		assert.Zero(t, upstream.Refused())
+	})
+}
+
+// Such limits are slow on average, but may be used as fast as items come.
+func TestAPoolStartsManyItemsInARoundTripWhereThereIsRoom(t *testing.T) {
+	for limits, inFlight := range map[string]int{"50k/day": 0, "": 64} {
+		synctest.Test(t, func(t *testing.T) {
+			q := open(t, limits, quota.Config{Store: quotatest.NewFar(quotatest.Memory(t), 20*ms), InFlight: inFlight})
+			start := time.Now()
+			require.NoError(t, pool.Each(bg, pool.Config{Workers: 64, Limiter: q}, slices.Values(make([]int, 3200)), func(context.Context, int) error {
+				time.Sleep(100*ms + rand.N(200*ms))
+				return nil
+			}))
+			assert.Less(t, time.Since(start), 15*time.Second, "the workers need 10 s, and one in each round trip would take 64")
+		})
+	}
+}
+
+func TestChatsCostALargeBulkItemNothingBesideAnotherDispatcher(t *testing.T) {
+	everywhere(t, func(t *testing.T, store sluice.Store) {
+		var ds []*priority.Dispatcher[prompt]
+		for _, q := range fleet(t, "90k tokens/min burst 90k", quota.Config{Store: store})[:2] {
+			d, err := priority.New(bg, priority.Config[prompt]{
+				Limits: priority.Limits{Tiers: []priority.Tier{{Name: "chat"}, {Name: "bulk"}}}, Workers: 8, Limiter: q,
+			}, func(context.Context, prompt) error { return nil })
+			require.NoError(t, err)
+			defer d.Close()
+			ds = append(ds, d)
+		}
+		for range 1000 {
+			require.NoError(t, ds[0].Submit(bg, "bulk", 2000))
+		}
+		time.Sleep(time.Minute)
+		require.NoError(t, ds[1].Submit(bg, "bulk", 20_000)) // which takes 13 s to earn
+		for range 25 {
+			require.NoError(t, ds[1].Do(within(t, 100*ms), "chat", 100))
+			time.Sleep(time.Second)
+		}
+		assert.EqualValues(t, 1, ds[1].Stats()["bulk"].Completed)
 	})
 }

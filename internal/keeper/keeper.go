@@ -13,6 +13,7 @@ package keeper
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -165,6 +166,9 @@ func (k *Keeper) Retire() bool {
 	}
 	now := k.line.Now()
 	if len(k.children) > 0 || !k.line.Idle() || !k.feedback.idle(now) {
+		return false
+	}
+	if slices.ContainsFunc(k.starts, func(s schedule) bool { return s.kind == unshared && s.full > now }) { // no Store has these
 		return false
 	}
 	if k.parent == nil && !k.family.private.Sweep(now) { // a child's counts outlast it there

@@ -67,6 +67,9 @@ type part struct {
 // Reuse readies c for another wait, and keeps its memory.
 func (c *Call) Reuse() { *c = Call{parts: c.parts[:0]} }
 
+// waitedBy returns how long c has waited by then, with its Age.
+func (c *Call) waitedBy(now time.Duration) time.Duration { return c.Age + now - c.arrived }
+
 func (c *Call) tooLate(start time.Duration) bool { return c.MaxWait > 0 && start-c.arrived > c.MaxWait }
 
 // Obstacle is what held up the first in line. The zero fields do not apply.

@@ -104,7 +104,7 @@ func (l *Line) setKeep(now time.Duration, first *Call) {
 	}
 	var waited time.Duration
 	if first != nil && first.Tier == Lower {
-		waited = first.Age + now - first.arrived
+		waited = first.waitedBy(now)
 	}
 	for i, role := range l.config.Limits.Roles {
 		limit := &t.req.Limits[i]

@@ -46,6 +46,18 @@ func (r *refusal) compare(other *refusal) int {
 // stands, even one that has yet to arrive.
 func (l *Line) forgetRefusal() { l.refusal.retry, l.trip.outdated = 0, true }
 
+// ticketFor returns the ticket to show in a request. A Line has one at a time, so each urgent call would
+// send a Lower one to the back, and a large one would never start. So that one's is worked out from its wait.
+func (l *Line) ticketFor(first *Call, now time.Duration) time.Duration {
+	switch tier := l.trip.req.Waiter.Tier; {
+	case tier == l.refusal.tier:
+		return l.refusal.ticket
+	case tier == int(Lower) && first != nil && l.trip.reply.Now != 0:
+		return now + l.trip.skew - first.waitedBy(now)
+	}
+	return 0
+}
+
 // longestSilence is the longest that a waiter goes without asking. A private Store has no news that
 // the Family does not hear, and a user's Store has no refunds.
 func (l *Line) longestSilence() time.Duration {

@@ -69,7 +69,8 @@ func (l *Line) orderSpare(m pace.Moment, unclaimed []int64, expected float64, ro
 		}
 	}
 
-	// interval is how closely calls of the mean cost can follow each other, and stocked how many the stock has.
+	// interval is how closely calls of the mean cost can follow each other on the fastest limit, since
+	// a slower one may have room saved up. stocked is how many such calls the stock has.
 	cost, interval, stocked := make([]int64, len(unclaimed)), arith.Never, int64(maxCalls)
 	for i, mean := range l.demand.mean {
 		cost[i] = int64(math.Ceil(mean - 1e-3))
@@ -78,9 +79,13 @@ func (l *Line) orderSpare(m pace.Moment, unclaimed []int64, expected float64, ro
 			stocked = min(stocked, max(unclaimed[i]/cost[i], 0))
 		}
 	}
-	wanted := min(int64(8*expected), int64(2*l.span()/interval))
-	if interval >= 8*delay || stocked > wanted/2 || wanted == 0 {
-		return false // little is lost without them, or half of them are still there
+	wanted := l.roomFor(cost) / 2
+	if interval < 8*delay { // at a slower pace, little is lost without them
+		wanted = max(wanted, int64(2*l.span()/interval))
+	}
+	wanted = min(wanted, int64(8*expected))
+	if stocked > wanted/2 || wanted == 0 {
+		return false // half of them are still there
 	}
 
 	// A limit with plenty of room is booked for the dearest call, so that it is never what a caller lacks.
@@ -92,4 +97,19 @@ func (l *Line) orderSpare(m pace.Moment, unclaimed []int64, expected float64, ro
 	}
 	t.req.Calls = append(t.req.Calls, reserve.Call{Cost: cost, Times: min(int(wanted-stocked), room)})
 	return true
+}
+
+// roomFor returns how many calls of a cost a distant Store last had room for at once. Those need not
+// keep to the limits' pace: a day's quota, or InFlight, may be used as fast as callers come.
+func (l *Line) roomFor(cost []int64) int64 {
+	t, room := &l.trip, int64(maxCalls)
+	if l.config.Store.Kind != Distant || t.limits != l.config.Limits {
+		return 0
+	}
+	for i, count := range t.reply.Counts {
+		if cost[i] > 0 {
+			room = min(room, max(count.Remaining-t.req.Limits[i].Keep, 0)/cost[i])
+		}
+	}
+	return room
 }

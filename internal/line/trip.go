@@ -78,6 +78,7 @@ type trip struct {
 	tightest  int           // the index of the limit that last made a call wait, or -1
 
 	roundTrip time.Duration
+	skew      time.Duration      // the Store's clock less ours, by the latest reply
 	answered  chan struct{}      // made by awaitReply, and closed by the reply
 	interrupt context.CancelFunc // of a user's Take
 }
@@ -111,6 +112,7 @@ func (l *Line) ask(m pace.Moment, first *Call, opens time.Duration) (again time.
 		return renewAt, false // the stock covers everybody
 	}
 	l.addNews(m.Now)
+	l.trip.req.Waiter.Ticket = l.ticketFor(first, m.Now)
 	return arith.Never, l.send(first)
 }
 
@@ -173,9 +175,6 @@ func (l *Line) addNews(now time.Duration) {
 	if l.news.pause {
 		req.Waiter.Pause = max(l.pausedUntil-now, 0)
 	}
-	if req.Waiter.Tier == l.refusal.tier {
-		req.Waiter.Ticket = l.refusal.ticket
-	}
 	l.news = news{corrections: l.news.corrections[:0]}
 }
 
@@ -228,7 +227,7 @@ func (l *Line) receive(err error) {
 		l.failed(err, now)
 		return
 	}
-	l.failure = failure{}
+	l.failure, t.skew = failure{}, t.reply.Now-now
 	l.renewed(t.reply.Now)
 	if t.reply.Paused > 0 && t.req.Waiter.Pause < t.reply.Paused {
 		l.pauseUntil(arith.Add(now, t.reply.Paused))

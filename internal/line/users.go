@@ -64,7 +64,8 @@ func (t *taker) Reserve(ctx context.Context, req *reserve.Request, reply *reserv
 		l := &req.Limits[c.Limit]
 		t.count(l).kept = min(max(t.count(l).kept-c.N, 0), l.Quota)
 	}
-	*reply = reserve.Reply{Now: 1, Starts: reply.Starts[:0], Counts: make([]reserve.Count, len(req.Limits))}
+	now := time.Duration(time.Now().UnixNano()) // a Family orders its Lines by their tickets
+	*reply = reserve.Reply{Now: now, Starts: reply.Starts[:0], Counts: make([]reserve.Count, len(req.Limits))}
 	if len(req.Calls) == 0 {
 		return nil
 	}

@@ -117,6 +117,7 @@ type Engine struct {
 	busy     int                  // workers that a handler or OnError holds
 	spawning bool                 // a new worker has yet to look for a job
 	ask      *ask                 // the call of the Limiter, or its unused answer
+	aside    *ask                 // a lower tier's, while an urgent job is next
 	reports  container.Ring[report]
 	fast     fastPath
 	callers  spareCallers

@@ -13,8 +13,8 @@ import (
 )
 
 // An ask is one call of the Limiter, which blocks and so has a goroutine. There is one at a time,
-// for the job that would start next. If a job that needs something else takes that place, as an
-// urgent one does, the ask is cancelled, which costs nothing, and a new one is made.
+// for the job that would start next. If a job that needs something else takes that place, the ask
+// is cancelled, which costs nothing, and a new one is made. But see setAside.
 type ask struct {
 	request  keeper.Request // if the Limiter is a Quota
 	first    *job           // that it is for, if the Limiter is a Quota
@@ -27,8 +27,9 @@ type ask struct {
 	denied   error         // the Quota will not grant this request, which fails its jobs
 }
 
-func (a *ask) isGranted() bool { return a != nil && a.answered && a.denied == nil }
-func (a *ask) isDenied() bool  { return a != nil && a.denied != nil }
+func (a *ask) isGranted() bool   { return a != nil && a.answered && a.denied == nil }
+func (a *ask) awaitsLower() bool { return a != nil && !a.answered && a.request.Lower }
+func (a *ask) isDenied() bool    { return a != nil && a.denied != nil }
 
 // quotaOf returns the engine of l if it is a Quota, and otherwise nil.
 func quotaOf(l sluice.Limiter) *keeper.Keeper {
@@ -42,15 +43,16 @@ func (e *Engine) quotaDrops() bool { return e.quota != nil && e.quota.Drops() }
 // askLimiter makes the ask one for j, or if j is nil, gives it up.
 func (e *Engine) askLimiter(j *job) {
 	if j == nil {
-		e.dropAsk()
+		e.ask, e.aside = e.drop(e.ask), e.drop(e.aside)
 		return
 	}
 	want := e.askFor(j)
+	e.setAside(&want)
 	if e.ask != nil && e.serves(e.ask, &want) {
 		e.ask.first, e.ask.batch = want.first, want.batch
 		return
 	}
-	e.dropAsk()
+	e.ask = e.drop(e.ask)
 	if e.ask == nil { // otherwise the cancelled one has yet to return, and calls next when it does
 		e.beginAsk(want)
 	}
@@ -81,9 +83,31 @@ func (e *Engine) serves(a, want *ask) bool {
 	return a.request.Lower == want.request.Lower && maps.Equal(a.request.Cost, want.request.Cost)
 }
 
-// dropAsk gives up any ask. One that is cancelled stays until the Limiter has returned.
-func (e *Engine) dropAsk() {
-	a := e.ask
+// setAside keeps a lower tier's ask waiting while an urgent job goes first, and brings it back once
+// a lower job is next. If each chat cancelled it, the Quota's other callers would spend the room that
+// a large item had saved up, and it would never start.
+func (e *Engine) setAside(want *ask) {
+	if want.request.Lower {
+		if e.aside != nil {
+			e.ask = e.drop(e.ask)
+		}
+		if e.ask == nil {
+			e.ask, e.aside = e.aside, nil
+		}
+		return
+	}
+	if e.aside == nil && e.ask.awaitsLower() {
+		e.ask, e.aside = nil, e.ask
+	}
+	// No grant may be kept, since the token comes last. And its own job may be the one that has become urgent.
+	if e.aside != nil && (e.aside.isGranted() || e.aside.first == want.first) {
+		e.aside = e.drop(e.aside)
+	}
+}
+
+// drop gives up an ask, or nil, and returns what is left of it. One that is cancelled stays until the
+// Limiter has returned.
+func (e *Engine) drop(a *ask) *ask {
 	switch {
 	case a == nil:
 	case !a.answered:
@@ -93,6 +117,16 @@ func (e *Engine) dropAsk() {
 		if a.grant != nil {
 			a.grant.Return()
 		}
+		return nil
+	}
+	return a
+}
+
+// forget follows an ask that has ended with no answer.
+func (e *Engine) forget(a *ask) {
+	if e.aside == a {
+		e.aside = nil
+	} else {
 		e.ask = nil
 	}
 }
@@ -123,10 +157,10 @@ func (e *Engine) beginAsk(a ask) {
 			switch {
 			case err == nil, denied && e.quota != nil:
 				a.answered, a.grant, a.denied = true, grant, err
-			case ctx.Err() != nil: // dropAsk cancelled it
-				e.ask = nil
+			case ctx.Err() != nil: // drop cancelled it
+				e.forget(&a)
 			default:
-				e.ask = nil
+				e.forget(&a)
 				if e.cfg.OutliveLimiter {
 					e.advance(shuttingDown)
 				}
