@@ -57,8 +57,8 @@ func TestAFleetUsesItsAccountAndPutsChatsFirst(t *testing.T) {
 						if errors.Is(err, sluice.ErrDropped) {
 							err = model[1].Do(bg, "chat", 900)
 						}
-						if !assert.NoError(t, err) {
-							return
+						if err != nil {
+							t.Error(err)
 						}
 						mu.Lock()
 						chatsTook = append(chatsTook, time.Since(asked)-200*ms)
