@@ -3,10 +3,13 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -75,12 +78,19 @@ func BenchmarkTransport(b *testing.B) {
 }
 
 // BenchmarkTransportOnLoopback gives the CPU time of a request through net/http, as a percentage of
-// that with no limiter. The server is in this process, so its time is in both.
+// that with no limiter. The server is in this process, so its time is in both. Its responses may have
+// a count, as GitHub's do. It runs on one core, since a second would spin while it waited for the first.
 func BenchmarkTransportOnLoopback(b *testing.B) {
+	b.Run("count=no", func(b *testing.B) { onLoopback(b, nil) })
+	b.Run("count=yes", func(b *testing.B) {
+		reset := fmt.Sprint(time.Now().Add(time.Hour).Unix())
+		onLoopback(b, http.Header{"X-Ratelimit-Limit": {"5000"}, "X-Ratelimit-Remaining": {"4999"}, "X-Ratelimit-Reset": {reset}})
+	})
+}
+
+func onLoopback(b *testing.B, header http.Header) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("X-RateLimit-Limit", "5000")
-		w.Header().Set("X-RateLimit-Remaining", "4999")
-		w.Header().Set("X-RateLimit-Reset", "60")
+		maps.Copy(w.Header(), header)
 		fmt.Fprint(w, "{}")
 	}))
 	defer server.Close()
@@ -94,6 +104,7 @@ func BenchmarkTransportOnLoopback(b *testing.B) {
 		}
 	}
 	run := func(b *testing.B, paced http.RoundTripper) {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 		inTurns(b, "%-of-bare-CPU", kit.ProcessCPU, 200, getThrough(paced), getThrough(bare))
 	}
 	b.Run("by=sluice", func(b *testing.B) { run(b, sluiceTransport(b, bare)) })

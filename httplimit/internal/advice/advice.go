@@ -78,9 +78,6 @@ func retryAfter(h http.Header) (time.Duration, bool) {
 // Scarcest returns, of the counts in a response that can be believed, the one with the fewest calls
 // left. A count of tokens says nothing of calls until it is 0, and one from a cache is out of date.
 func Scarcest(h http.Header) (scarcest keeper.Hint, found bool) {
-	if len(h) == 0 || h["Age"] != nil {
-		return scarcest, false
-	}
 	eachCount(h, func(c count) {
 		hint := keeper.Hint{Remaining: c.left, Size: c.size, Reset: c.reset}
 		if !hint.Believable() || c.left == unknown || c.tokens && c.left > 0 {
@@ -90,7 +87,7 @@ func Scarcest(h http.Header) (scarcest keeper.Hint, found bool) {
 			scarcest, found = hint, true
 		}
 	})
-	return scarcest, found
+	return scarcest, found && h["Age"] == nil
 }
 
 // A count is one of the server's limits, as it stands.
@@ -111,8 +108,11 @@ const unknown = -1
 //	X-Ratelimit-Reset-Tokens                    X-Ratelimit-Remaining-Tokens
 //	Anthropic-Ratelimit-Requests-Reset          Anthropic-Ratelimit-Requests-Remaining
 func eachCount(h http.Header, visit func(count)) {
-	for name := range h {
-		if len(name) < len("Ratelimit-Reset") {
+	for name, lines := range h {
+		if name == "Ratelimit" {
+			eachDraftCount(strings.Join(lines, ","), visit)
+		}
+		if len(name) < len("Ratelimit-Reset") || len(lines) == 0 {
 			continue
 		}
 		before, after, ok := strings.Cut(name, "-Reset")
@@ -126,9 +126,10 @@ func eachCount(h http.Header, visit func(count)) {
 		if _, better := duration(value(h, name+"-After"), time.Second); better {
 			continue
 		}
-		reset, ok := untilReset(h, value(h, name))
+		text := strings.TrimSpace(lines[0])
+		reset, ok := untilReset(h, text)
 		if after == "-Ms" {
-			reset, ok = duration(value(h, name), time.Millisecond)
+			reset, ok = duration(text, time.Millisecond)
 		}
 		if after == "-After" || after == "-Ms" {
 			after = ""
@@ -137,9 +138,6 @@ func eachCount(h http.Header, visit func(count)) {
 			left, size := whole(value(h, before+"-Remaining"+after)), whole(value(h, before+"-Limit"+after))
 			visit(count{left, max(size, 0), reset, strings.Contains(name, "Token")})
 		}
-	}
-	if lines := h["Ratelimit"]; lines != nil {
-		eachDraftCount(strings.Join(lines, ","), visit)
 	}
 }
 

@@ -10,14 +10,19 @@ import (
 )
 
 // number reads digits, with or without a fraction. One too large gives +Inf.
-func number(text string) (float64, bool) {
-	if text == "" {
-		return 0, false
-	}
+func number(text string) (n float64, ok bool) {
+	exact := len(text) < 16 // then so is n, which spares nearly every response ParseFloat
 	for _, c := range []byte(text) {
-		if (c < '0' || c > '9') && c != '.' {
+		switch {
+		case c == '.':
+			exact = false
+		case c < '0' || c > '9':
 			return 0, false
 		}
+		n = 10*n + float64(c-'0')
+	}
+	if exact {
+		return n, text != ""
 	}
 	n, err := strconv.ParseFloat(text, 64)
 	return n, err == nil || math.IsInf(n, 1)
@@ -46,7 +51,7 @@ func untilReset(h http.Header, text string) (time.Duration, bool) {
 		}
 		return untilDate(h, text)
 	case n < tenYears:
-		return duration(text, time.Second)
+		return time.Duration(math.Round(n * float64(time.Second))), true
 	case n < 1000*tenYears:
 		n *= 1000
 	}
@@ -72,8 +77,8 @@ func untilDate(h http.Header, text string) (time.Duration, bool) {
 
 // until measures from the response's Date, so that the two clocks need not agree.
 func until(h http.Header, t time.Time) time.Duration {
-	if date := value(h, "Date"); date != "" {
-		if now, err := http.ParseTime(date); err == nil {
+	if text := value(h, "Date"); text != "" {
+		if now, err := parseDate(text); err == nil {
 			return max(t.Sub(now), 0)
 		}
 	}
