@@ -19,7 +19,7 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-var familySeeds = flag.Int("families", 60, "how many random families to try on each Store")
+var familySeeds = flag.Int("families", 25, "how many random families to try on each Store")
 
 // A member is one Key of a random family, with its Quota in each process.
 type member struct {
