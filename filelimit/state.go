@@ -14,7 +14,7 @@ import (
 type state struct {
 	now      time.Duration // when it was written, until setClock
 	accounts map[countID]limit.Account
-	pauses   map[reserve.Scope]time.Duration // when each ends
+	pauses   limit.Pauses
 }
 
 // countID is a reserve.ID with its zone by name. Another program's count may be in a zone
@@ -36,7 +36,7 @@ func idOf(l *reserve.Limit) countID {
 }
 
 func newState(now time.Duration) *state {
-	return &state{now: now, accounts: map[countID]limit.Account{}, pauses: map[reserve.Scope]time.Duration{}}
+	return &state{now: now, accounts: map[countID]limit.Account{}, pauses: limit.Pauses{}}
 }
 
 func (s *state) entries() int { return len(s.accounts) + len(s.pauses) }
@@ -72,14 +72,7 @@ func (s *state) reserve(req *reserve.Request, reply *reserve.Reply) {
 	for i := range req.Limits {
 		accounts[i] = s.account(idOf(&req.Limits[i]), !req.Plain())
 	}
-	pauses := make([]time.Duration, len(req.Waiter.Scopes))
-	for i, scope := range req.Waiter.Scopes {
-		pauses[i] = s.pauses[scope]
-	}
-	limit.Reserve(s.now, req, accounts, pauses, reply)
-	if req.Waiter.Pause > 0 {
-		s.pauses[req.Waiter.Scopes[0]] = pauses[0]
-	}
+	s.pauses.Reserve(s.now, req, accounts, reply)
 }
 
 // account returns a count, and if asked its notes. Either may be new.
@@ -100,7 +93,7 @@ func (s *state) account(id countID, withNotes bool) limit.Account {
 
 // forgetEnded drops the pauses that are over, and the counts that are empty and hold room for nobody.
 func (s *state) forgetEnded() {
-	maps.DeleteFunc(s.pauses, func(_ reserve.Scope, end time.Duration) bool { return end <= s.now })
+	s.pauses.Sweep(s.now)
 	maps.DeleteFunc(s.accounts, func(_ countID, a limit.Account) bool {
 		waitedOn := a.Notes != nil && a.Notes.Hold.Until > s.now
 		return a.Advance(s.now) == 0 && !waitedOn

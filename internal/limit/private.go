@@ -12,7 +12,7 @@ import (
 type Private struct {
 	now         time.Duration
 	accounts    map[reserve.ID]Account
-	pauses      map[reserve.Scope]time.Duration
+	pauses      Pauses
 	pausedUntil time.Duration // the latest of them
 	sweepAt     int           // the number of accounts and pauses at which to sweep
 	sweeps      uint32
@@ -31,16 +31,9 @@ func (p *Private) Reserve(now time.Duration, b *Binding, req *reserve.Request, r
 	if !p.bound(b, req.Limits) {
 		p.bind(b, req.Limits)
 	}
-	pauses := make([]time.Duration, 0, 4)
-	for _, scope := range req.Waiter.Scopes {
-		pauses = append(pauses, p.pauses[scope])
-	}
-	Reserve(p.now, req, b.accounts, pauses, reply)
+	p.pauses.Reserve(p.now, req, b.accounts, reply)
 	if req.Waiter.Pause > 0 {
-		if p.pauses == nil {
-			p.pauses = make(map[reserve.Scope]time.Duration)
-		}
-		p.pauses[req.Waiter.Scopes[0]], p.pausedUntil = pauses[0], max(p.pausedUntil, pauses[0])
+		p.pausedUntil = max(p.pausedUntil, p.pauses[req.Waiter.Scopes[0]])
 	}
 }
 
@@ -69,7 +62,7 @@ func (p *Private) bind(b *Binding, limits []reserve.Limit) {
 // Sweep forgets the counts and pauses that have ended, and reports whether that was all of them.
 func (p *Private) Sweep(now time.Duration) (empty bool) {
 	maps.DeleteFunc(p.accounts, func(_ reserve.ID, a Account) bool { return a.Notes.Expires(a.Due(0)) <= now })
-	maps.DeleteFunc(p.pauses, func(_ reserve.Scope, end time.Duration) bool { return end <= now })
+	p.pauses.Sweep(now)
 	p.sweeps++
 	p.sweepAt = 2 * (len(p.accounts) + len(p.pauses))
 	return p.sweepAt == 0

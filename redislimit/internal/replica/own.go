@@ -36,16 +36,8 @@ func (r *Replica) reserveOwn(req *reserve.Request, accounts []*account, now time
 		}
 		own = append(own, a.own)
 	}
-	var pauses []time.Duration
-	for _, scope := range req.Waiter.Scopes {
-		pauses = append(pauses, r.pauses[scope])
-	}
+	r.pauses.Reserve(now, &judged, own, reply)
 
-	limit.Reserve(now, &judged, own, pauses, reply)
-
-	if req.Waiter.Pause > 0 {
-		r.pauses[req.Waiter.Scopes[0]] = pauses[0]
-	}
 	for _, c := range req.Corrections {
 		accounts[c.Limit].owed += min(max(c.N, 0), script.MaxCount)
 	}

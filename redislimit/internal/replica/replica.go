@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/container"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/reserve"
 	"github.com/sluice/sluice/redislimit/internal/script"
@@ -44,11 +45,11 @@ type Replica struct {
 
 	mu         sync.Mutex
 	accounts   map[reserve.ID]*account
-	all        container.Ring[*account]        // in the order of the sweep
-	queue      container.Ring[*account]        // for the next exchange
-	pauses     map[reserve.Scope]time.Duration // the ends of those that began while cut off
-	nextReply  time.Duration                   // when an exchange is next expected to end
-	failures   int                             // exchanges in a row in which nothing got through
+	all        container.Ring[*account] // in the order of the sweep
+	queue      container.Ring[*account] // for the next exchange
+	pauses     limit.Pauses             // those that began while cut off
+	nextReply  time.Duration            // when an exchange is next expected to end
+	failures   int                      // exchanges in a row in which nothing got through
 	exchanging bool
 	exchanged  chan struct{} // closed when the exchange under way ends, or else the next
 	closed     bool
@@ -66,7 +67,6 @@ func New(redis *script.Client, cfg Config) *Replica {
 		done:      make(chan struct{}),
 		exchanged: make(chan struct{}),
 		accounts:  make(map[reserve.ID]*account),
-		pauses:    make(map[reserve.Scope]time.Duration),
 	}
 	go r.run()
 	return r

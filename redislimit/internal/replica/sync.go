@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"maps"
 	"runtime"
 	"time"
 
@@ -87,7 +86,7 @@ func (r *Replica) sweep() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
-	maps.DeleteFunc(r.pauses, func(_ reserve.Scope, end time.Duration) bool { return end <= now })
+	r.pauses.Sweep(now)
 	for i := range min(r.all.Len(), max(link.MaxBatch, r.all.Len()/sweepTurns)) {
 		if i%round == round-1 { // let callers in
 			r.mu.Unlock()
