@@ -78,11 +78,8 @@ func (k *Keeper) startAtOnce(c *charge) bool {
 func (c *charge) failed(ctx context.Context, err error) error {
 	totals, ctxErr := c.owner.plan.totals, ctx.Err()
 	c.endWait()
-	if paused, ok := errors.AsType[*line.PausedError](err); ok {
-		totals.refused.Add(1)
-		return &waitError{fmt.Sprintf("sluice: %v: %v", paused, context.DeadlineExceeded), []error{context.DeadlineExceeded}}
-	}
-	if errors.Is(err, retry.ErrDoomed) {
+	_, paused := errors.AsType[*retry.PausedError](err)
+	if paused || errors.Is(err, retry.ErrDoomed) {
 		totals.refused.Add(1)
 		return &waitError{err.Error(), []error{err}}
 	}

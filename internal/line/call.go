@@ -30,7 +30,7 @@ type Call struct {
 	// long as that limit takes to come back whole. Age is how long it had waited before.
 	Headroom float64
 	Age      time.Duration
-	Deadline time.Time     // if it falls within a pause, Wait fails with a PausedError
+	Deadline time.Time     // if it falls within a pause, Wait fails with a retry.PausedError
 	MaxWait  time.Duration // if it is known to be too short, Wait fails with a LateError. 0: no bound
 	Caller   Caller        // optional
 
@@ -80,14 +80,6 @@ type Obstacle struct {
 	Owner   string // the Owner's reason
 	Limit   int    // the index of a limit, or -1
 	Asking  bool   // the Store has yet to answer
-}
-
-// PausedError is the error of a Call whose Deadline falls within a pause.
-type PausedError struct{ Left time.Duration }
-
-// Error implements error.
-func (e *PausedError) Error() string {
-	return fmt.Sprintf("calls are paused for another %v, which is past the deadline", e.Left.Round(time.Millisecond))
 }
 
 // LateError is the error of a Call that would have to wait past its MaxWait.

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/check"
 	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/reserve"
+	"github.com/sluice/sluice/internal/retry"
 	"github.com/sluice/sluice/internal/waitq"
 )
 
@@ -169,7 +170,7 @@ func (l *Line) hopeless(c *Call) error {
 	case c.tooLate(l.pausedUntil):
 		return &LateError{paused}
 	case !c.Deadline.IsZero() && time.Until(c.Deadline) <= paused:
-		return &PausedError{paused}
+		return &retry.PausedError{Left: paused}
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package workers
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -191,8 +190,7 @@ func (e *Engine) cannotWait(j *job) error {
 	case left <= 0:
 		return context.DeadlineExceeded
 	case left <= pause && !e.quotaDrops(): // ErrDropped comes first, so that the caller can go elsewhere
-		return fmt.Errorf("sluice: calls are paused for another %v, which is past the deadline: %w",
-			pause.Round(time.Millisecond), context.DeadlineExceeded)
+		return &retry.PausedError{Left: pause}
 	}
 	return nil
 }

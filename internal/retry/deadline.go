@@ -9,6 +9,17 @@ import (
 // ErrDoomed is the error of a caller who was passed over. See Took.
 var ErrDoomed = fmt.Errorf("sluice: too little time is left for the call: %w", context.DeadlineExceeded)
 
+// PausedError is the error of a caller whose deadline falls within a pause.
+type PausedError struct{ Left time.Duration }
+
+// Error implements error.
+func (e *PausedError) Error() string {
+	return fmt.Sprintf("sluice: calls are paused for another %v, which is past the deadline: %v", e.Left.Round(time.Millisecond), e.Unwrap())
+}
+
+// Unwrap returns context.DeadlineExceeded.
+func (*PausedError) Unwrap() error { return context.DeadlineExceeded }
+
 // Took is how long the slower of the recent calls took.
 //
 // Under overload the line grows until its first caller is always about to time out. If that
