@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // Calls is the unit that counts the calls themselves.
@@ -27,7 +28,7 @@ func (ls Limits) String() string {
 			if l.Zone != "" {
 				text += " " + l.Zone
 			}
-			if l.Algorithm != impliedAlgorithm(l) {
+			if l.Algorithm != limit.ImpliedAlgorithm(l) {
 				text += " " + l.Algorithm.String()
 			}
 			if l.Burst != 0 {

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/calendar"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/ratetext"
 )
 
@@ -159,38 +160,27 @@ func parseRateAndZone(text string) (ratetext.Rate, string, error) {
 }
 
 // parseOptions sets the burst and the algorithm of a limit that has its rate and zone.
-func parseOptions(text string, limit *sluice.Limit) (err error) {
+func parseOptions(text string, l *sluice.Limit) (err error) {
 	bursts, algorithms := burstOption.FindAllStringSubmatch(text, -1), algorithmOption.FindAllString(text, -1)
 	if len(bursts) > 1 || len(algorithms) > 1 {
 		return errors.New("it has two bursts or two algorithms")
 	}
 	if bursts != nil {
-		limit.Burst, err = parseBurst(bursts[0][1])
+		l.Burst, err = parseBurst(bursts[0][1])
 		if err != nil {
 			return err
 		}
 	}
-	limit.Algorithm = impliedAlgorithm(*limit)
+	l.Algorithm = limit.ImpliedAlgorithm(*l)
 	if algorithms != nil {
-		if err := limit.Algorithm.UnmarshalText([]byte(algorithms[0])); err != nil {
+		if err := l.Algorithm.UnmarshalText([]byte(algorithms[0])); err != nil {
 			return err
 		}
 	}
-	if (limit.Algorithm == sluice.TokenBucket) != (bursts != nil) {
+	if (l.Algorithm == sluice.TokenBucket) != (bursts != nil) {
 		return errors.New(`a token bucket needs a burst, as in "2/s burst 40", and a window takes none`)
 	}
 	return nil
-}
-
-// impliedAlgorithm returns the algorithm of a limit whose text names none.
-func impliedAlgorithm(l sluice.Limit) sluice.Algorithm {
-	switch {
-	case l.Burst != 0:
-		return sluice.TokenBucket
-	case calendar.Applies(l.Zone, l.Rate.Per):
-		return sluice.FixedWindow
-	}
-	return sluice.SlidingWindow
 }
 
 func parseBurst(text string) (int, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/httplimit/internal/match"
 	"github.com/sluice/sluice/internal/calendar"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 func parse(path, text string) ([]httplimit.Rule, error) {
@@ -102,13 +103,8 @@ func parseRule(n *yaml.Node, exempt []match.Conditions) (httplimit.Rule, error) 
 		return httplimit.Rule{}, check.Invalid("rule", "it has no name")
 	case d.Limit.Rate == sluice.Rate{}:
 		return httplimit.Rule{}, check.Invalid(fmt.Sprintf("rule %q", d.Name), "it has no rate")
-	case d.Limit.Burst > 0:
-		d.Limit.Algorithm = cmp.Or(d.Limit.Algorithm, sluice.TokenBucket)
-	case calendar.Applies(d.Limit.Zone, d.Limit.Rate.Per):
-		d.Limit.Algorithm = cmp.Or(d.Limit.Algorithm, sluice.FixedWindow)
-	default:
-		d.Limit.Algorithm = cmp.Or(d.Limit.Algorithm, sluice.SlidingWindow)
 	}
+	d.Limit.Algorithm = cmp.Or(d.Limit.Algorithm, limit.ImpliedAlgorithm(d.Limit))
 	d.Match = d.filter.Func()
 	return d.Rule, d.Limit.Validate()
 }
