@@ -1,10 +1,10 @@
 package queue
 
 import (
-	"container/list"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/container"
 )
 
 // Place is one request's place in a queue. The request waits for its Turn, asks the Store and
@@ -13,7 +13,7 @@ type Place struct {
 	set     *Set
 	queue   *queue
 	cost    int
-	inLine  *list.Element // nil unless it takes turns
+	inLine  container.Node[*Place] // listed while it takes turns
 	hasTurn bool
 	turn    chan struct{}
 }
@@ -25,11 +25,12 @@ func (p *Place) Turn(willBook bool) <-chan struct{} {
 	defer p.set.mu.Unlock()
 	q := p.queue
 	switch {
-	case p.inLine != nil:
+	case p.inLine.Listed():
 	case willBook && q.line.Len() == 0:
 		p.wake()
 	default:
-		p.inLine = q.line.PushBack(p)
+		p.inLine.Value = p
+		q.line.Push(&p.inLine)
 		q.cost += int64(p.cost)
 		q.callNext()
 	}
@@ -99,10 +100,9 @@ func (p *Place) Leave(hungUp bool) {
 }
 
 func (p *Place) leaveLine() {
-	if p.inLine != nil {
-		p.queue.line.Remove(p.inLine)
+	if p.inLine.Listed() {
+		p.inLine.Remove()
 		p.queue.cost -= int64(p.cost)
-		p.inLine = nil
 	}
 }
 

@@ -4,13 +4,13 @@
 package queue
 
 import (
-	"container/list"
 	"math"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
+	"github.com/sluice/sluice/internal/container"
 	"github.com/sluice/sluice/internal/limit"
 )
 
@@ -41,8 +41,8 @@ type queue struct {
 	lastBooked time.Time // the latest start that any of them has booked
 	hangUps    int       // a score: each client who hangs up adds hangUpWeight, and each who stays takes off 1
 
-	line list.List // of the Places that take turns, in the order that they came
-	cost int64     // of those
+	line container.List[*Place] // those that take turns, in the order that they came
+	cost int64                  // of those
 
 	// Turns go in rounds: the first in line, and as many more as the quota left after the last
 	// round covers. One at a time, a line would move no faster than round trips to the Store.
@@ -108,8 +108,7 @@ func (q *queue) callNext() {
 		spare = 0
 	}
 	q.spare = unknown
-	for e := q.line.Front(); e != nil; e = e.Next() {
-		p := e.Value.(*Place)
+	for p := range q.line.All {
 		if q.asking > 0 && p.cost > spare {
 			return
 		}
