@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
@@ -33,8 +32,7 @@ type departureBucket struct {
 
 type departureWindow struct {
 	limit.Window
-	limit  sluice.Limit
-	margin time.Duration
+	limit *reserve.Limit
 }
 
 func (k *Keeper) newDepartures() *departures {
@@ -45,7 +43,7 @@ func (k *Keeper) newDepartures() *departures {
 			d.addBucket(l, pace.MaxLate)
 		case l.Refill(l.Quota) > shortPeriod, l.Algorithm == reserve.SlidingWindow: // the latter has its spacing, or is InFlight
 		case l.Algorithm != reserve.TokenBucket:
-			d.windows = append(d.windows, departureWindow{limit: claimOn(l, 0).Limit, margin: l.Margin / 2})
+			d.windows = append(d.windows, departureWindow{limit: l})
 		case k.plan.isStrict(l):
 			d.addBucket(l, 0)
 		default: // only a bucket too small to hold them needs to allow for late tokens
@@ -68,7 +66,7 @@ func (d *departures) due() (at time.Duration) {
 		at = max(at, d.buckets[i].due(1)-d.buckets[i].slack)
 	}
 	for i := range d.windows {
-		at = max(at, d.windows[i].Due(int64(d.windows[i].limit.Rate.N-1)))
+		at = max(at, d.windows[i].Due(d.windows[i].limit.Quota-1))
 	}
 	return at
 }
@@ -81,7 +79,7 @@ func (d *departures) add(now, at time.Duration) {
 	for i := range d.windows {
 		w := &d.windows[i]
 		w.Advance(now)
-		w.Charge(&w.limit, arith.Add(at, w.margin), 1)
+		w.ChargeUnder(w.limit, arith.Add(at, w.limit.Margin/2), 1)
 	}
 }
 

@@ -121,7 +121,7 @@ func (a Account) charge(l *reserve.Limit, now, start time.Duration, n int64) {
 	}
 	from := arith.Add(start, l.Margin)
 	if a.Window != nil {
-		a.Window.charge(l, from, n)
+		a.Window.ChargeUnder(l, from, n)
 		return
 	}
 	a.adopt(l.Rate, now)

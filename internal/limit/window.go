@@ -92,10 +92,11 @@ func (w *Window) Charge(l *sluice.Limit, at time.Duration, n int64) {
 	if calendar.Applies(l.Zone, l.Rate.Per) { // Convert would add 15 ns to every Take
 		converted = Convert("", l)
 	}
-	w.charge(&converted, at, n)
+	w.ChargeUnder(&converted, at, n)
 }
 
-func (w *Window) charge(l *reserve.Limit, at time.Duration, n int64) {
+// ChargeUnder is Charge, for a limit that has been converted.
+func (w *Window) ChargeUnder(l *reserve.Limit, at time.Duration, n int64) {
 	var segment time.Duration
 	if l.Algorithm == reserve.SlidingWindow {
 		segment = l.Rate.Per / segments

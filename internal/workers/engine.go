@@ -21,7 +21,7 @@
 //	caller   a goroutine that is blocked in Submit or Do
 //	call     one call of the handler, for a job or a batch; it holds one worker
 //	pacer    the rate and the pause of one key, or of the whole Engine
-//	ask      the one call of the Limiter that is under way
+//	ask      a call of the Limiter, for the job that is next
 //	report   a job that OnError or OnDrop is to hear of
 //	timer    a job or a queue that is waiting for a time; the one real timer is the alarm
 package workers
