@@ -18,7 +18,7 @@ const (
 	// calendar, and so up to 2N across a boundary.
 	FixedWindow
 	// SlidingWindow never admits more than N in any span of Per, and gives a
-	// greedy caller at least 90% of the rate, in constant memory.
+	// greedy caller over 97% of the rate, in constant memory.
 	SlidingWindow
 	// SlidingLog admits exactly N in any span of Per, and keeps up to N entries.
 	SlidingLog

@@ -6,7 +6,7 @@
 //   - FixedWindow admits N in each window, and so up to 2N across a boundary. Windows
 //     are aligned to the Unix epoch, or with a Zone or by the month to the calendar.
 //   - SlidingWindow never admits more than N in any span of Per. It holds a token
-//     up to a tenth of Per too long, so a greedy caller gets over 90% of the rate.
+//     up to a fortieth of Per too long, so a greedy caller gets over 97% of the rate.
 //   - SlidingLog admits exactly N in any span of Per, and keeps up to N entries.
 //
 // A count is kept in tokens used, so it survives a change of N or Burst. Elapsed

@@ -160,7 +160,7 @@ func TestGreedyCallerGetsMostOfASlidingWindow(t *testing.T) {
 				got += m.TakeAvailable(n/900 + 1)
 				time.Sleep(ms)
 			}
-			assert.GreaterOrEqual(t, got, n*periods*9/10)
+			assert.GreaterOrEqual(t, got, n*periods*97/100)
 			assert.LessOrEqual(t, got, n*periods)
 		})
 	}
