@@ -3,7 +3,6 @@ package redislimit
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 
 	"github.com/sluice/sluice"
@@ -21,7 +20,7 @@ type tally struct {
 func (t *tally) Reserve(ctx context.Context, req *reserve.Request, reply *reserve.Reply) error {
 	err := t.store.Reserve(ctx, req, reply)
 	switch {
-	case !asksForCalls(req):
+	case !req.AsksForCalls():
 	case err == nil && len(reply.Starts) > 0:
 		t.admitted.Add(1)
 	case err == nil || errors.Is(err, sluice.ErrFull):
@@ -30,14 +29,6 @@ func (t *tally) Reserve(ctx context.Context, req *reserve.Request, reply *reserv
 		t.failed.Add(1)
 	}
 	return err
-}
-
-// asksForCalls is false for a Peek, but for the one that a claim with a rate of 0 makes of a Take.
-func asksForCalls(req *reserve.Request) bool {
-	if len(req.Calls) == 0 || len(req.Limits)+len(req.Waiter.Scopes) == 0 {
-		return false
-	}
-	return !req.Peek || slices.ContainsFunc(req.Limits, func(l reserve.Limit) bool { return l.Rate.N == 0 })
 }
 
 func (t *tally) stats() sluice.Stats {

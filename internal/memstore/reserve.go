@@ -77,7 +77,7 @@ func (s *Store) reserve(now time.Duration, req *reserve.Request, ids []id, reply
 		s.sweepBy(sh, pauses[0], now)
 	}
 	s.tidy(now, req, countIDs, reply)
-	if len(req.Calls) == 0 || len(ids) == 0 {
+	if !req.AsksForCalls() {
 		return nil
 	}
 	return s.tally(&s.shards[ids[0].shard], req, reply, full)
@@ -111,19 +111,12 @@ func (s *Store) tidy(now time.Duration, req *reserve.Request, ids []id, reply *r
 
 // tally enters a request for calls in the Stats. It returns the error for one that only lacked room.
 func (s *Store) tally(sh *shard, req *reserve.Request, reply *reserve.Reply, full bool) error {
-	paused := slices.ContainsFunc(req.Limits, func(l reserve.Limit) bool { return l.Rate.N == 0 })
-	switch {
-	case len(reply.Starts) > 0:
+	if len(reply.Starts) > 0 {
 		sh.admitted++
-		return nil
-	case req.Peek:
-		if paused {
-			sh.refused++
-		}
 		return nil
 	}
 	sh.refused++
-	if full && reply.Tightest() < 0 {
+	if full && !req.Peek && reply.Tightest() < 0 {
 		return s.errFull
 	}
 	return nil

@@ -10,6 +10,7 @@ package reserve
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -48,6 +49,15 @@ type Request struct {
 // Plain reports whether the request needs nothing but the counts themselves, as a Take does.
 func (r *Request) Plain() bool {
 	return r.Waiter.ID == 0 && len(r.Corrections) == 0 && !r.Refundable && !r.Reset
+}
+
+// AsksForCalls reports whether a Store's Stats count the request, as admitted or refused. A Peek
+// does not count, but for the one that a claim with a rate of 0 makes of a Take.
+func (r *Request) AsksForCalls() bool {
+	if len(r.Calls) == 0 || len(r.Limits)+len(r.Waiter.Scopes) == 0 {
+		return false
+	}
+	return !r.Peek || slices.ContainsFunc(r.Limits, func(l Limit) bool { return l.Rate.N == 0 })
 }
 
 // Call is a number of calls with the same cost.
