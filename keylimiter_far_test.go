@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/parts"
 	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/pool"
@@ -67,7 +68,7 @@ func grantsIn(d time.Duration, s sluice.Store, l sluice.Limit, processes, caller
 	var wg sync.WaitGroup
 	grants := make([]atomic.Int64, processes)
 	for p := range processes {
-		k := must(sluice.ForKey(s, "k", l))
+		k := parts.Must(sluice.ForKey(s, "k", l))
 		for range callers {
 			wg.Go(func() {
 				for k.Wait(ctx) == nil {
@@ -111,7 +112,7 @@ func TestAPoolGetsTheFullRateFromADistantStore(t *testing.T) {
 	} {
 		for _, l := range []sluice.Limit{bucketOf(sluice.PerSecond(2000), 100), {Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(2000)}} {
 			inBubble(t, func(t *testing.T) {
-				k, start := must(sluice.ForKey(away(quotatest.Memory(t)), "k", l)), time.Now()
+				k, start := parts.Must(sluice.ForKey(away(quotatest.Memory(t)), "k", l)), time.Now()
 				require.NoError(t, pool.Each(context.Background(), pool.Config{Workers: 64, Limiter: k}, slices.Values(make([]int, 20_000)),
 					func(context.Context, int) error { time.Sleep(10 * time.Millisecond); return nil }))
 				assert.WithinRange(t, time.Now(), start.Add(9*time.Second), start.Add(10300*time.Millisecond), "%s, %v", name, l)
@@ -135,7 +136,7 @@ func TestALongLineAsksTheStoreNoMoreThanAShortOne(t *testing.T) {
 func TestALargerClaimGetsItsTurnAmongProcesses(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		s, l := quotatest.Memory(t), bucketOf(sluice.PerMinute(100_000), 100_000)
-		small, large := must(sluice.ForKey(s, "k", l)), must(sluice.ForKey(s, "k", l))
+		small, large := parts.Must(sluice.ForKey(s, "k", l)), parts.Must(sluice.ForKey(s, "k", l))
 		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 		defer cancel()
 		go func() {
@@ -155,7 +156,7 @@ func TestWaitNAboveBurstWaitsAndIsNotOvertaken(t *testing.T) {
 	for _, wrapped := range []bool{false, true} {
 		playKeyScene(t, bucketOf(sluice.PerSecond(1000), 1000), func(s *keyScene) {
 			if !wrapped {
-				s.KeyLimiter = must(sluice.ForKey(s.store.Store, "k", bucketOf(sluice.PerSecond(1000), 1000)))
+				s.KeyLimiter = parts.Must(sluice.ForKey(s.store.Store, "k", bucketOf(sluice.PerSecond(1000), 1000)))
 			}
 			s.expect(ctx, 3500, nil, 2500*time.Millisecond)
 			s.expect(ctx, 1, nil, 2501*time.Millisecond)
@@ -166,7 +167,7 @@ func TestWaitNAboveBurstWaitsAndIsNotOvertaken(t *testing.T) {
 			s.waiters.Wait()
 		})
 	}
-	window := must(sluice.ForKey(quotatest.Memory(t), "k", sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(5)}))
+	window := parts.Must(sluice.ForKey(quotatest.Memory(t), "k", sluice.Limit{Algorithm: sluice.SlidingLog, Rate: sluice.PerSecond(5)}))
 	require.ErrorIs(t, window.WaitN(ctx, 6), sluice.ErrTooLarge)
 }
 
@@ -177,7 +178,7 @@ func TestACancelIsNoticedDuringARoundTripAndCostsNothing(t *testing.T) {
 		time.Second: func(s *meter.Store) sluice.Store { return &slowStore{Store: s, delay: time.Second} },
 	} {
 		inBubble(t, func(t *testing.T) {
-			k, start := must(sluice.ForKey(away(quotatest.Memory(t)), "k", bucketOf(sluice.Rate{N: 3, Per: 24 * time.Hour}, 3))), time.Now()
+			k, start := parts.Must(sluice.ForKey(away(quotatest.Memory(t)), "k", bucketOf(sluice.Rate{N: 3, Per: 24 * time.Hour}, 3))), time.Now()
 			wait := func(n int, d time.Duration) error {
 				ctx, cancel := context.WithTimeout(context.Background(), d)
 				defer cancel()
@@ -197,7 +198,7 @@ func TestACancelIsNoticedDuringARoundTripAndCostsNothing(t *testing.T) {
 func TestAPausedPoolLosesNoTokenOfAScarceLimit(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		s, start := &slowStore{Store: quotatest.Memory(t), delay: 2 * time.Millisecond}, time.Now()
-		k := must(sluice.ForKey(s, "k", bucketOf(sluice.Rate{N: 3, Per: 24 * time.Hour}, 3)))
+		k := parts.Must(sluice.ForKey(s, "k", bucketOf(sluice.Rate{N: 3, Per: 24 * time.Hour}, 3)))
 		require.NoError(t, pool.Each(context.Background(), pool.Config{Workers: 2, Limiter: k}, slices.Values([]int{0, 1}),
 			func(ctx context.Context, item int) error {
 				if time.Sleep(time.Millisecond); item == 0 && sluice.Attempt(ctx) == 1 {
@@ -212,7 +213,7 @@ func TestAPausedPoolLosesNoTokenOfAScarceLimit(t *testing.T) {
 
 func TestSpareTokensDoNotGatherWhileNobodyWaits(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
-		k := must(sluice.ForKey(quotatest.NewFar(quotatest.Memory(t), 20*time.Millisecond), "k", bucketOf(sluice.PerSecond(2000), 1)))
+		k := parts.Must(sluice.ForKey(quotatest.NewFar(quotatest.Memory(t), 20*time.Millisecond), "k", bucketOf(sluice.PerSecond(2000), 1)))
 		waits := func(n int) time.Duration {
 			start := time.Now()
 			for range n {
@@ -229,7 +230,7 @@ func TestSpareTokensDoNotGatherWhileNobodyWaits(t *testing.T) {
 func TestAUsersStoreGetsItsCallersContextAndPanics(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		type key struct{}
-		k := must(sluice.ForKey(takeFunc(func(ctx context.Context) error {
+		k := parts.Must(sluice.ForKey(takeFunc(func(ctx context.Context) error {
 			switch ctx.Value(key{}) {
 			case "hang":
 				<-ctx.Done()
@@ -266,7 +267,7 @@ func (s strictStore) Take(ctx context.Context, c sluice.Claim) (sluice.Decision,
 
 func TestAUsersStoreMayApplyATighterLimit(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
-		k := must(sluice.ForKey(strictStore{quotatest.Memory(t)}, "k", bucketOf(sluice.PerSecond(100), 100)))
+		k := parts.Must(sluice.ForKey(strictStore{quotatest.Memory(t)}, "k", bucketOf(sluice.PerSecond(100), 100)))
 		var wg sync.WaitGroup
 		for range 20 {
 			wg.Go(func() { assert.NoError(t, k.Wait(context.Background())) })

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/internal/reserve"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/meter"
 )
 
@@ -184,7 +185,7 @@ func (s tenantStore) TakeAll(ctx context.Context, cs []sluice.Claim) ([]sluice.D
 }
 
 func TestCountRefundsThroughAStoreThatRenamesKeys(t *testing.T) {
-	store := sharedStore(t)
+	store := quotatest.Memory(t)
 	s := newSite(t, config{Store: tenantStore{store}}, rule{Name: "all", Limit: perMinute(7)}, rule{Name: "failed", Limit: perMinute(1), Count: failed})
 	assert.Equal(t, 7, s.passed(9))
 	assert.Equal(t, 1, store.Len(), "only the count that was not refunded")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/meter"
 	"github.com/sluice/sluice/quota"
 )
@@ -102,13 +103,6 @@ func crowd(t *testing.T, c transportConfig, callers, n int) sluice.Stats {
 	return transport.Stats()
 }
 
-func sharedStore(t *testing.T) *meter.Store {
-	s, err := meter.NewStore(meter.StoreConfig{})
-	require.NoError(t, err)
-	t.Cleanup(s.Close)
-	return s
-}
-
 func TestASlowDialGetsNoRequestRefused(t *testing.T) {
 	for _, shared := range []bool{false, true} {
 		for _, dial := range []time.Duration{20 * time.Millisecond, 150 * time.Millisecond, 700 * time.Millisecond} {
@@ -116,7 +110,7 @@ func TestASlowDialGetsNoRequestRefused(t *testing.T) {
 				s := &strictServer{most: 3, per: time.Second}
 				c := transportConfig{Base: connect(t, dial, s), Limits: quota.MustParse("3/s")}
 				if shared {
-					c.Store = sharedStore(t)
+					c.Store = quotatest.Memory(t)
 				}
 				start := time.Now()
 				crowd(t, c, 6, 30)
@@ -135,7 +129,7 @@ func TestNobodyStartsOnWhatCameBackDuringTheFirstDial(t *testing.T) {
 				require.NoError(t, err)
 				c := transportConfig{Limit: limit, Base: connect(t, 300*time.Millisecond, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { upstream.Allow() }))}
 				if shared {
-					c.Store = sharedStore(t)
+					c.Store = quotatest.Memory(t)
 				}
 				crowd(t, c, 40, 40)
 				assert.Equal(t, sluice.Stats{Admitted: 40}, upstream.Stats(), "%v, shared: %v", limit, shared)
@@ -158,7 +152,7 @@ func TestAHostThatClosesEveryConnectionGetsItsRate(t *testing.T) {
 				base.DisableKeepAlives = byClient
 				c, start := transportConfig{Limit: bucket(10, 1), Base: base}, time.Now()
 				if shared {
-					c.Store = sharedStore(t)
+					c.Store = quotatest.Memory(t)
 				}
 				crowd(t, c, 8, 200)
 				assert.Equal(t, sluice.Stats{Admitted: 200}, upstream.Stats())
@@ -265,7 +259,7 @@ func TestBareRefusalsSlowTheRequestsDown(t *testing.T) {
 
 func TestAPauseReachesOtherTransportsOnTheStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := transportConfig{Limit: bucket(10, 10), Store: sharedStore(t)}
+		c := transportConfig{Limit: bucket(10, 10), Store: quotatest.Memory(t)}
 		one, two := newOrigin(t, c, "429|Retry-After: 3"), newOrigin(t, c)
 		one.fetch("http://a/")
 		two.fetch("http://a/", "http://b/")

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -47,8 +48,8 @@ func newClient(t *testing.T, c transportConfig) *http.Client {
 // onEveryStore runs a test with no Store, with one of ours, and with a user's.
 func onEveryStore(t *testing.T, test func(*testing.T, sluice.Store)) {
 	synctest.Test(t, func(t *testing.T) { test(t, nil) })
-	synctest.Test(t, func(t *testing.T) { test(t, sharedStore(t)) })
-	synctest.Test(t, func(t *testing.T) { test(t, struct{ sluice.Store }{sharedStore(t)}) })
+	synctest.Test(t, func(t *testing.T) { test(t, quotatest.Memory(t)) })
+	synctest.Test(t, func(t *testing.T) { test(t, struct{ sluice.Store }{quotatest.Memory(t)}) })
 }
 
 func TestARouteHasItsOwnLimitsAndPauseUnderItsHosts(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/pool"
 	"github.com/sluice/sluice/quota"
 )
@@ -20,10 +21,7 @@ import (
 func openQuota(t *testing.T, cfg quota.Config) *quota.Quota {
 	t.Helper()
 	cfg.Margin = -1
-	q, err := quota.New(cfg)
-	require.NoError(t, err)
-	t.Cleanup(q.Close)
-	return q
+	return quotatest.New(t, cfg)
 }
 
 // dropsTo returns an OnError that records the items that a Quota has dropped. Any other

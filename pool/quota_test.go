@@ -28,10 +28,7 @@ func (n tokens) Cost() quota.Cost {
 
 func newQuota(t *testing.T, limits string) *quota.Quota {
 	t.Helper()
-	q, err := quota.New(quota.Config{Limits: quota.MustParse(limits), Margin: -1})
-	require.NoError(t, err)
-	t.Cleanup(q.Close)
-	return q
+	return openQuota(t, quota.Config{Limits: quota.MustParse(limits)})
 }
 
 func (l *timeline) ofTokens(h handler) func(context.Context, tokens) error {

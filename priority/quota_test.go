@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/priority"
 	"github.com/sluice/sluice/quota"
 )
@@ -26,9 +27,7 @@ func (c call) Cost() quota.Cost { return quota.Cost{"tokens": c.tokens} }
 
 func underQuota(t *testing.T, cfg priority.Config[call], handle func(context.Context, call) error) *priority.Dispatcher[call] {
 	t.Helper()
-	q, err := quota.New(quota.Config{Limits: quota.MustParse("100 tokens/s burst 1000"), Margin: -1})
-	require.NoError(t, err)
-	t.Cleanup(q.Close)
+	q := quotatest.New(t, quota.Config{Limits: quota.MustParse("100 tokens/s burst 1000"), Margin: -1})
 	cfg.Limiter = q
 	return dispatch(t, cfg, handle)
 }
@@ -92,9 +91,7 @@ func TestMinHoldsWhileTheFirstTierFillsTheQuota(t *testing.T) {
 func TestMinHoldsUnderAWindowThatGrantsAllAtOnce(t *testing.T) {
 	for _, window := range []string{"50/s", "50/s fixed-window", "3000/min"} {
 		synctest.Test(t, func(t *testing.T) {
-			q, err := quota.New(quota.Config{Limits: quota.MustParse(window)})
-			require.NoError(t, err)
-			t.Cleanup(q.Close)
+			q := quotatest.New(t, quota.Config{Limits: quota.MustParse(window)})
 			var d *priority.Dispatcher[string]
 			d = dispatch(t, priority.Config[string]{Limits: limits(0, tier{}, tier{Min: perSec(8)}), Workers: 8, Limiter: q},
 				func(ctx context.Context, tier string) error {
@@ -116,9 +113,7 @@ func TestMinHoldsUnderAWindowThatGrantsAllAtOnce(t *testing.T) {
 
 func TestFirstTierKeepsItsTurnsWhileAMinIsMadeUpFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q, err := quota.New(quota.Config{Limits: quota.MustParse("50/s burst 1"), Margin: -1})
-		require.NoError(t, err)
-		t.Cleanup(q.Close)
+		q := quotatest.New(t, quota.Config{Limits: quota.MustParse("50/s burst 1"), Margin: -1})
 		d := dispatch(t, priority.Config[int]{Limits: limits(0, tier{}, tier{Min: perSec(5)}), Workers: 4, Limiter: q},
 			func(ctx context.Context, i int) error {
 				if i == 0 && sluice.Attempt(ctx) == 1 {
@@ -199,9 +194,7 @@ func TestFirstTierThatWasShortLongAgoIsNotHeldUp(t *testing.T) {
 func TestItemWhoseQuotaComesOnItsDeadlineEndsOnce(t *testing.T) {
 	for range 200 { // two timers are due together, and either may ring first
 		synctest.Test(t, func(t *testing.T) {
-			q, err := quota.New(quota.Config{Limits: quota.MustParse("1/s burst 1"), Margin: -1})
-			require.NoError(t, err)
-			t.Cleanup(q.Close)
+			q := quotatest.New(t, quota.Config{Limits: quota.MustParse("1/s burst 1"), Margin: -1})
 			var ends [3]atomic.Int32
 			d := dispatch(t, priority.Config[int]{
 				Limits: limits(0, tier{MaxWait: time.Second}), Workers: 2, Limiter: q,

@@ -11,16 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/priority"
 	"github.com/sluice/sluice/quota"
 )
 
 func newQuota(t *testing.T, limits string) *quota.Quota {
 	t.Helper()
-	q, err := quota.New(quota.Config{Limits: quota.MustParse(limits)})
-	require.NoError(t, err)
-	t.Cleanup(q.Close)
-	return q
+	return quotatest.New(t, quota.Config{Limits: quota.MustParse(limits)})
 }
 
 func TestItemThatNeedsTheHeadroomStartsAndStarvesNobody(t *testing.T) {

@@ -112,9 +112,7 @@ func (m *familyModel) build(r *rand.Rand, store sluice.Store) {
 			if n.parent != nil {
 				c.Parent = n.parent.quotas[p]
 			}
-			q, err := quota.New(c)
-			require.NoError(m.t, err)
-			m.t.Cleanup(q.Close)
+			q := quotatest.New(m.t, c)
 			n.quotas = append(n.quotas, q)
 		}
 		m.members = append(m.members, n)

@@ -39,10 +39,7 @@ type scene struct {
 func open(t *testing.T, limits string, c quota.Config) *quota.Quota {
 	c.Key = "api"
 	require.NoError(t, c.Limits.UnmarshalText([]byte(limits)))
-	q, err := quota.New(c)
-	require.NoError(t, err)
-	t.Cleanup(q.Close)
-	return q
+	return quotatest.New(t, c)
 }
 
 // play runs a script twice, with no Store and on one in memory. The times are the same.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/reserve"
+	"github.com/sluice/sluice/internal/testkit/quotatest"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/redislimit"
@@ -28,10 +29,7 @@ import (
 
 func newQuota(t *testing.T, s sluice.Store, key, limits string) *quota.Quota {
 	t.Helper()
-	q, err := quota.New(quota.Config{Store: s, Key: key, Limits: quota.MustParse(limits)})
-	require.NoError(t, err)
-	t.Cleanup(q.Close)
-	return q
+	return quotatest.New(t, quota.Config{Store: s, Key: key, Limits: quota.MustParse(limits)})
 }
 
 // wait makes one call on a Quota.

@@ -29,10 +29,7 @@ func TestThreeProcessesShareAQuota(t *testing.T) {
 func aFamilyOfQuotasSharesItsLimits(t *testing.T, cluster redistest.Cluster) {
 	open := func(cfg quota.Config) *quota.Quota {
 		cfg.MaxWait = time.Hour // which is less than any wait here, so a call that must wait fails at once
-		q, err := quota.New(cfg)
-		require.NoError(t, err)
-		t.Cleanup(q.Close)
-		return q
+		return quotatest.New(t, cfg)
 	}
 	type family struct{ model, free, grandchild *quota.Quota }
 	process := func() family {

@@ -62,12 +62,18 @@ type fleet struct {
 
 func (f *fleet) quotas(limits string) (a, b, c *quota.Quota) {
 	open := func() *quota.Quota {
-		q, err := quota.New(quota.Config{Limits: quota.MustParse(limits), Store: f.open(), Key: "api", Attempts: 1})
-		require.NoError(f, err)
-		f.Cleanup(q.Close)
-		return q
+		return New(f.T, quota.Config{Limits: quota.MustParse(limits), Store: f.open(), Key: "api", Attempts: 1})
 	}
 	return open(), open(), open()
+}
+
+// New returns a Quota that is closed with the test.
+func New(t *testing.T, c quota.Config) *quota.Quota {
+	t.Helper()
+	q, err := quota.New(c)
+	require.NoError(t, err)
+	t.Cleanup(q.Close)
+	return q
 }
 
 // Tokens returns the cost of a call of n tokens.
